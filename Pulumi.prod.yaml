@@ -1,0 +1,3 @@
+config:
+  talos-proxmox:configFile: config/config.yml
+  talos-proxmox:versionsFile: versions.yaml

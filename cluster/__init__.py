@@ -1,0 +1,1 @@
+"""A Talos Kubernetes cluster on Proxmox, from one config file."""

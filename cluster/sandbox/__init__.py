@@ -1,0 +1,1 @@
+"""A simulated site. It judges the product, so it shares no logic with it."""

@@ -1,0 +1,53 @@
+#!/usr/bin/env python3
+"""Prepare .venv and the pinned tools when they are missing or stale, then run just."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parent
+VENV = PROJECT / ".venv"
+OLDEST_PYTHON = (3, 11)
+PINS = ("requirements.txt", "pyproject.toml", "cluster/clients/toolbox.py")
+OWN_TOOLS = os.environ.get("TALOS_PROXMOX_OWN_TOOLS", "")
+
+
+def step(purpose: str, *command: str) -> None:
+    print(f"Setting up: {purpose}", file=sys.stderr, flush=True)
+    if subprocess.run(command, cwd=PROJECT, stdout=sys.stderr, check=False).returncode:
+        sys.exit(f"Could not set up {purpose}. Fix the cause above and run ./just again.")
+
+
+def set_up() -> None:
+    # A venv holds absolute paths, so a moved project needs a new one.
+    wanted = hashlib.sha256(f"{PROJECT}{OWN_TOOLS}".encode())
+    for name in PINS:
+        wanted.update((PROJECT / name).read_bytes())
+    stamp = VENV / "installed"
+    if stamp.exists() and stamp.read_text() == wanted.hexdigest():
+        return
+    python = str(VENV / "bin" / "python")
+    install = (python, "-m", "pip", "install", "--quiet", "--no-deps")
+    step("the virtual environment", sys.executable, "-m", "venv", str(VENV))
+    step("the Python packages", *install, "--requirement", "requirements.txt")
+    step("the talos-proxmox command", *install, "--no-build-isolation", "--editable", ".")
+    step("the tools", python, "-m", "cluster.cli.main", "tools")
+    stamp.write_text(wanted.hexdigest())
+
+
+def main() -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("./just needs Python 3.11 or newer as python3.")
+    # The sandbox's copy links to a finished venv, and has no network to redo it.
+    if not VENV.is_symlink():
+        set_up()
+    pinned, own = str(VENV / "tools" / "bin"), os.environ.get("PATH", os.defpath)
+    tools = [own, pinned] if OWN_TOOLS else [pinned, own]
+    os.environ["PATH"] = os.pathsep.join([str(VENV / "bin"), *tools])
+    os.execvp("just", ["just", "--justfile", str(PROJECT / "justfile"), *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

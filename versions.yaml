@@ -1,0 +1,5 @@
+talos: v1.13.9
+kubernetes: v1.35.2
+images:
+  base: {extensions: [siderolabs/qemu-guest-agent]}
+charts: {cilium: 1.20.0, proxmox-ccm: 0.2.27, proxmox-csi: 0.5.9}
