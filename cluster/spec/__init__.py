@@ -1,0 +1,1 @@
+"""config.yml and versions.yaml as frozen, validated models."""

@@ -1,0 +1,149 @@
+"""The models of config.yml. Rules that span several keys are in `rules`."""
+
+from ipaddress import IPv4Address, IPv4Network
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from cluster.spec import fields
+from cluster.spec.addons import Addons
+from cluster.spec.fields import Model
+from cluster.spec.scheduling import Labels, Taints
+
+BASE_IMAGE = "base"
+
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _switch_or_path(text: str) -> bool | str:
+    return _SWITCHES.get(text.lower(), text)
+
+
+def _patch(value: Any) -> Any:
+    if not isinstance(value, dict | str):
+        raise fields.invalid(
+            "is not a patch.",
+            "Give a mapping or a file name. Talos 1.12 and later take no JSON 6902 patches.",
+        )
+    return value
+
+
+Patches = Annotated[
+    tuple[Annotated[Any, BeforeValidator(_patch)], ...],
+    Field(description="A list of Talos patches, each inline or a file beside the config."),
+]
+
+
+class ClusterLink(Model):
+    bridge: fields.ProxmoxId | None = Field(None, description="A bridge that every host has.")
+    vnet: fields.ProxmoxId | None = Field(None, description="An existing SDN VNet.")
+    vlan: int | None = Field(None, ge=1, le=4094, description="A VLAN tag, from 1 to 4094.")
+    kubeapi_vip: fields.Address | None = Field(
+        None, description="An address that the control planes share for the Kubernetes API."
+    )
+
+
+class Links(Model):
+    cluster: ClusterLink = Field(description="The first NIC's `bridge` or `vnet`.")
+
+
+class Proxmox(Model):
+    url: fields.Origin = Field(description="The API, like `https://pve1.example.net:8006`.")
+    region: fields.Region | None = Field(
+        None, description="The nodes' region label; by default the cluster's name."
+    )
+    storage: fields.ProxmoxId = Field(description="The storage for boot disks, like `local-lvm`.")
+    iso_storage: fields.ProxmoxId = Field(
+        description="A storage with the `import` content type for Talos images, like `local`."
+    )
+    cidata_storage: fields.ProxmoxId | None = Field(
+        None, description="The storage for cloud-init drives; by default that of the node's disk."
+    )
+    placement_strategy: Literal["spread"] = Field(
+        "spread", description="How nodes without a `host` are placed."
+    )
+    nodes: tuple[fields.HostName, ...] = Field(
+        (), description="A list of the hosts that may hold VMs; by default all."
+    )
+    tls_verify: Annotated[bool | str, fields.from_text(_switch_or_path, "pve-ca.pem")] = Field(
+        True, description="true, false, or the path of a CA file."
+    )
+    network: Links = Field(description="Where the NICs attach, like `cluster: {bridge: vmbr0}`.")
+
+
+class Network(Model):
+    cidr: fields.Network = Field(description="The nodes' subnet, like `10.0.0.0/24`.")
+    gateway: fields.Address | None = Field(
+        None, description="The default route; by default the subnet's first address."
+    )
+    dns: tuple[fields.Address, ...] = Field(
+        (), description="A list of name servers; by default the gateway."
+    )
+    endpoint: fields.DnsName | None = Field(
+        None, description="A name or address that leads to the Kubernetes API on port 6443."
+    )
+    pod_cidr: fields.Network = Field(IPv4Network("10.244.0.0/16"), description="The pods' range.")
+    service_cidr: fields.Network = Field(
+        IPv4Network("10.96.0.0/12"), description="The Services' range."
+    )
+
+    @property
+    def router(self) -> IPv4Address:
+        return self.gateway or self.cidr.network_address + 1
+
+
+class Settings(Model):
+    """What a pool sets for its nodes, and a node for itself."""
+
+    host: fields.HostName | None = Field(None, description="The host; by default `spread` picks.")
+    cores: int = Field(2, ge=1, le=512, description="The number of virtual CPUs.")
+    memory_mib: fields.Mebibytes = Field(4096, alias="memory", description="Like `8GiB`.")
+    disk_gib: fields.Gibibytes = Field(32, alias="disk", description="Like `50GiB`.")
+    storage: fields.ProxmoxId | None = Field(
+        None, description="The boot disk's storage; by default `proxmox.storage`."
+    )
+    image: fields.ShortName = Field(BASE_IMAGE, description="An image from versions.yaml.")
+    labels: Labels = Field({}, description="A mapping of Kubernetes node labels.")
+    taints: Taints = Field((), description="A list like `[dedicated=ai:NoSchedule]`.")
+    patches: Patches = ()
+
+
+class Node(Settings):
+    ip: fields.Address | None = Field(None, description="The node's address in `network.cidr`.")
+    vmid: fields.Vmid | None = Field(None, description="The VM's id, 100 or more.")
+    mac: fields.Mac | None = Field(None, description="The NIC's MAC; by default from the names.")
+
+
+class Pool(Settings):
+    count: int | None = Field(None, ge=0, le=49, description="How many nodes, 49 at most.")
+    nodes: dict[fields.Name, Node] | None = Field(None, description="A mapping of nodes by name.")
+
+
+class ControlPlanePool(Pool):
+    schedulable: bool | None = Field(
+        None, description="Whether ordinary pods run here; by default only without workers."
+    )
+
+
+class Talos(Model):
+    patches: Patches = ()
+
+
+class Timeouts(Model):
+    boot: fields.Seconds = Field(600, description="For a new VM to answer, and to take its config.")
+    bootstrap: fields.Seconds = Field(600, description="For etcd, and for the Kubernetes API.")
+    ready: fields.Seconds = Field(900, description="For a node to be Ready, and an add-on to run.")
+    settle: fields.Seconds = Field(
+        20, description="How long a node must stay healthy after an edit before the next gets it."
+    )
+
+
+class Config(Model):
+    name: fields.ShortName = Field(description="The cluster's name, like `prod`.")
+    proxmox: Proxmox = Field(description="The API, storages and network of Proxmox.")
+    network: Network = Field(description="The nodes' `cidr`, `gateway` and `dns`.")
+    controlplane: ControlPlanePool = Field(description="The control planes' `nodes` or `count`.")
+    workers: dict[fields.ShortName, Pool] = Field({}, description="A mapping of pools by name.")
+    talos: Talos = Field(Talos(), description="`patches` for every node.")
+    addons: Addons = Field(Addons(), description="A mapping of add-ons by name.")
+    timeouts: Timeouts = Field(Timeouts(), description="The deadlines of the waits.")

@@ -1,0 +1,167 @@
+"""The value types of the two files. Each names its own remedy."""
+
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from cluster.spec.freeform import as_helm_reads
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        known = cls.by_key()
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    @classmethod
+    def by_key(cls) -> dict[str, Any]:
+        """The fields by the names that they have in the file."""
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
+
+
+def invalid(message: str, remedy: str) -> PydanticCustomError:
+    return PydanticCustomError("invalid", "{message}", {"message": message, "remedy": remedy})
+
+
+def from_text(parse: Callable[[str], Any], example: str) -> BeforeValidator:
+    def validate(value: Any) -> Any:
+        if not isinstance(value, str):
+            raise invalid("must be a single value.", f"Write it like `{example}`.")
+        return parse(str(value).strip())
+
+    return BeforeValidator(validate)
+
+
+def matching(pattern: str, what: str, rule: str, example: str) -> BeforeValidator:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise invalid(f"{text!r} is not {what}.", f"Use {rule}, like `{example}`.")
+        return text
+
+    return from_text(parse, example)
+
+
+def _mebibytes(text: str) -> int:
+    if re.fullmatch(r"[0-9.]+", text):
+        raise invalid(f"{text} has no unit, so it is ambiguous.", f"Write `{text}GiB` or MiB.")
+    size = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([MGT])i?B?", text, re.IGNORECASE)
+    if size is None:
+        raise invalid(f"{text!r} is not a size.", "Write it like `8GiB`, in MiB, GiB or TiB.")
+    return round(Fraction(size[1]) * (1 << 10 * "MGT".index(size[2].upper())))
+
+
+def _memory(text: str) -> int:
+    if (mebibytes := _mebibytes(text)) < 1024:
+        raise invalid(f"{text} is too little memory for Talos.", "Give at least `1GiB`.")
+    return mebibytes
+
+
+def _disk(text: str) -> int:
+    gibibytes, rest = divmod(_mebibytes(text), 1024)
+    if gibibytes < 10:
+        raise invalid(f"{text} is too small a disk for Talos.", "Give at least `10GiB`.")
+    if rest:
+        raise invalid(f"{text} is not a whole number of GiB.", f"Write `{gibibytes + 1}GiB`.")
+    return gibibytes
+
+
+def _seconds(text: str) -> int:
+    duration = re.fullmatch(r"([1-9][0-9]*) ?([smh])", text)
+    if duration is None:
+        raise invalid(f"{text!r} is not a duration.", "Write it like `90s`, `10m` or `1h`.")
+    return int(duration[1]) * {"s": 1, "m": 60, "h": 3600}[duration[2]]
+
+
+def _address(text: str) -> IPv4Address:
+    try:
+        return IPv4Address(text)
+    except ValueError:
+        remedy = "Write it like `10.0.0.11`, without a prefix length."
+        raise invalid(f"{text!r} is not an IPv4 address.", remedy) from None
+
+
+def _network(text: str) -> IPv4Network:
+    try:
+        interface = IPv4Interface(text)
+    except ValueError:
+        interface = None
+    if interface is None or "/" not in text:
+        raise invalid(f"{text!r} is not an IPv4 network.", "Write it like `10.0.0.0/24`.")
+    if interface.ip != interface.network.network_address:
+        raise invalid(f"{text} is an address, not a network.", f"Write `{interface.network}`.")
+    return interface.network
+
+
+def _mac(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}", text, re.IGNORECASE):
+        raise invalid(f"{text!r} is not a MAC address.", "Write it like `02:00:00:00:00:01`.")
+    if int(text[:2], 16) % 2:
+        raise invalid(f"{text} is a multicast address.", "Make the first byte even, like `02`.")
+    return text.upper().replace("-", ":")
+
+
+def _origin(text: str) -> str:
+    # The value is never quoted back, since a URL may carry a password.
+    remedy = "Write it like `https://pve1.example.net:8006`."
+    try:
+        url = urlsplit(text)
+        port = url.port
+    except ValueError:
+        raise invalid("is not a URL.", remedy) from None
+    if url.username is not None:
+        raise invalid("carries credentials.", "Remove them: tokens are stack secrets.")
+    if url.scheme != "https" or not re.fullmatch(r"[a-z0-9_.:-]+", url.hostname or ""):
+        raise invalid("is not an https URL.", remedy)
+    if url.path.rstrip("/") not in ("", "/api2/json") or url.query:
+        raise invalid("has a path that is not the API's.", remedy)
+    return f"https://{url.netloc.lower()}" if port else f"https://{url.netloc.lower()}".rstrip(":")
+
+
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+DNS_NAME = rf"{_LABEL}(\.{_LABEL})*"
+LABEL_VALUE = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+
+Name = Annotated[
+    str, matching(_LABEL, "a valid name", "up to 63 lower-case letters, digits and hyphens", "cp-1")
+]
+ShortName = Annotated[
+    str,
+    matching(
+        r"[a-z]([a-z0-9-]{0,22}[a-z0-9])?",
+        "a valid name",
+        "up to 24 lower-case letters, digits and hyphens, starting with a letter",
+        "prod",
+    ),
+]
+DnsName = Annotated[
+    str, matching(DNS_NAME, "a host name", "a lower-case name without scheme or port", "k8s.lan")
+]
+HostName = Annotated[
+    str, matching(r"[A-Za-z0-9][A-Za-z0-9-]*", "a Proxmox host", "the host's short name", "pve1")
+]
+ProxmoxId = Annotated[
+    str, matching(r"[A-Za-z][\w.-]*", "a Proxmox id", "the id that Proxmox shows", "local-lvm")
+]
+Region = Annotated[
+    str, matching(LABEL_VALUE, "a label value", "letters, digits, `-`, `_` and `.`", "cluster-1")
+]
+Vmid = Annotated[int, Field(ge=100, le=999_999_999)]
+Mebibytes = Annotated[int, from_text(_memory, "8GiB")]
+Gibibytes = Annotated[int, from_text(_disk, "50GiB")]
+Seconds = Annotated[int, from_text(_seconds, "10m")]
+Address = Annotated[IPv4Address, from_text(_address, "10.0.0.11")]
+Network = Annotated[IPv4Network, from_text(_network, "10.0.0.0/24")]
+Mac = Annotated[str, from_text(_mac, "02:00:00:00:00:01")]
+Origin = Annotated[str, from_text(_origin, "https://pve1.example.net:8006")]
+HelmValues = Annotated[dict[str, Any], BeforeValidator(as_helm_reads)]

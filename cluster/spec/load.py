@@ -1,0 +1,172 @@
+"""Both files, and those that they name, as one Spec."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from cluster.spec.config import Config
+from cluster.spec.members import Member, expand, pools
+from cluster.spec.parse import Parsed, closest, parse
+from cluster.spec.patches import Patch, read_patch
+from cluster.spec.problems import Problem, Refused, refuse_errors
+from cluster.spec.rules import check_config
+from cluster.spec.source import KeyPath, Source, read_source
+from cluster.spec.versions import Versions, check_pair
+
+TLS_VERIFY: KeyPath = ("proxmox", "tls_verify")
+GUEST_AGENT = "siderolabs/qemu-guest-agent"
+
+_CONFIG_FILLERS = {
+    "name": "unnamed",
+    "proxmox": {
+        "url": "https://proxmox.invalid",
+        "storage": "unknown",
+        "iso_storage": "unknown",
+        "network": {"cluster": {}},
+    },
+    "network": {"cidr": "192.0.2.0/24"},
+    "controlplane": {},
+}
+_VERSIONS_FILLERS = {"talos": "v1.13.0", "kubernetes": "v1.35.0", "images": {}, "charts": {}}
+
+
+@dataclass(frozen=True)
+class Spec:
+    config: Config
+    versions: Versions
+    members: tuple[Member, ...]
+    patches: dict[KeyPath, Patch]
+    proxmox_ca: str | None
+    """The certificates of the CA file that `tls_verify` names."""
+    config_source: Source
+    versions_source: Source
+    problems: tuple[Problem, ...]
+    """Warnings; and errors too where the spec comes from `read_spec`."""
+
+    def patches_for(self, member: Member) -> tuple[Patch, ...]:
+        """In the order that they apply: cluster, pool, node."""
+        owners = (("talos",), member.pool_path, member.path)
+        return tuple(
+            patch for owner in owners for path, patch in self.patches.items() if path[:-2] == owner
+        )
+
+    def extensions_for(self, member: Member) -> tuple[str, ...]:
+        image = self.versions.images.get(member.settings.image)
+        return image.extensions if image else ()
+
+
+def load_spec(config_file: Path, versions_file: Path) -> Spec:
+    spec = read_spec(config_file, versions_file)
+    refuse_errors(spec.problems)
+    return spec
+
+
+def read_spec(config_file: Path, versions_file: Path) -> Spec:
+    """Read as much as can be read, so that further checks can add to the same report."""
+    config_source, versions_source = _read_both(config_file, versions_file)
+    config = parse(Config, config_source, _CONFIG_FILLERS)
+    versions = parse(Versions, versions_source, _VERSIONS_FILLERS)
+    members = expand(config.model)
+    problems = config.problems + versions.problems
+    problems += (
+        config_source.problem(found.path, found.message, found.remedy, found.warning)
+        for found in check_config(config.model, members)
+        if config.trusts(*((found.path,) if found.reads is None else found.reads))
+    )
+    if versions.trusts(("talos",), ("kubernetes",)):
+        problems += check_pair(versions.model, versions_source)
+    problems += _images(members, config, versions, config_source, versions_source)
+    problems += _charts(config.model, versions, versions_source)
+
+    patches, proxmox_ca = {}, None
+    for path, entry in _patch_entries(config.model, members):
+        try:
+            patches[path] = read_patch(entry, path, config_source, config_file.parent)
+        except Refused as refusal:
+            problems += refusal.problems
+    if isinstance(ca_file := config.model.proxmox.tls_verify, str):
+        try:
+            proxmox_ca = _read_certificates(config_file.parent / ca_file)
+        except (OSError, ValueError):
+            message = f"{ca_file!r} is not a readable file of PEM certificates."
+            remedy = "Use true, false, or a copy of /etc/pve/pve-root-ca.pem beside the config."
+            problems.append(config_source.problem(TLS_VERIFY, message, remedy))
+    return Spec(
+        config.model,
+        versions.model,
+        members,
+        patches,
+        proxmox_ca,
+        config_source,
+        versions_source,
+        tuple(dict.fromkeys(problems)),
+    )
+
+
+def _read_both(*files: Path) -> list[Source]:
+    sources, problems = list[Source](), list[Problem]()
+    for file in files:
+        try:
+            sources.append(read_source(file))
+        except Refused as refusal:
+            problems += refusal.problems
+    refuse_errors(problems)
+    return sources
+
+
+def _read_certificates(file: Path) -> str:
+    # Rewritten, so that a key that shares the file never reaches the cluster.
+    certificates = x509.load_pem_x509_certificates(file.read_bytes())
+    return "".join(each.public_bytes(Encoding.PEM).decode() for each in certificates)
+
+
+def _patch_entries(config: Config, members: tuple[Member, ...]) -> Iterator[tuple[KeyPath, object]]:
+    owners = [
+        (("talos",), config.talos.patches),
+        *((path, pool.patches) for path, pool in pools(config)),
+        *((member.path, member.settings.patches) for member in members),
+    ]
+    for path, entries in owners:
+        for index, entry in enumerate(entries):
+            yield (*path, "patches", index), entry
+
+
+def _images(
+    members: tuple[Member, ...],
+    config: Parsed[Config],
+    versions: Parsed[Versions],
+    config_source: Source,
+    versions_source: Source,
+) -> Iterator[Problem]:
+    images = versions.model.images
+    for member in members:
+        name, path = member.settings.image, member.where("image")
+        if not (config.trusts(path) and versions.trusts(("images", name))):
+            continue
+        if name not in images:
+            meant = closest(name, images)
+            remedy = f"Did you mean `{meant}`?" if meant else "Add it under `images` there."
+            message = f"{versions_source.name} has no image `{name}`."
+            yield config_source.problem(path, message, remedy)
+        elif GUEST_AGENT not in images[name].extensions:
+            yield versions_source.problem(
+                ("images", name),
+                "has no guest agent, so Proxmox cannot shut its VMs down cleanly.",
+                f"Add `{GUEST_AGENT}` to its extensions.",
+                warning=True,
+            )
+
+
+def _charts(config: Config, versions: Parsed[Versions], source: Source) -> Iterator[Problem]:
+    addons, charts = config.addons.by_chart(), versions.model.charts
+    misspelt = {name: closest(name, addons) for name in charts if name not in addons}
+    for name, meant in misspelt.items():
+        remedy = f"Did you mean `{meant}`?" if meant else f"The charts are {', '.join(addons)}."
+        yield source.problem(("charts", name), "unknown key.", remedy)
+    for name, addon in addons.items():
+        path = ("charts", name)
+        if addon.enabled and name not in (*charts, *misspelt.values()) and versions.trusts(path):
+            yield source.problem(path, "is missing.", "Pin the chart's version.")

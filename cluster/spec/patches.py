@@ -1,0 +1,45 @@
+"""The user's Talos patches, read from the config or from files beside it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cluster.spec.freeform import as_talos_reads
+from cluster.spec.problems import Problem, Refused, refuse_errors
+from cluster.spec.source import KeyPath, Source, parse_source, read_source
+
+
+@dataclass(frozen=True)
+class Patch:
+    documents: tuple[dict[str, Any], ...]
+    path: KeyPath
+    file: str | None = None
+    """The file as the config names it, for a patch that is not inline."""
+
+
+def read_patch(entry: Any, path: KeyPath, config: Source, folder: Path) -> Patch:
+    if isinstance(entry, dict):
+        return Patch((as_talos_reads(entry),), path)
+    # talosctl marks files with `@`, and people bring the habit along.
+    file = None if "\n" in entry else str(entry).removeprefix("@")
+    if file is not None and not (folder / file).is_file():
+        remedy = "Name a file, relative to the config's folder, or write the patch as a mapping."
+        raise Refused(config.problem(path, f"there is no file {file!r}.", remedy))
+    try:
+        source = parse_source(entry, "the patch") if file is None else read_source(folder / file)
+        refuse_errors(source.problems)
+    except Refused as refusal:
+        raise Refused(*(_cited(problem, path, config) for problem in refusal.problems)) from None
+    if not source.documents or not all(isinstance(each, dict) for each in source.documents):
+        raise Refused(
+            config.problem(
+                path,
+                f"{source.name} is not a strategic merge patch.",
+                "Write one or more YAML mappings. Talos 1.12 and later take no JSON 6902 patches.",
+            )
+        )
+    return Patch(tuple(as_talos_reads(source.documents)), path, file)
+
+
+def _cited(problem: Problem, path: KeyPath, config: Source) -> Problem:
+    return config.problem(path, f"{problem.where}: {problem.message}", problem.remedy)

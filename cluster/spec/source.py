@@ -1,0 +1,153 @@
+"""YAML files, read strictly and with the line of every key.
+
+Unquoted scalars stay text here, so that `1.30`, `off` and an all-digit MAC reach the
+field that knows what they mean.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from cluster.spec.problems import Problem, Refused
+
+KeyPath = tuple[str | int, ...]
+
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {
+    _TAG + name for name in ("str", "int", "float", "bool", "null", "timestamp", "binary", "value")
+}
+_MOST_VALUES = 200_000
+_MOST_DEPTH = 100
+
+
+class Unquoted(str):
+    """A scalar that YAML might have read as a number or a boolean."""
+
+    __slots__ = ()
+
+
+@dataclass
+class Source:
+    name: str
+    documents: list[Any] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    nodes: dict[KeyPath, yaml.Node] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def line(self, path: KeyPath) -> int:
+        """The line of that key, or of its nearest parent in the file."""
+        while path and path not in self.lines:
+            path = path[:-1]
+        return self.lines.get(path, 1)
+
+    def problem(self, path: KeyPath, message: str, remedy: str, warning: bool = False) -> Problem:
+        return Problem(message, remedy, key_name(path), self.name, self.line(path), warning)
+
+
+def key_name(path: KeyPath) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    return "".join(parts).removeprefix(".")
+
+
+def display_name(file: Path) -> str:
+    absolute = file.absolute()
+    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else file)
+
+
+def read_source(file: Path) -> Source:
+    name = display_name(file)
+    try:
+        return parse_source(file.read_bytes(), name)
+    except OSError as error:
+        unreadable = Problem(f"cannot be read: {error.strerror}.", "Check the path.", file=name)
+        raise Refused(unreadable) from None
+
+
+def parse_source(text: bytes | str, name: str) -> Source:
+    try:
+        roots = list(yaml.compose_all(text if isinstance(text, bytes) else str(text), _LOADER))
+    except yaml.YAMLError as error:
+        raise Refused(_syntax_problem(error, name)) from None
+    reader = _Reader(Source(name))
+    documents = [reader.value(root, ()) for root in roots]
+    reader.source.documents = [document for document in documents if document is not None]
+    return reader.source
+
+
+def _syntax_problem(error: yaml.YAMLError, name: str) -> Problem:
+    # The error's own text quotes the line, which may hold a secret.
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return Problem("is not text.", "Save the file as UTF-8.", file=name, line=1)
+    return Problem(
+        f"is not valid YAML: {error.problem}.",
+        "Check this line and the one above: indent with spaces, not tabs, and quote odd text.",
+        file=name,
+        line=error.problem_mark.line + 1,
+    )
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.values = 0
+
+    def value(self, node: yaml.Node, path: KeyPath) -> Any:
+        self.count(path, len(path))
+        self.source.nodes[path] = node
+        if isinstance(node, yaml.MappingNode):
+            mapping = {}
+            for key, (line, child) in self.entries(node, path, len(path)).items():
+                self.source.lines[*path, key] = line
+                mapping[key] = self.value(child, (*path, key))
+            return mapping
+        if isinstance(node, yaml.SequenceNode):
+            for index, child in enumerate(node.value):
+                self.source.lines[*path, index] = child.start_mark.line + 1
+            return [self.value(child, (*path, index)) for index, child in enumerate(node.value)]
+        if node.tag not in _PLAIN_TAGS:
+            self.stop(path, "starts with a YAML tag.", "Put the value in quotes.")
+        if node.tag == _TAG + "null":
+            return None
+        return node.value if getattr(node, "style", None) else Unquoted(node.value)
+
+    def entries(
+        self, node: yaml.Node, path: KeyPath, depth: int
+    ) -> dict[str, tuple[int, yaml.Node]]:
+        """A mapping's own entries over those that it merges in with `<<`."""
+        self.count(path, depth)
+        if not isinstance(node, yaml.MappingNode):
+            self.stop(path, "`<<` merges something that is not a mapping.", "Name a mapping.")
+        own: dict[str, tuple[int, yaml.Node]] = {}
+        merged: dict[str, tuple[int, yaml.Node]] = {}
+        for key, child in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                self.stop(path, "has a key that is not text.", "Quote text that starts with `{`.")
+            if key.tag == _TAG + "merge":
+                for parent in child.value if isinstance(child, yaml.SequenceNode) else [child]:
+                    merged = self.entries(parent, path, depth + 1) | merged
+            elif key.value in own:
+                message = f"duplicate key; the first is on line {own[key.value][0]}."
+                self.source.problems.append(
+                    Problem(
+                        message,
+                        "Remove or rename one of the two.",
+                        key_name((*path, key.value)),
+                        self.source.name,
+                        line,
+                    )
+                )
+            else:
+                own[key.value] = (line, child)
+        return merged | own
+
+    def count(self, path: KeyPath, depth: int) -> None:
+        self.values += 1
+        if self.values > _MOST_VALUES or depth > _MOST_DEPTH:
+            self.stop(path[:1], "expands without end.", "Remove the aliases that repeat it.")
+
+    def stop(self, path: KeyPath, message: str, remedy: str) -> NoReturn:
+        raise Refused(self.source.problem(path, message, remedy))

@@ -1,0 +1,55 @@
+"""Proxmox API tokens. No message here quotes one."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cluster.spec.addons import Addons
+from cluster.spec.problems import Problem, Refused
+
+PROXMOX_TOKEN, CCM_TOKEN, CSI_TOKEN = "proxmoxToken", "ccmToken", "csiToken"
+TOKEN_KEYS = (PROXMOX_TOKEN, CCM_TOKEN, CSI_TOKEN)
+TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
+
+_TOKEN = re.compile(r"([^\s:/!=]+@[A-Za-z][\w.-]*![A-Za-z][\w.-]*)=([!-~]+)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    secret: str = field(repr=False)
+
+    def reveal(self) -> str:
+        return f"{self.id}={self.secret}"
+
+
+def parse_token(text: str | None, key: str, remedy: str = "") -> Token:
+    token = _TOKEN.fullmatch((text or "").strip())
+    if not text:
+        message = "is not set."
+    elif re.search("change[-_]?me", text, re.IGNORECASE):
+        message = "is still the CHANGE-ME placeholder."
+    elif token is None or not text.isascii():
+        message = "is not of the form `user@realm!name=secret`."
+    else:
+        return Token(token[1], token[2])
+    remedy = remedy or f"See `just token`, then run `pulumi config set --secret {key}`."
+    raise Refused(Problem(message, remedy, key=key))
+
+
+def parse_tokens(given: Mapping[str, str | None], addons: Addons) -> dict[str, Token]:
+    """The tokens that this config needs, by stack key."""
+    needed = {PROXMOX_TOKEN: True, CCM_TOKEN: addons.ccm.enabled, CSI_TOKEN: addons.csi.enabled}
+    tokens, problems = dict[str, Token](), list[Problem]()
+    for key in filter(needed.get, needed):
+        try:
+            tokens[key] = parse_token(given.get(key), key)
+        except Refused as refusal:
+            problems += refusal.problems
+    for key in (CCM_TOKEN, CSI_TOKEN):
+        if key in tokens and tokens[key] == tokens.get(PROXMOX_TOKEN):
+            message = f"is the same as {PROXMOX_TOKEN}, which must never enter the cluster."
+            problems.append(Problem(message, "Give it its own token: see `just token`.", key=key))
+    if problems:
+        raise Refused(*problems)
+    return tokens
