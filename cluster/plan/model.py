@@ -1,0 +1,81 @@
+"""The finished plan: every default resolved, every choice made."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from cluster.plan.images import BootImage, installer_image
+from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.spec.load import Spec
+from cluster.spec.members import Member, Role
+from cluster.spec.patches import Patch
+from cluster.spec.problems import Problem
+from cluster.spec.versions import Version
+
+API_PORT = 6443
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    member: Member
+    record: NodeRecord
+    built: bool
+    talos: Version
+    schematic_id: str
+    patches: tuple[Patch, ...]
+    hold_vm: bool = False
+    """Leave the VM's hardware as it is for now."""
+    hold_settings: bool = False
+    """Leave the node's machine config as it is for now."""
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def ip(self) -> str:
+        return str(self.record.address.ip)
+
+    @property
+    def is_control_plane(self) -> bool:
+        return self.record.role is Role.CONTROL_PLANE
+
+    @property
+    def installer(self) -> str:
+        return installer_image(self.schematic_id, self.talos)
+
+
+@dataclass(frozen=True)
+class ClusterPlan:
+    spec: Spec
+    record: ClusterRecord
+    api_host: str
+    kubernetes: Version
+    nodes: tuple[NodePlan, ...]
+    """Control planes, then workers, each by name."""
+    images: tuple[BootImage, ...]
+    founder: NodePlan
+    bootstrap: bool
+    """Whether the stack holds, or is to create, the Bootstrap resource."""
+    warnings: tuple[Problem, ...]
+
+    @property
+    def endpoint(self) -> str:
+        return api_url(self.api_host)
+
+    @property
+    def control_planes(self) -> tuple[NodePlan, ...]:
+        return tuple(node for node in self.nodes if node.is_control_plane)
+
+    @property
+    def schedulable_control_planes(self) -> bool:
+        chosen = self.spec.config.controlplane.schedulable
+        return len(self.control_planes) == len(self.nodes) if chosen is None else chosen
+
+    @property
+    def nameservers(self) -> tuple[IPv4Address, ...]:
+        network = self.spec.config.network
+        return tuple(dict.fromkeys(network.dns)) or (network.router,)
+
+
+def api_url(host: str) -> str:
+    return f"https://{host}:{API_PORT}"

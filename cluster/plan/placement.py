@@ -1,0 +1,82 @@
+"""Which host and which VMID a new node gets."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cluster.plan.observed import Host, Observed
+from cluster.plan.records import name_hash
+from cluster.spec.config import Config
+from cluster.spec.load import Spec
+from cluster.spec.members import Member, Role
+from cluster.spec.problems import Problem
+
+UNPLACED = ""
+
+
+def wanted_vmid(config: Config, member: Member) -> int:
+    """The given id, or the cluster's own thousand plus the address's offset, like 472011."""
+    if member.settings.vmid is not None:
+        return member.settings.vmid
+    offset = int(member.settings.ip or 0) - int(config.network.cidr.network_address)
+    return (100 + name_hash(config.name) % 900) * 1000 + offset % 1000
+
+
+def csi_owner(cluster: str) -> int:
+    """Seven digits, so that it lies above every id that we choose for a VM."""
+    return 9_000_000 + name_hash(cluster) % 1_000_000
+
+
+def needed_storages(config: Config, member: Member) -> set[str]:
+    proxmox = config.proxmox
+    return {member.storage, proxmox.iso_storage, proxmox.cidata_storage or member.storage}
+
+
+def place(spec: Spec, observed: Observed) -> dict[str, str]:
+    """The host of every node. UNPLACED means that none fits, or that the plan is offline."""
+    built = observed.built
+    hosts = {name: (observed.own_vm(name) or node.record).host for name, node in built.items()}
+    new = [member for member in spec.members if member.name not in built]
+    known = observed.site.hosts if observed.site else {}
+    free = Counter({name: host.free_mib for name, host in known.items()})
+
+    # Pinned nodes go first, so that their memory is reserved before anything is spread.
+    for member in sorted(new, key=lambda m: (not m.settings.host, m.role, m.name)):
+        taken = {hosts.get(m.name) for m in spec.members if m.role is Role.CONTROL_PLANE}
+        fitting = [
+            name
+            for name, host in sorted(known.items())
+            if _is_eligible(spec.config, member, name, host)
+            and free[name] >= member.settings.memory_mib
+        ]
+        apart = [name for name in fitting if name not in taken]
+        if member.settings.host:
+            host = member.settings.host
+        elif member.role is Role.CONTROL_PLANE and apart:
+            host = apart[0]
+        else:
+            host = max(fitting, key=free.__getitem__, default=UNPLACED)
+        hosts[member.name] = host
+        free[host] -= member.settings.memory_mib
+    return hosts
+
+
+def _is_eligible(config: Config, member: Member, name: str, host: Host) -> bool:
+    allowed = config.proxmox.nodes
+    return (
+        host.online
+        and (not allowed or name in allowed)
+        and needed_storages(config, member) <= host.storages.keys()
+    )
+
+
+def stacked_control_planes(spec: Spec, hosts: dict[str, str]) -> Iterator[Problem]:
+    names = [member.name for member in spec.members if member.role is Role.CONTROL_PLANE]
+    for host, count in sorted(Counter(hosts[name] for name in names).items()):
+        if host != UNPLACED and count > 1 and 2 * count >= len(names):
+            yield spec.config_source.problem(
+                ("controlplane",),
+                f"{host} holds {count} of {len(names)} control planes; "
+                "etcd loses quorum when that host goes down.",
+                "Give each control plane a host of its own, where there are enough.",
+                warning=True,
+            )

@@ -1,0 +1,1 @@
+"""The plan as Talos patches, Helm values and Proxmox grants."""

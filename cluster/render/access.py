@@ -1,0 +1,95 @@
+"""The three least-privilege Proxmox tokens. The same grants serve PVE 8.4 and 9."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cluster.spec.load import Spec
+from cluster.spec.tokens import CCM_TOKEN, CSI_TOKEN, PROXMOX_TOKEN
+
+TOKEN_NAME = "api"
+
+_VM_CONFIG = ("CDROM", "CPU", "Cloudinit", "Disk", "HWType", "Memory", "Network", "Options")
+_MANAGE_VMS = ("VM.Allocate", "VM.Audit", "VM.PowerMgmt", *(f"VM.Config.{x}" for x in _VM_CONFIG))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The cluster and the storages that the tokens are for. The defaults are Proxmox's own."""
+
+    cluster: str = "prod"
+    disk_storages: tuple[str, ...] = ("local-lvm",)
+    image_storage: str = "local"
+    volume_storages: tuple[str, ...] = ("local-lvm",)
+
+
+@dataclass(frozen=True)
+class Grant:
+    role: str
+    privileges: tuple[str, ...]
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Account:
+    key: str
+    """The stack secret that holds its token."""
+    purpose: str
+    user: str
+    grants: tuple[Grant, ...]
+
+
+def scope_of(spec: Spec) -> Scope:
+    proxmox = spec.config.proxmox
+    disks = {proxmox.storage, proxmox.cidata_storage or proxmox.storage}
+    classes = spec.config.addons.csi.all_classes(proxmox.storage).values()
+    return Scope(
+        spec.config.name,
+        tuple(sorted(disks | {member.storage for member in spec.members})),
+        proxmox.iso_storage,
+        tuple(sorted({storage_class.storage for storage_class in classes})),
+    )
+
+
+def accounts(scope: Scope) -> tuple[Account, ...]:
+    prefix = f"talos-{scope.cluster}"
+
+    def grant(role: str, paths: Iterable[str], *privileges: str) -> Grant:
+        return Grant(f"{prefix}.{role}", privileges, tuple(paths))
+
+    def storages(*names: str) -> list[str]:
+        # Never `/storage` itself: Datastore.Allocate there can delete storage definitions.
+        return [f"/storage/{name}" for name in names]
+
+    space = ("Datastore.AllocateSpace", "Datastore.Audit")
+    files = ("Datastore.Allocate", "Datastore.AllocateTemplate", "Datastore.Audit")
+    pulumi = (
+        grant("audit", ["/"], "Sys.Audit", "Datastore.Audit"),
+        grant("vms", ["/vms"], *_MANAGE_VMS),
+        grant("download", ["/nodes"], "Sys.Audit", "Sys.AccessNetwork"),
+        grant("network", ["/sdn/zones"], "SDN.Use"),
+        grant("disks", storages(*scope.disk_storages), *space),
+        grant("images", storages(scope.image_storage), *files),
+    )
+    ccm = (grant("ccm", ["/"], "Sys.Audit", "VM.Audit"),)
+    csi = (
+        grant("csi-vms", ["/vms"], "VM.Audit", "VM.Config.Disk"),
+        grant("csi-volumes", storages(*scope.volume_storages), "Datastore.Allocate", *space),
+    )
+    return (
+        Account(PROXMOX_TOKEN, "Builds the VMs; never enters the cluster", f"{prefix}@pve", pulumi),
+        Account(CCM_TOKEN, "Lets the CCM see where the VMs are", f"{prefix}.ccm@pve", ccm),
+        Account(CSI_TOKEN, "Lets the CSI plugin make and attach disks", f"{prefix}.csi@pve", csi),
+    )
+
+
+def pveum_commands(account: Account) -> list[list[str]]:
+    """The last one prints the token's secret."""
+    commands = [["user", "add", account.user]]
+    for grant in account.grants:
+        commands.append(["role", "add", grant.role, "--privs", " ".join(grant.privileges)])
+        commands += (
+            ["acl", "modify", path, "--users", account.user, "--roles", grant.role]
+            for path in grant.paths
+        )
+    commands.append(["user", "token", "add", account.user, TOKEN_NAME, "--privsep", "0"])
+    return [["pveum", *command] for command in commands]

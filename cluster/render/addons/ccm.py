@@ -1,0 +1,37 @@
+"""The Proxmox cloud controller manager, which gives nodes their region and zone."""
+
+from collections.abc import Mapping
+
+from cluster.plan.model import ClusterPlan
+from cluster.render.addons.proxmox_access import CHARTS, CONTROL_PLANE, proxmox_access
+from cluster.render.addons.release import Release
+from cluster.render.talos import KUBEPRISM_PORT
+from cluster.spec.tokens import CCM_TOKEN, Token
+
+NAME = "proxmox-ccm"
+
+
+def release(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Release:
+    access = proxmox_access(NAME, plan, tokens[CCM_TOKEN], features={})
+    return Release(
+        name=NAME,
+        chart=f"{CHARTS}/proxmox-cloud-controller-manager",
+        version=plan.spec.versions.charts[NAME],
+        namespace="kube-system",
+        readies_nodes=True,
+        secrets=access.secrets,
+        config_maps=access.config_maps,
+        values={
+            **access.values,
+            "podAnnotations": access.pod_annotations,
+            # On the host's network and through KubePrism, it starts beside the CNI.
+            "useDaemonSet": True,
+            "extraEnvs": [
+                {"name": "KUBERNETES_SERVICE_HOST", "value": "localhost"},
+                {"name": "KUBERNETES_SERVICE_PORT", "value": str(KUBEPRISM_PORT)},
+            ],
+            "nodeSelector": {CONTROL_PLANE: ""},
+            # A user's taint on the control planes must not keep every node uninitialized.
+            "tolerations": [{"operator": "Exists"}],
+        },
+    )
