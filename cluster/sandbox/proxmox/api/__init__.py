@@ -1,0 +1,25 @@
+"""The calls that the simulated API answers."""
+
+from cluster.sandbox.proxmox.api import (
+    acl,
+    cluster,
+    nodes,
+    sdn,
+    storage,
+    users,
+    vm_config,
+    vm_lifecycle,
+    vm_status,
+)
+from cluster.sandbox.proxmox.routing import Route
+
+_MODULES = (acl, cluster, nodes, sdn, storage, users, vm_config, vm_lifecycle, vm_status)
+_ROUTES: list[Route] = [route for module in _MODULES for route in module.routes]
+
+
+def find(method: str, raw_path: str) -> tuple[Route | None, dict[str, str]]:
+    """The route of a call, and the parameters in its path."""
+    for route in _ROUTES:
+        if (in_path := route.match(method, raw_path)) is not None:
+            return route, in_path
+    return None, {}

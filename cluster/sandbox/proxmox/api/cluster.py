@@ -1,0 +1,119 @@
+"""/version, /cluster and /pools: what any host answers for the whole cluster."""
+
+import itertools
+from collections.abc import Iterator
+
+from cluster.sandbox.proxmox.api import summaries
+from cluster.sandbox.proxmox.errors import BadParameters, ProxmoxError
+from cluster.sandbox.proxmox.parameters import one_of, text, vmid
+from cluster.sandbox.proxmox.routing import Call, Json, Routes
+from cluster.sandbox.proxmox.storage import CAPACITY_BYTES
+
+routes = Routes()
+
+
+@routes.on("GET /version")
+@routes.on("GET /nodes/{node}/version")
+def version(call: Call) -> Json:
+    numbers = [*call.datacenter.version.split("."), "0", "0"]
+    return {"release": ".".join(numbers[:2]), "version": ".".join(numbers[:3]), "repoid": "0" * 16}
+
+
+@routes.on("GET /cluster/resources", optional={"type": one_of("vm storage node sdn")})
+def resources(call: Call) -> list[Json]:
+    hosts = (summaries.host_summary(call, host) for host in call.datacenter.hosts.values())
+    kinds = {"vm": _vms(call), "node": hosts, "storage": _storages(call)}
+    return [
+        entry
+        for kind, entries in kinds.items()
+        if call.params.get("type", kind) == kind
+        for entry in entries
+    ]
+
+
+@routes.on("GET /cluster/status")
+def status(call: Call) -> list[Json]:
+    call.caller.need("/", "Sys.Audit")
+    hosts = list(call.datacenter.hosts.values())
+    answering = next((host for host in hosts if host.is_on), None)
+    members: list[Json] = [
+        {
+            "id": f"node/{host.name}",
+            "type": "node",
+            "name": host.name,
+            "nodeid": number,
+            "online": int(host.is_on),
+            "local": int(host is answering),
+            "level": "",
+            "ip": f"192.0.2.{number}",
+        }
+        for number, host in enumerate(hosts, start=1)
+    ]
+    if len(hosts) == 1:
+        return [members[0] | {"nodeid": 0}]
+    cluster: Json = {
+        "id": "cluster",
+        "type": "cluster",
+        "name": "sandbox",
+        "nodes": len(hosts),
+        "quorate": int(call.datacenter.is_quorate),
+        "version": len(hosts),
+    }
+    return [cluster, *members]
+
+
+@routes.on("GET /cluster/nextid", optional={"vmid": vmid})
+def next_id(call: Call) -> str:
+    taken = call.datacenter.vms
+    if "vmid" not in call.params:
+        return str(next(free for free in itertools.count(100) if free not in taken))
+    if int(call["vmid"]) in taken:
+        raise BadParameters({"vmid": f"VM {call['vmid']} already exists"})
+    return call["vmid"]
+
+
+@routes.on("GET /cluster/ha/resources", optional={"type": one_of("ct vm")})
+def ha_resources(call: Call) -> list[Json]:
+    call.caller.need("/", "Sys.Audit")
+    return []
+
+
+@routes.on("GET /cluster/ha/resources/{sid}")
+def ha_resource(call: Call) -> None:
+    call.caller.need("/", "Sys.Audit")
+    raise ProxmoxError(f"no such resource '{call['sid']}'")
+
+
+@routes.on("GET /pools", optional={"poolid": text, "type": one_of("qemu lxc storage")})
+def pools(call: Call) -> list[Json]:
+    if "poolid" in call.params:
+        raise ProxmoxError(f"pool '{call['poolid']}' does not exist")
+    return []
+
+
+def _vms(call: Call) -> Iterator[Json]:
+    for number, vm in sorted(call.datacenter.vms.items()):
+        if not call.caller.has(f"/vms/{number}", "VM.Audit"):
+            continue
+        entry: Json = {"id": f"qemu/{number}", "type": "qemu", "node": vm.host}
+        if call.datacenter.hosts[vm.host].is_on:
+            yield entry | summaries.vm_summary(vm) | {"maxcpu": vm.cores, "template": 0}
+        else:
+            # The name and the sizes come from the host's statistics, and go with them.
+            yield entry | summaries.vm_labels(vm) | {"status": "unknown"}
+
+
+def _storages(call: Call) -> Iterator[Json]:
+    for host in call.datacenter.hosts.values():
+        for name, storage in host.storages.items():
+            if not call.caller.has(f"/storage/{name}", "Datastore.Audit"):
+                continue
+            usage = {"status": "available", "disk": storage.used_bytes, "maxdisk": CAPACITY_BYTES}
+            yield {
+                "id": f"storage/{host.name}/{name}",
+                "type": "storage",
+                "node": host.name,
+                "plugintype": storage.layout.type,
+                **summaries.storage_summary(storage),
+                **(usage if host.is_on else {"status": "unknown"}),
+            }

@@ -1,0 +1,97 @@
+"""/nodes: the hosts, their networks and their tasks."""
+
+import time
+
+from cluster.sandbox.proxmox.api import summaries
+from cluster.sandbox.proxmox.errors import BadParameters
+from cluster.sandbox.proxmox.parameters import MIB, integer, one_of
+from cluster.sandbox.proxmox.routing import Call, Json, Routes
+from cluster.sandbox.proxmox.tasks import Task
+
+routes = Routes()
+
+_INTERFACE_TYPES = one_of(
+    "bridge bond eth alias vlan fabric OVSBridge OVSBond OVSPort OVSIntPort vnet any_bridge "
+    "any_local_bridge include_sdn"
+)
+# Without a filter, Proxmox lists no VNets.
+_FILTERS_MATCHING = {
+    "eth": (None, "eth", "include_sdn"),
+    "bridge": (None, "bridge", "any_bridge", "any_local_bridge", "include_sdn"),
+    "vnet": ("vnet", "any_bridge", "include_sdn"),
+}
+
+
+@routes.on("GET /nodes")
+def list_hosts(call: Call) -> list[Json]:
+    return [summaries.host_summary(call, host) for host in call.datacenter.hosts.values()]
+
+
+@routes.on("GET /nodes/{node}/status")
+def host_status(call: Call) -> Json:
+    host = call.host
+    call.caller.need(f"/nodes/{host.name}", "Sys.Audit")
+    total, used = host.layout.memory_mib * MIB, summaries.memory_used(call, host)
+    return {
+        "cpu": 0,
+        "cpuinfo": {"cpus": host.layout.cores, "cores": host.layout.cores, "sockets": 1},
+        "memory": {"total": total, "used": used, "free": total - used},
+        "pveversion": f"pve-manager/{call.datacenter.version}",
+        "uptime": int(time.time() - host.started_at),
+    }
+
+
+@routes.on("GET /nodes/{node}/network", optional={"type": _INTERFACE_TYPES})
+def list_interfaces(call: Call) -> list[Json]:
+    layout = call.datacenter.layout
+    interfaces = {
+        "eno1": "eth",
+        **dict.fromkeys(layout.bridges, "bridge"),
+        **dict.fromkeys(layout.vnets, "vnet"),
+    }
+    return [
+        {"iface": name, "type": kind, "active": 1}
+        for name, kind in interfaces.items()
+        if call.params.get("type") in _FILTERS_MATCHING[kind]
+        if kind == "eth" or summaries.may_see_bridge(call, name)
+    ]
+
+
+@routes.on("GET /nodes/{node}/tasks/{upid}/status")
+def task_status(call: Call) -> Json:
+    task = _task(call, "Sys.Audit")
+    user, _, token = task.user.partition("!")
+    return {
+        "upid": task.upid,
+        "node": task.host,
+        "pid": task.pid,
+        "pstart": task.pid,
+        "starttime": task.started,
+        "type": task.type,
+        "id": task.subject,
+        "user": user,
+        "tokenid": token,
+        "status": "stopped" if task.exit_status else "running",
+        **({"exitstatus": task.exit_status} if task.exit_status else {}),
+    }
+
+
+@routes.on("GET /nodes/{node}/tasks/{upid}/log", optional={"start": integer(), "limit": integer()})
+def task_log(call: Call) -> list[Json]:
+    outcome = _task(call, "Sys.Audit").exit_status
+    lines = {None: "no content", "OK": "TASK OK"}
+    return [{"n": 1, "t": lines.get(outcome, f"TASK ERROR: {outcome}")}]
+
+
+@routes.on("DELETE /nodes/{node}/tasks/{upid}")
+def stop_task(call: Call) -> None:
+    call.datacenter.tasks.interrupt(_task(call, "Sys.Modify"))
+
+
+def _task(call: Call, needed_for_others: str) -> Task:
+    task = call.datacenter.tasks.by_upid.get(call["upid"])
+    if task is None or task.host != call["node"]:
+        raise BadParameters({"upid": "no such task"})
+    if task.user != call.caller.id:
+        call.caller.need(f"/nodes/{task.host}", needed_for_others)
+    return task

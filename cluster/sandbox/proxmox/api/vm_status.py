@@ -1,0 +1,124 @@
+"""/nodes/{node}/qemu/{vmid}: a VM's power state and its guest agent."""
+
+from ipaddress import IPv4Interface
+
+from cluster.sandbox.proxmox import power
+from cluster.sandbox.proxmox.api import summaries
+from cluster.sandbox.proxmox.errors import ProxmoxError
+from cluster.sandbox.proxmox.parameters import Type, boolean, integer
+from cluster.sandbox.proxmox.routing import Call, Json, Routes
+
+routes = Routes()
+
+_VM = "/nodes/{node}/qemu/{vmid}"
+_POWER: dict[str, Type] = {"timeout": integer(), "skiplock": boolean}
+_POWER_OFF = _POWER | {"keepActive": boolean}
+
+
+@routes.on("GET /nodes/{node}/qemu", optional={"full": boolean})
+def list_vms(call: Call) -> list[Json]:
+    return [
+        summaries.vm_summary(vm) | {"cpus": vm.cores}
+        for vm in call.datacenter.vms_on(call.host)
+        if call.caller.has(f"/vms/{vm.vmid}", "VM.Audit")
+    ]
+
+
+@routes.on(f"GET {_VM}/status/current")
+def status(call: Call) -> Json:
+    call.need_on_vm("VM.Audit")
+    vm = call.vm
+    summary = summaries.vm_summary(vm)
+    summary |= {"cpus": vm.cores, "qmpstatus": summary["status"], "ha": {"managed": 0}}
+    return summary | {"agent": 1} if vm.has_agent else summary
+
+
+@routes.on(f"POST {_VM}/status/start", optional=_POWER)
+def start(call: Call) -> str:
+    _need_power(call)
+    return call.task("qmstart", lambda: power.start(call.datacenter, call.vm))
+
+
+@routes.on(f"POST {_VM}/status/stop", optional=_POWER_OFF | {"overrule-shutdown": boolean})
+def stop(call: Call) -> str:
+    _need_power(call)
+    return call.task("qmstop", lambda: _stop(call))
+
+
+@routes.on(f"POST {_VM}/status/shutdown", optional=_POWER_OFF | {"forceStop": boolean})
+def shutdown(call: Call) -> str:
+    _need_power(call)
+    return call.task("qmshutdown", lambda: _shut_down(call))
+
+
+@routes.on(f"POST {_VM}/status/reboot", optional={"timeout": integer()})
+def reboot(call: Call) -> str:
+    _need_power(call)
+    if not call.vm.is_running:
+        raise ProxmoxError(f"VM {call['vmid']} not running")
+
+    def restart() -> None:
+        _shut_down(call)
+        power.start(call.datacenter, call.vm)
+
+    return call.task("qmreboot", restart)
+
+
+@routes.on(f"POST {_VM}/agent/ping")
+def ping_agent(call: Call) -> Json:
+    _ask_agent(call)
+    return {"result": {}}
+
+
+@routes.on(f"GET {_VM}/agent/network-get-interfaces")
+def agent_interfaces(call: Call) -> Json:
+    loopback = _interface("lo", "00:00:00:00:00:00", [IPv4Interface("127.0.0.1/8")])
+    nics = enumerate(_ask_agent(call).items())
+    return {"result": [loopback, *(_interface(f"eth{n}", mac, ips) for n, (mac, ips) in nics)]}
+
+
+def _need_power(call: Call) -> None:
+    call.need_on_vm("VM.PowerMgmt")
+    call.refuse_root_only("skiplock", "keepActive")
+
+
+def _stop(call: Call) -> None:
+    call.vm.check_unlocked()
+    power.stop(call.datacenter, call.vm)
+
+
+def _shut_down(call: Call) -> None:
+    vm = call.vm
+    if vm.is_running and not call.flag("forceStop"):
+        disk = power.machine(call.host, vm).disk
+        if disk is None or disk.image is None:
+            # No operating system is there to hear the request.
+            raise ProxmoxError("VM quit/powerdown failed - got timeout")
+    _stop(call)
+
+
+def _ask_agent(call: Call) -> dict[str, list[IPv4Interface]]:
+    if call.datacenter.major_version < 9:
+        call.need_on_vm("VM.Monitor")
+    else:
+        call.need_on_vm("VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted")
+    vm = call.vm
+    if not vm.has_agent:
+        raise ProxmoxError("No QEMU guest agent configured")
+    if not vm.is_running:
+        raise ProxmoxError(f"VM {vm.vmid} is not running")
+    addresses = call.datacenter.guests.agent_addresses(vm.vmid)
+    if addresses is None:
+        raise ProxmoxError("QEMU guest agent is not running")
+    return addresses
+
+
+def _interface(name: str, mac: str, addresses: list[IPv4Interface]) -> Json:
+    return {
+        "name": name,
+        "hardware-address": mac.lower(),
+        "ip-addresses": [
+            {"ip-address": str(a.ip), "ip-address-type": "ipv4", "prefix": a.network.prefixlen}
+            for a in addresses
+        ],
+    }

@@ -1,0 +1,157 @@
+"""The cluster as the site sees it: a web application, and the faults that can befall it."""
+
+import json
+from collections.abc import Callable
+
+from aiohttp import web
+
+from cluster.sandbox.calls import CallLog
+from cluster.sandbox.hardware import BootDisk, Guests, Image
+from cluster.sandbox.layout import SiteLayout
+from cluster.sandbox.pace import Pace
+from cluster.sandbox.proxmox import api, power
+from cluster.sandbox.proxmox.datacenter import Datacenter, Host
+from cluster.sandbox.proxmox.errors import BadParameters, NotReached, ProxmoxError
+from cluster.sandbox.proxmox.pveum import pveum
+
+_BASE = "/api2/json"
+_ADMINISTRATOR = "admin@pve"
+_SECRET_PARAMETERS = ("cipassword", "keys", "password")
+# Proxmox delays a failed login, and a host that is off takes as long to prove unreachable.
+_REFUSAL_SECONDS = 3.0
+
+
+class Proxmox:
+    """Use it from the event loop that serves `app`."""
+
+    def __init__(
+        self,
+        layout: SiteLayout,
+        guests: Guests,
+        find_image: Callable[[str], Image | None],
+        log: CallLog,
+        pace: Pace,
+        version: str = "9.0",
+    ) -> None:
+        self._datacenter = Datacenter(layout, guests, find_image, pace, version)
+        self._log = log
+        self._pace = pace
+        self.app = web.Application()
+        self.app.router.add_route("*", _BASE + "/{path:.*}", self._handle)
+        self.pveum(f"pveum user add {_ADMINISTRATOR}".split())
+        self.pveum(f"pveum acl modify / --users {_ADMINISTRATOR} --roles Administrator".split())
+        self.admin_token = str(
+            self.pveum(f"pveum user token add {_ADMINISTRATOR} sandbox --privsep 0".split())
+        )
+
+    def pveum(self, argv: list[str]) -> str | None:
+        """Run a `pveum` command as root. A new token comes back as `user@realm!name=secret`."""
+        return pveum(self._datacenter, argv)
+
+    def host_is_on(self, name: str) -> bool:
+        return self._host(name).is_on
+
+    def host_off(self, name: str) -> None:
+        power.host_off(self._datacenter, self._host(name))
+
+    def host_on(self, name: str) -> None:
+        power.host_on(self._datacenter, self._host(name))
+
+    def lose_disk(self, vm_name: str) -> None:
+        """Blank a VM's boot disk. The VM keeps running, with nothing to boot."""
+        datacenter = self._datacenter
+        vms = sorted(datacenter.vms.values(), key=lambda vm: vm.vmid)
+        vm = next((vm for vm in vms if vm.name == vm_name), None)
+        if vm is None or vm.boot_drive is None:
+            known = ", ".join(vm.name for vm in vms if vm.boot_drive) or "none"
+            raise ProxmoxError(f"no VM with a disk is called {vm_name!r}; there are: {known}")
+        host = datacenter.hosts[vm.host]
+        host.volume(vm.boot_drive["file"]).contents = BootDisk()
+        if vm.is_running:
+            datacenter.guests.power_off(vm.vmid)
+            datacenter.guests.power_on(power.machine(host, vm))
+
+    async def close(self) -> None:
+        for host in self._datacenter.hosts:
+            self._datacenter.tasks.interrupt_on(host)
+
+    def _host(self, name: str) -> Host:
+        hosts = self._datacenter.hosts
+        if name not in hosts:
+            raise ProxmoxError(f"no host is called {name!r}; there are: {', '.join(hosts)}")
+        return hosts[name]
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        raw_path = request.rel_url.raw_path.removeprefix(_BASE)
+        route, in_path = api.find(request.method, raw_path)
+        params: dict[str, str] = {}
+        user = None
+        try:
+            params = await _parameters(request)
+            caller = self._datacenter.access.authenticate(request.headers.get("Authorization", ""))
+            user = caller.id
+            if route is None:
+                raise ProxmoxError(f"Method '{request.method} {raw_path}' not implemented", 501)
+            if "node" in in_path:
+                self._reach(in_path["node"])
+            data = route.run(self._datacenter, caller, params | in_path)
+            response = web.json_response({"data": data})
+        except ProxmoxError as error:
+            if error.status in (401, 595):
+                await self._pace.take(_REFUSAL_SECONDS)
+            response = _error_response(error)
+        self._log.call(
+            "proxmox",
+            request.method,
+            request.path.removeprefix(_BASE),
+            {key: "<hidden>" if key in _SECRET_PARAMETERS else params[key] for key in params},
+            node=self._vm_name(params | in_path),
+            host=in_path.get("node"),
+            status=response.status,
+            user=user,
+        )
+        return response
+
+    def _reach(self, name: str) -> None:
+        host = self._datacenter.hosts.get(name)
+        if host is None:
+            raise ProxmoxError(
+                f"hostname lookup '{name}' failed - failed to get address info for: {name}: "
+                "Name or service not known"
+            )
+        if not host.is_on:
+            raise NotReached("No route to host", 595)
+
+    def _vm_name(self, params: dict[str, str]) -> str | None:
+        task = self._datacenter.tasks.by_upid.get(params.get("upid", ""))
+        vmid = task.subject if task else params.get("vmid", "")
+        vm = self._datacenter.vms.get(int(vmid)) if vmid.isdecimal() else None
+        # A VM that is being created has no name yet.
+        return (vm.config.get("name") if vm else None) or params.get("name")
+
+
+async def _parameters(request: web.Request) -> dict[str, str]:
+    if not request.body_exists:
+        return dict(request.query)
+    if request.method not in ("POST", "PUT"):
+        raise NotReached(f"Unexpected content for method '{request.method}'", 501)
+    if request.content_type != "application/json":
+        body = dict(await request.post())
+    else:
+        try:
+            body = dict(json.loads(await request.read()) or {})
+        except (TypeError, ValueError):
+            raise NotReached("malformed JSON string", 500) from None
+    return dict(request.query) | {
+        key: str(int(value) if isinstance(value, bool) else value) for key, value in body.items()
+    }
+
+
+def _error_response(error: ProxmoxError) -> web.Response:
+    reason = error.reason.splitlines()[0]
+    if isinstance(error, NotReached):
+        return web.Response(status=error.status, reason=reason)
+    body: dict[str, object] = {"data": None, "message": f"{error.reason}\n"}
+    if isinstance(error, BadParameters):
+        body["errors"] = error.errors
+    return web.json_response(body, status=error.status, reason=reason)

@@ -1,0 +1,75 @@
+"""Background tasks, which a client follows by their UPID."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cluster.sandbox.pace import Pace
+from cluster.sandbox.proxmox.errors import ProxmoxError
+
+_LIFELIKE_SECONDS = {
+    "download": 20.0,
+    "qmcreate": 6.0,
+    "qmdestroy": 2.0,
+    "qmigrate": 30.0,
+    "qmreboot": 10.0,
+    "qmshutdown": 8.0,
+    "qmstart": 2.0,
+}
+_INTERRUPTED = "unexpected status"
+
+
+@dataclass
+class Task:
+    host: str
+    pid: int
+    started: int
+    type: str
+    subject: str
+    user: str
+    exit_status: str | None = None
+
+    @property
+    def upid(self) -> str:
+        numbers = f"{self.pid:08X}:{self.pid:08X}:{self.started:08X}"
+        return f"UPID:{self.host}:{numbers}:{self.type}:{self.subject}:{self.user}:"
+
+
+class Tasks:
+    def __init__(self, pace: Pace) -> None:
+        self.by_upid: dict[str, Task] = {}
+        self._pace = pace
+        self._running: dict[str, asyncio.TimerHandle] = {}
+
+    def start(
+        self, host: str, task_type: str, subject: str, user: str, work: Callable[[], object]
+    ) -> str:
+        """Do `work` once the task's time has passed. Its failure becomes the exit status."""
+        task = Task(host, 4096 + len(self.by_upid), int(time.time()), task_type, subject, user)
+        self.by_upid[task.upid] = task
+        delay = self._pace.seconds(_LIFELIKE_SECONDS.get(task_type, 1.0))
+        loop = asyncio.get_running_loop()
+        self._running[task.upid] = loop.call_later(delay, self._finish, task, work)
+        return task.upid
+
+    def interrupt(self, task: Task) -> None:
+        if timer := self._running.pop(task.upid, None):
+            timer.cancel()
+            task.exit_status = _INTERRUPTED
+
+    def interrupt_on(self, host: str) -> None:
+        for task in self.by_upid.values():
+            if task.host == host:
+                self.interrupt(task)
+
+    def _finish(self, task: Task, work: Callable[[], object]) -> None:
+        del self._running[task.upid]
+        # Stands if the simulator itself fails, so that no client waits for ever.
+        task.exit_status = _INTERRUPTED
+        try:
+            work()
+        except ProxmoxError as error:
+            task.exit_status = str(error)
+        else:
+            task.exit_status = "OK"
