@@ -56,6 +56,8 @@ class ClusterPlan:
     founder: NodePlan
     bootstrap: bool
     """Whether the stack holds, or is to create, the Bootstrap resource."""
+    has_worked: bool
+    """Whether the Kubernetes API has ever answered."""
     warnings: tuple[Problem, ...]
 
     @property

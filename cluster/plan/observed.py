@@ -44,6 +44,7 @@ class Stack:
     bootstrap: Bootstrap = Bootstrap.NOT_TRIED
     founder: str | None = None
     """The control plane that etcd was, or was about to be, started on."""
+    api_answered: bool = False
 
 
 @dataclass(frozen=True)

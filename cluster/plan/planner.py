@@ -85,6 +85,7 @@ def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
             (n for n in nodes if n.is_control_plane and n.name == stack.founder), nodes[0]
         ),
         bootstrap=may_bootstrap(observed),
+        has_worked=stack.api_answered,
         warnings=tuple(problem for problem in (*spec.problems, *problems) if problem.warning),
     )
 

@@ -34,6 +34,10 @@ class Version:
             raise invalid(f"{text!r} is not a full version.", "Give three numbers, like `v1.13.9`.")
         return cls(int(version[1]), int(version[2]), int(version[3]), version[4] or "")
 
+    @staticmethod
+    def is_valid(text: str) -> bool:
+        return re.fullmatch(_SEMVER, text) is not None
+
     @property
     def series(self) -> tuple[int, int]:
         return self.major, self.minor

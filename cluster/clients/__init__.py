@@ -1,0 +1,1 @@
+"""The ways out: Proxmox, talosctl, Kubernetes and the Pulumi stack."""

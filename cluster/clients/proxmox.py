@@ -1,0 +1,81 @@
+"""The Proxmox API, with errors that are fit to show."""
+
+import ssl
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import requests
+from proxmoxer import ProxmoxAPI, ResourceException
+
+from cluster.clients.tls import ContextAdapter
+from cluster.spec.problems import Failed
+from cluster.spec.tokens import Token
+
+_TIMEOUT_SECONDS = 10
+_HTTPS_PORT = 443
+
+
+class ProxmoxError(Failed):
+    """Proxmox answered, with an error."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Untrusted(Failed):
+    """The API's certificate did not verify."""
+
+
+class Unreachable(Failed):
+    """The API did not answer."""
+
+
+class Proxmox:
+    def __init__(self, url: str, token: Token, trust: ssl.SSLContext) -> None:
+        self.url = url
+        origin = urlsplit(url)
+        user, _, token_name = token.id.partition("!")
+        self._api = ProxmoxAPI(
+            origin.netloc,
+            port=origin.port or _HTTPS_PORT,
+            user=user,
+            token_name=token_name,
+            token_value=token.secret,
+            timeout=_TIMEOUT_SECONDS,
+        )
+        # proxmoxer takes no TLS context of its own.
+        self._api._store["session"].mount("https://", ContextAdapter(trust))
+
+    def get(self, *path: str | int, **params: object) -> Any:
+        return self._call("get", path, params)
+
+    def post(self, *path: str | int, **params: object) -> Any:
+        return self._call("post", path, params)
+
+    def put(self, *path: str | int, **params: object) -> Any:
+        return self._call("put", path, params)
+
+    def vmid_is_free(self, vmid: int) -> bool:
+        """Unlike the list of guests, this also knows those that the token cannot see."""
+        try:
+            self.get("cluster", "nextid", vmid=vmid)
+        except ProxmoxError as error:
+            if "already exists" not in str(error):
+                raise
+            return False
+        return True
+
+    def _call(self, method: str, path: tuple[str | int, ...], params: dict[str, object]) -> Any:
+        parts = [quote(str(part), safe="@:!") for part in path]
+        try:
+            return getattr(self._api(parts), method)(**params)
+        except ResourceException as error:
+            call = f"{method.upper()} /{'/'.join(parts)}"
+            details = f" {error.errors}" if isinstance(error.errors, dict) else ""
+            message = f"Proxmox answered {call} with {error.status_code}: {error.content}{details}"
+            raise ProxmoxError(message, error.status_code) from None
+        except requests.exceptions.SSLError:
+            raise Untrusted(f"the certificate of {self.url} is not trusted.") from None
+        except requests.RequestException:
+            raise Unreachable(f"{self.url} does not answer.") from None

@@ -1,0 +1,91 @@
+"""A Pulumi stack, through the pulumi command."""
+
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.clients.toolbox import find_tool, search_path
+from cluster.spec.problems import Failed
+
+PASSPHRASE_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
+REFUSAL_VARIABLE = "TALOS_PROXMOX_REFUSAL_FILE"
+"""Names a file that the program makes when it refuses, which pulumi's exit status hides."""
+
+_SECRET_MARK = "4dabf18193072939515e22adb298388d"
+_QUERY_SECONDS = 120
+
+
+class Locked(Failed):
+    """The stack's secrets need a passphrase that we were not given."""
+
+
+@dataclass(frozen=True)
+class PulumiStack:
+    name: str | None = None
+    """None is the selected stack."""
+
+    def selected(self) -> str:
+        return self._query("stack", "--show-name").strip()
+
+    def resources(self, secrets: bool = True) -> list[dict[str, Any]]:
+        """The state's resources. Without `secrets`, each secret reads as None."""
+        export = self._query("stack", "export", *(["--show-secrets"] if secrets else []))
+        deployment = json.loads(export, object_hook=_revealed)["deployment"] or {}
+        return [each for each in deployment.get("resources") or [] if not each.get("delete")]
+
+    def settings(self) -> dict[str, str]:
+        """The stack's config, secrets included, by key without its namespace."""
+        entries = json.loads(self._query("config", "--json", "--show-secrets"))
+        return {key.rpartition(":")[2]: entry.get("value", "") for key, entry in entries.items()}
+
+    def set_secret(self, key: str, value: str) -> None:
+        self._query("config", "set", "--secret", key, given=value)
+
+    def outputs(self) -> dict[str, Any]:
+        return dict(json.loads(self._query("stack", "output", "--json", "--show-secrets")))
+
+    def unprotect_all(self) -> None:
+        self._query("state", "unprotect", "--all", "--yes")
+
+    def run(self, *arguments: str, environment: Mapping[str, str]) -> int:
+        """Run pulumi on the user's terminal, and return its exit status."""
+        variables = {**os.environ, "PATH": search_path(), **environment}
+        with subprocess.Popen(self._command(*arguments), env=variables) as pulumi:
+            # Ctrl-C reaches pulumi too, which must get to save its state.
+            previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            try:
+                return pulumi.wait()
+            finally:
+                signal.signal(signal.SIGINT, previous)
+
+    def _command(self, *arguments: str) -> list[str]:
+        return [find_tool("pulumi"), *arguments, *([f"--stack={self.name}"] if self.name else [])]
+
+    def _query(self, *arguments: str, given: str = "") -> str:
+        what = f"pulumi {' '.join(arguments)}"
+        try:
+            result = subprocess.run(
+                self._command(*arguments, "--non-interactive"),
+                input=given,
+                capture_output=True,
+                encoding="utf-8",
+                env=os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"},
+                timeout=_QUERY_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise Failed(f"`{what}` gave no answer; is the state backend reachable?") from None
+        if result.returncode:
+            kind = Locked if PASSPHRASE_VARIABLES[0] in result.stderr else Failed
+            raise kind(f"`{what}` failed: {result.stderr.strip().removeprefix('error: ')}")
+        return result.stdout
+
+
+def _revealed(value: dict[str, Any]) -> Any:
+    if _SECRET_MARK not in value:
+        return value
+    return json.loads(value["plaintext"], object_hook=_revealed) if "plaintext" in value else None

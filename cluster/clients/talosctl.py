@@ -1,0 +1,134 @@
+"""The real talosctl."""
+
+import contextlib
+import json
+import re
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Literal
+
+from cluster.clients.private import private_file
+from cluster.clients.toolbox import find_tool
+from cluster.spec.problems import Failed
+from cluster.spec.versions import Version
+
+_QUERY_SECONDS = 5
+_WORK_SECONDS = 60
+
+
+class TalosctlError(Failed):
+    """talosctl failed. The message holds no configuration."""
+
+
+def talosctl(*arguments: str, seconds: float = _WORK_SECONDS) -> subprocess.CompletedProcess[str]:
+    try:
+        result = subprocess.run(
+            [find_tool("talosctl"), *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=seconds,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise TalosctlError(f"no answer within {seconds:g} s") from None
+    if result.returncode:
+        raise TalosctlError(_without_configuration(result.stderr))
+    return result
+
+
+def _without_configuration(stderr: str) -> str:
+    """Talos quotes diffs and YAML in its errors. Keep the keys, and drop the values."""
+    message, _, quoted = stderr.partition("diff:\n")[0].partition("found during decoding:")
+    keys = re.findall(r"^[\s-]*([A-Za-z$][\w$./-]*):(?:\s|$)", quoted, re.MULTILINE)
+    message = re.sub(r"(!!\w+) `[^`]*`", r"\1", message)
+    return " ".join([*message.split(), *([f"at {'.'.join(keys[:6])}"] if keys else [])])
+
+
+def client_version() -> Version:
+    output = talosctl("version", "--client", "--short").stdout
+    version = re.search(r"v\d+\.\d+\.\d+", output)
+    if version is None:
+        raise TalosctlError("talosctl does not say its version")
+    return Version.parse(version[0])
+
+
+class Change(Enum):
+    NONE = auto()
+    LIVE = auto()
+    NEEDS_REBOOT = auto()
+
+
+@dataclass(frozen=True)
+class Service:
+    state: str
+    healthy: bool
+    last_event: str
+
+
+@dataclass(frozen=True)
+class TalosNode:
+    """One node, dialled directly: the VIP is gone exactly when it would be needed."""
+
+    address: str
+    talosconfig_file: str
+
+    def in_maintenance(self) -> bool:
+        try:
+            self._query("version", "--insecure")
+        except TalosctlError as error:
+            # Before 1.13, this refusal is all that maintenance mode has to say.
+            return "Unimplemented" in str(error)
+        return True
+
+    def version(self) -> Version:
+        return Version.parse(json.loads(self._query("version", "--json"))["version"]["tag"])
+
+    def machine_config(self) -> str:
+        """The active config, secrets and all."""
+        return str(self._resources("machineconfig", "v1alpha1")[0]["spec"])
+
+    def schematic_id(self) -> str | None:
+        extensions = (resource["spec"]["metadata"] for resource in self._resources("extensions"))
+        return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
+
+    def service(self, name: str) -> Service:
+        rows = dict(re.findall(r"^([A-Z]+) +(.*)$", self._query("service", name), re.MULTILINE))
+        return Service(
+            rows.get("STATE", "not started"), rows.get("HEALTH") == "OK", rows.get("EVENTS", "")
+        )
+
+    def rehearse(self, config: str) -> Change:
+        # The reply holds an unredacted diff, so it goes no further than this.
+        summary, _, diff = self._apply(config, "auto", "--dry-run").partition("Config diff:")
+        if diff.strip() == "No changes.":
+            return Change.NONE
+        return Change.LIVE if "without a reboot" in summary else Change.NEEDS_REBOOT
+
+    def apply(self, config: str, mode: Literal["no-reboot", "staged"]) -> None:
+        self._apply(config, mode)
+
+    def _apply(self, config: str, mode: str, *flags: str) -> str:
+        with private_file(config) as file:
+            arguments = ("apply-config", "--file", file, "--mode", mode, *flags)
+            return talosctl(*self._target(), *arguments).stderr
+
+    def _resources(self, *selector: str) -> list[Any]:
+        # talosctl prints one indented object after another, not a list.
+        output = self._query("get", *selector, "--output", "json")
+        return list(json.loads("[" + output.replace("}\n{", "},{") + "]"))
+
+    def _query(self, *arguments: str) -> str:
+        return talosctl(*self._target(), *arguments, seconds=_QUERY_SECONDS).stdout
+
+    def _target(self) -> tuple[str, ...]:
+        address = self.address
+        return "--talosconfig", self.talosconfig_file, "--endpoints", address, "--nodes", address
+
+
+@contextlib.contextmanager
+def talos_node(address: str, talosconfig: str) -> Iterator[TalosNode]:
+    with private_file(talosconfig) as file:
+        yield TalosNode(address, file)

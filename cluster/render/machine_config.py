@@ -1,0 +1,44 @@
+"""Reading a whole machine config back."""
+
+from typing import Any
+
+from cluster.spec.source import parse_source
+from cluster.spec.versions import Version
+
+KUBERNETES_IMAGES = (
+    "machine.kubelet.image",
+    "cluster.apiServer.image",
+    "cluster.controllerManager.image",
+    "cluster.scheduler.image",
+)
+
+
+class MachineConfig:
+    """Every scalar in it is text."""
+
+    def __init__(self, text: str) -> None:
+        self._documents: list[dict[str, Any]] = parse_source(text, "machine config").documents
+
+    def of_kind(self, kind: str | None) -> list[dict[str, Any]]:
+        return [document for document in self._documents if document.get("kind") == kind]
+
+    def get(self, key: str) -> Any:
+        """A dotted key of the main document, which is the one without a kind."""
+        value: Any = next(iter(self.of_kind(None)), None)
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        return value
+
+    def version_of(self, image_key: str) -> Version | None:
+        tag = (self.get(image_key) or "").partition("@")[0].rpartition(":")[2]
+        version = tag.removesuffix("-fat").removesuffix("-slim")
+        return Version.parse(version) if Version.is_valid(version) else None
+
+    @property
+    def is_worker(self) -> bool:
+        return bool(self.get("machine.type") == "worker")
+
+    @property
+    def kubernetes_versions(self) -> frozenset[Version]:
+        keys = KUBERNETES_IMAGES[:1] if self.is_worker else KUBERNETES_IMAGES
+        return frozenset(filter(None, map(self.version_of, keys)))

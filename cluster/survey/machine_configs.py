@@ -1,0 +1,154 @@
+"""Whole machine configs, merged and validated by the real talosctl with throwaway secrets."""
+
+import contextlib
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cluster.clients.private import private_file
+from cluster.clients.talosctl import TalosctlError, client_version, talosctl
+from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.invariants import violations
+from cluster.render.talos import Document, own_patch
+from cluster.spec.freeform import to_yaml
+from cluster.spec.members import Role
+from cluster.spec.patches import Patch
+from cluster.spec.problems import Problem
+
+_NEW_IN_1_13 = {
+    "BlackholeRouteConfig",
+    "EnvironmentConfig",
+    "ExternalVolumeConfig",
+    "ImageVerificationConfig",
+    "KubeSpanConfig",
+    "RoutingRuleConfig",
+    "TCPProbeConfig",
+    "VRFConfig",
+}
+_NOISE = re.compile(r"\S*/talos-proxmox-\w+:? ?|\d+ errors? occurred: |^error:? ")
+
+
+class MachineConfigs:
+    def __init__(self, plan: ClusterPlan) -> None:
+        self.plan = plan
+        self._bases: dict[Role, str] = {}
+
+    def render(self, node: NodePlan) -> str:
+        merged = self._patched(self._ours(node), node.patches)
+        unread = [each for patch in node.patches for each in self._unreadable(patch)]
+        return f"{merged}---\n{to_yaml(*unread)}" if unread else merged
+
+    def check(self) -> Iterator[Problem]:
+        """Name each patch that Talos, or one of our promises, cannot live with."""
+        for node in self._samples():
+            ours = self._ours(node)
+            yield from self._too_new(node)
+            patches = list(node.patches)
+            while fault := self._fault(ours, patches):
+                if not patches or (culprit := self._culprit(ours, patches)) is None:
+                    remedy = "Check this node's labels and taints."
+                    message = f"Talos rejects the config of {node.name}: {fault}"
+                    yield self.plan.spec.config_source.problem(node.member.path, message, remedy)
+                    break
+                index, fault = culprit
+                yield self._blame(patches.pop(index), node, fault)
+
+    def _samples(self) -> list[NodePlan]:
+        """Nodes that differ only in name and address stand or fall together."""
+        alike = defaultdict[object, list[NodePlan]](list)
+        for node in self.plan.nodes:
+            settings = node.member.settings
+            patches = tuple(patch.path for patch in node.patches)
+            alike[node.record.role, patches, str(settings.labels), settings.taints].append(node)
+        # A shared patch may happen to suit one node, as by naming it, so try two.
+        return [node for nodes in alike.values() for node in nodes[: 2 if nodes[0].patches else 1]]
+
+    def _culprit(self, ours: str, patches: list[Patch]) -> tuple[int, str] | None:
+        """The patch from which on the config stays bad: a later one may mend an earlier."""
+        culprit = None
+        for count in range(len(patches), -1, -1):
+            fault = self._fault(ours, patches[:count])
+            if fault is None:
+                return culprit
+            culprit = (count - 1, fault)
+        return None
+
+    def _fault(self, ours: str, patches: Sequence[Patch]) -> str | None:
+        try:
+            merged = self._patched(ours, patches)
+            with private_file(merged) as file:
+                talosctl("validate", "--config", file, "--mode", "cloud")
+        except TalosctlError as error:
+            return _NOISE.sub("", str(error)).removeprefix("* ").rstrip(".") + "."
+        return " Also, ".join(violations(ours, merged)) or None
+
+    def _blame(self, patch: Patch, node: NodePlan, fault: str) -> Problem:
+        remedy = f"Correct {patch.file or 'the patch'}."
+        if self._client_series < node.talos.series and "unknown keys" in fault:
+            remedy += f" If the key is new in Talos {node.talos}, set TALOSCTL to one as new."
+        name = f"the patch {patch.file}" if patch.file else "this patch"
+        return self.plan.spec.config_source.problem(patch.path, f"{name} fails: {fault}", remedy)
+
+    def _too_new(self, node: NodePlan) -> Iterator[Problem]:
+        source = self.plan.spec.config_source
+        for patch in node.patches:
+            for kind in (each["kind"] for each in patch.documents if _is_new(each)):
+                if node.talos.series < (1, 13):
+                    message = f"{kind} needs Talos 1.13, not {node.talos}."
+                    yield source.problem(patch.path, message, "Upgrade first, or remove it.")
+                elif self._unreadable(patch):
+                    message = f"{kind} was not validated: this talosctl is older than 1.13."
+                    yield source.problem(patch.path, message, "Set TALOSCTL to a newer one.", True)
+
+    def _unreadable(self, patch: Patch) -> list[Document]:
+        return [each for each in patch.documents if _is_new(each) and self._client_series < (1, 13)]
+
+    def _patched(self, config: str, patches: Sequence[Patch]) -> str:
+        readable = (
+            [each for each in patch.documents if each not in self._unreadable(patch)]
+            for patch in patches
+        )
+        return _merge(config, [documents for documents in readable if documents])
+
+    def _ours(self, node: NodePlan) -> str:
+        role = node.record.role
+        if role not in self._bases:
+            self._bases[role] = self._generate(role)
+        return _merge(self._bases[role], [own_patch(self.plan, node)])
+
+    def _generate(self, role: Role) -> str:
+        plan = self.plan
+        with private_file(self._secrets) as secrets:
+            return talosctl(
+                *("gen", "config", plan.record.name, plan.endpoint, "--with-secrets", secrets),
+                *("--talos-version", plan.record.contract),
+                *("--kubernetes-version", str(plan.kubernetes)),
+                *("--with-docs=false", "--with-examples=false"),
+                *("--output-types", role, "--output", "-"),
+            ).stdout
+
+    @functools.cached_property
+    def _secrets(self) -> str:
+        # Under this old contract no key is RSA, which alone takes a second to make.
+        with private_file("") as file:
+            talosctl("gen", "secrets", "--talos-version", "v1.6", "--force", "--output-file", file)
+            return Path(file).read_text()
+
+    @functools.cached_property
+    def _client_series(self) -> tuple[int, int]:
+        return client_version().series
+
+
+def _is_new(document: Document) -> bool:
+    return str(document.get("kind")) in _NEW_IN_1_13
+
+
+def _merge(config: str, patches: list[list[Document]]) -> str:
+    if not patches:
+        return config
+    with contextlib.ExitStack() as files:
+        base = files.enter_context(private_file(config))
+        names = [files.enter_context(private_file(to_yaml(*patch))) for patch in patches]
+        return talosctl("machineconfig", "patch", base, *(f"--patch=@{n}" for n in names)).stdout

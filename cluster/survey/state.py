@@ -1,0 +1,92 @@
+"""What the stack's state says has been built."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from cluster.plan.observed import Bootstrap, Software, Stack, StackNode
+from cluster.plan.records import FORMAT, ClusterRecord, NodeRecord
+from cluster.spec.freeform import to_yaml
+from cluster.spec.problems import Problem, Refused
+from cluster.spec.versions import Version
+
+Resource = dict[str, Any]
+
+DYNAMIC_MODULE = "talos-proxmox"
+
+
+@dataclass(frozen=True)
+class State:
+    stack: Stack
+    talosconfig: str | None = field(default=None, repr=False)
+
+
+def read_state(resources: list[Resource]) -> State:
+    by_type: dict[str, list[Resource]] = defaultdict(list)
+    for resource in resources:
+        by_type[resource["type"]].append(resource)
+
+    def outputs(type_: str) -> list[Resource]:
+        return [resource.get("outputs") or {} for resource in by_type[type_]]
+
+    def dynamic(name: str) -> list[Resource]:
+        return outputs(f"pulumi-python:dynamic/{DYNAMIC_MODULE}:{name}")
+
+    record = next((_cluster_record(each["facts"]) for each in dynamic("Record")), None)
+    vms = {int(vm["vmId"]): vm["nodeName"] for vm in outputs("proxmoxve:index/vmLegacy:VmLegacy")}
+    installs = outputs("talos:machine/configurationApply:ConfigurationApply")
+    installed = {install["node"] for install in installs}
+    disks = {each["node"]: int(each["size_gib"]) for each in dynamic("Disks")}
+    applied = {each["node"]: _software(each["software"]) for each in dynamic("Settings")}
+    nodes = {}
+    for each in dynamic("NodeRecord"):
+        node = NodeRecord.model_validate(each["facts"])
+        nodes[node.name] = StackNode(
+            node,
+            vm_host=vms.get(node.vmid),
+            disk_gib=disks.get(node.name),
+            installed=str(node.address.ip) in installed,
+            applied=applied.get(node.name),
+        )
+
+    waits = {wait["condition"]: wait["subject"] for wait in dynamic("Wait")}
+    if by_type["talos:machine/bootstrap:Bootstrap"]:
+        bootstrap = Bootstrap.RECORDED
+    elif "api" in waits or by_type["talos:cluster/kubeconfig:Kubeconfig"]:
+        bootstrap = Bootstrap.UNRECORDED
+    else:
+        bootstrap = Bootstrap.UNCERTAIN if "etcd" in waits else Bootstrap.NOT_TRIED
+    images = frozenset(
+        (file["nodeName"], f"{file['datastoreId']}:import/{file['fileName']}")
+        for file in outputs("proxmoxve:download/file:File")
+    )
+    founder = waits.get("etcd", {}).get("node")
+    talosconfig = next(map(_talosconfig, outputs("talos:machine/secrets:Secrets")), None)
+    return State(Stack(record, nodes, images, bootstrap, founder, "api" in waits), talosconfig)
+
+
+def stored_software(talos: Version, schematic_id: str, kubernetes: Version) -> dict[str, str]:
+    return {"talos": str(talos), "schematic_id": schematic_id, "kubernetes": str(kubernetes)}
+
+
+def _software(stored: dict[str, str]) -> Software:
+    kubernetes = frozenset({Version.parse(stored["kubernetes"])})
+    return Software(Version.parse(stored["talos"]), stored["schematic_id"], kubernetes)
+
+
+def _cluster_record(facts: dict[str, Any]) -> ClusterRecord:
+    if facts["format"] > FORMAT:
+        raise Refused(Problem("a newer talos-proxmox wrote this stack.", "Use that release."))
+    return ClusterRecord.model_validate(facts)
+
+
+def _talosconfig(secrets: Resource) -> str | None:
+    client = secrets.get("clientConfiguration") or {}
+    if not client.get("clientKey"):
+        return None
+    context = {
+        "ca": client["caCertificate"],
+        "crt": client["clientCertificate"],
+        "key": client["clientKey"],
+    }
+    return to_yaml({"context": "cluster", "contexts": {"cluster": context}})
