@@ -1,0 +1,3 @@
+from cluster.program import main
+
+main()

@@ -1,0 +1,111 @@
+"""The whole cluster: which component waits for which."""
+
+from collections.abc import Mapping
+
+import pulumi
+import pulumi_proxmoxve as proxmoxve
+
+from cluster.components.addon import Addon, AddonArgs
+from cluster.components.bootstrap import Bootstrap, BootstrapArgs
+from cluster.components.dynamic.records import Record
+from cluster.components.image import Images
+from cluster.components.node_config import NodeConfig, NodeConfigArgs
+from cluster.components.node_upkeep import NodeUpkeep, NodeUpkeepArgs
+from cluster.components.secrets import MachineSecrets
+from cluster.components.vm import Vm, VmArgs
+from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.addons import releases
+from cluster.spec.tokens import PROXMOX_TOKEN, Token
+
+
+class TalosCluster(pulumi.ComponentResource):
+    """Cluster-wide resources take the plan's addresses, never a VM's outputs, so that a node
+    can be dropped from the state without taking them along."""
+
+    def __init__(
+        self,
+        name: str,
+        plan: ClusterPlan,
+        tokens: Mapping[str, Token],
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__("talos-proxmox:index:TalosCluster", name, None, opts)
+        self._plan = plan
+        self._child = pulumi.ResourceOptions(parent=self)
+        self._record = Record(
+            "record",
+            plan.record,
+            pulumi.ResourceOptions(
+                parent=self,
+                # Without it, our own VMs would look like a stranger's.
+                protect=True,
+                # What a VM was built with must stay on record, whatever the config says now.
+                ignore_changes=["facts"] if any(node.built for node in plan.nodes) else [],
+            ),
+        )
+        self._secrets = MachineSecrets("secrets", plan, self._child)
+        configs = self._machines(tokens[PROXMOX_TOKEN])
+        installs = [configs[node.name].install for node in plan.control_planes]
+        bootstrap = Bootstrap(
+            "bootstrap", BootstrapArgs(plan, self._secrets, installs), self._child
+        )
+        self._upkeep(configs, bootstrap, ready_after=self._addons(bootstrap, tokens))
+        self.talosconfig = self._secrets.talosconfig
+        self.kubeconfig = bootstrap.kubeconfig
+        self.register_outputs({})
+
+    def _machines(self, token: Token) -> dict[str, NodeConfig]:
+        plan, proxmox = self._plan, self._plan.spec.config.proxmox
+        provider = proxmoxve.Provider(
+            "proxmox",
+            endpoint=proxmox.url,
+            api_token=pulumi.Output.secret(token.reveal()),
+            insecure=proxmox.tls_verify is False,
+            # Nothing is made on Proxmox before the id that marks it as ours is on record.
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[self._record]),
+        )
+        on_proxmox = pulumi.ResourceOptions(parent=self, providers=[provider])
+        images = Images("image", plan.images, on_proxmox)
+
+        def machine(node: NodePlan) -> NodeConfig:
+            image = images.files.get(node.record.image(plan.record.name))
+            after = [self._secrets.resource, *([image] if image else [])]
+            vm = Vm(node.name, VmArgs(plan, node, token, after), on_proxmox)
+            args = NodeConfigArgs(plan, node, self._secrets, vm.resource)
+            return NodeConfig(node.name, args, self._child)
+
+        return {node.name: machine(node) for node in plan.nodes}
+
+    def _addons(self, bootstrap: Bootstrap, tokens: Mapping[str, Token]) -> list[pulumi.Resource]:
+        """Declare the add-ons, and return the releases that nodes need to become Ready."""
+        addons: dict[str, Addon] = {}
+        needed: list[pulumi.Resource] = [bootstrap.api]
+        for release in releases(self._plan, tokens):
+            after = [addons[name].running for name in release.after]
+            args = AddonArgs(release, bootstrap, self._plan.spec.config.timeouts.ready, after)
+            addons[release.name] = Addon(release.name, args, self._child)
+            if release.readies_nodes:
+                needed.append(addons[release.name].release)
+        return needed
+
+    def _upkeep(
+        self,
+        configs: dict[str, NodeConfig],
+        bootstrap: Bootstrap,
+        ready_after: list[pulumi.Resource],
+    ) -> None:
+        # An edit reaches control planes one by one, and workers only after all of them.
+        last_control_plane: list[pulumi.Resource] = []
+        for node in self._plan.nodes:
+            args = NodeUpkeepArgs(
+                plan=self._plan,
+                node=node,
+                config=configs[node.name],
+                talosconfig=self._secrets.talosconfig,
+                kubeconfig=bootstrap.kubeconfig,
+                settings_after=last_control_plane,
+                ready_after=ready_after,
+            )
+            upkeep = NodeUpkeep(node.name, args, self._child)
+            if node.is_control_plane:
+                last_control_plane = [upkeep.settings]

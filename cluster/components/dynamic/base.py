@@ -1,0 +1,42 @@
+"""What our dynamic providers share."""
+
+import sys
+from typing import Any
+
+from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
+
+from cluster.spec.problems import Failed, Refused
+
+Props = dict[str, Any]
+
+
+class Converging(ResourceProvider):
+    """A resource that is made and updated by the same step, and needs no deletion."""
+
+    serialize_as_secret_always = False
+
+    def outputs(self, inputs: Props) -> Props:
+        """What to remember. Only a change in these makes an update; they hold no secret."""
+        raise NotImplementedError
+
+    def converge(self, inputs: Props, previous: Props | None) -> None:
+        """Make it so. `previous` holds the last outputs, and is None on creation."""
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
+        changed = any(_olds.get(key) != value for key, value in self.outputs(_news).items())
+        return DiffResult(changes=changed)
+
+    def create(self, props: Props) -> CreateResult:
+        return CreateResult(type(self).__name__, self._converged(props, None))
+
+    def update(self, _id: str, _olds: Props, _news: Props) -> UpdateResult:
+        return UpdateResult(self._converged(_news, _olds))
+
+    def _converged(self, inputs: Props, previous: Props | None) -> Props:
+        try:
+            self.converge(inputs, previous)
+        except (Failed, Refused) as failure:
+            # Pulumi prints whatever traceback it can get, which would bury the message.
+            sys.tracebacklimit = 0
+            raise RuntimeError(str(failure)) from None
+        return self.outputs(inputs)

@@ -1,0 +1,70 @@
+"""A node as Kubernetes sees it: Ready, with the labels and taints that it may not set itself."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+
+from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.waiting import wait_for
+from cluster.components.dynamic.base import Converging, Props
+from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.node_metadata import split_labels
+from cluster.survey import conditions
+from cluster.survey.state import DYNAMIC_MODULE
+
+_MARK_SECONDS = 60
+
+
+class MembershipProvider(Converging):
+    def outputs(self, inputs: Props) -> Props:
+        return {key: inputs[key] for key in ("node", "labels", "taints")}
+
+    def converge(self, inputs: Props, previous: Props | None) -> None:
+        name, api = inputs["node"], Kubernetes(inputs["kubeconfig"])
+        if previous is None:
+            wait_for(
+                f"{name} to be Ready",
+                lambda: conditions.node_is_ready(api, name, inputs["needs_topology"]),
+                inputs["seconds"],
+            )
+        if previous or inputs["labels"] or inputs["taints"]:
+            # Repeated, because it loses to any other write to the Node.
+            wait_for(
+                f"{name} to take its labels and taints",
+                lambda: _mark(api, inputs, previous or {}),
+                _MARK_SECONDS,
+            )
+
+
+def _mark(api: Kubernetes, wanted: Props, previous: Props) -> None:
+    """Set ours, drop those that were ours, and leave everyone else's."""
+    path = f"/api/v1/nodes/{wanted['node']}"
+    node = api.get(path)
+    ours = {taint["key"] for taint in [*previous.get("taints", []), *wanted["taints"]]}
+    others = [taint for taint in node["spec"].get("taints", []) if taint["key"] not in ours]
+    labels: dict[str, Any] = dict.fromkeys(previous.get("labels", {})) | wanted["labels"]
+    metadata = {"labels": labels, "resourceVersion": node["metadata"]["resourceVersion"]}
+    api.patch(path, {"metadata": metadata, "spec": {"taints": others + wanted["taints"]}})
+
+
+class Membership(dynamic.Resource, module=DYNAMIC_MODULE, name="Membership"):
+    def __init__(
+        self,
+        name: str,
+        plan: ClusterPlan,
+        node: NodePlan,
+        kubeconfig: pulumi.Input[str],
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        taints = () if node.is_control_plane else node.member.settings.taints
+        inputs: Props = {
+            "node": node.name,
+            "labels": split_labels(node)[1],
+            "taints": list(map(asdict, taints)),
+            "needs_topology": plan.spec.config.addons.ccm.enabled,
+            "kubeconfig": pulumi.Output.secret(kubeconfig),
+            "seconds": plan.spec.config.timeouts.ready,
+        }
+        super().__init__(MembershipProvider(), name, inputs, opts)

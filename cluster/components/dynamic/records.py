@@ -1,0 +1,25 @@
+"""Facts that the state keeps for later runs."""
+
+import pulumi
+from pulumi import dynamic
+
+from cluster.components.dynamic.base import Converging, Props
+from cluster.plan import records
+from cluster.survey.state import DYNAMIC_MODULE
+
+
+class RecordProvider(Converging):
+    def outputs(self, inputs: Props) -> Props:
+        return {"facts": inputs["facts"]}
+
+
+class Record(dynamic.Resource, module=DYNAMIC_MODULE, name="Record"):
+    def __init__(
+        self, name: str, record: records.ClusterRecord, opts: pulumi.ResourceOptions
+    ) -> None:
+        super().__init__(RecordProvider(), name, {"facts": record.stored()}, opts)
+
+
+class NodeRecord(dynamic.Resource, module=DYNAMIC_MODULE, name="NodeRecord"):
+    def __init__(self, name: str, record: records.NodeRecord, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(RecordProvider(), name, {"facts": record.stored()}, opts)

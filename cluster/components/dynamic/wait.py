@@ -1,0 +1,62 @@
+"""A wait that happens once, and again when its subject changes."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import pulumi
+from pulumi import dynamic
+
+from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.talosctl import TalosNode, talos_node
+from cluster.clients.waiting import wait_for
+from cluster.components.dynamic.base import Converging, Props
+from cluster.survey import conditions
+from cluster.survey.state import DYNAMIC_MODULE
+
+_TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
+    "boot": lambda node, subject: conditions.node_has_booted(node, subject["vm"]),
+    "etcd": lambda node, _: conditions.etcd_can_start(node),
+    "member": lambda node, _: conditions.services_are_healthy(node, "etcd"),
+}
+_KUBERNETES_CHECKS: dict[str, Callable[[Kubernetes, Props], None]] = {
+    "api": lambda api, _: conditions.api_is_ready(api),
+    "release": lambda api, it: conditions.release_runs(api, it["release"], it["namespace"]),
+}
+
+
+class WaitProvider(Converging):
+    def outputs(self, inputs: Props) -> Props:
+        return {"condition": inputs["condition"], "subject": inputs["subject"]}
+
+    def converge(self, inputs: Props, previous: Props | None) -> None:
+        condition, subject = inputs["condition"], inputs["subject"]
+        awaited, seconds = inputs["awaited"], inputs["seconds"]
+        if condition in _TALOS_CHECKS:
+            with talos_node(subject["address"], inputs["credentials"]) as node:
+                wait_for(awaited, lambda: _TALOS_CHECKS[condition](node, subject), seconds)
+        else:
+            api = Kubernetes(inputs["credentials"])
+            wait_for(awaited, lambda: _KUBERNETES_CHECKS[condition](api, subject), seconds)
+
+
+class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name="Wait"):
+    def __init__(
+        self,
+        name: str,
+        *,
+        awaited: str,
+        condition: Literal["boot", "etcd", "member", "api", "release"],
+        subject: dict[str, str],
+        credentials: pulumi.Input[str],
+        seconds: int,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        """`credentials` is the kubeconfig for `api` and `release`, and else the talosconfig."""
+        inputs: Props = {
+            "awaited": awaited,
+            "condition": condition,
+            "subject": subject,
+            "credentials": pulumi.Output.secret(credentials),
+            "seconds": seconds,
+        }
+        super().__init__(WaitProvider(), name, inputs, opts)

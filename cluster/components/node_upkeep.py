@@ -1,0 +1,59 @@
+"""What a node needs after its install: edits to its config, and its place in the cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pulumi
+
+from cluster.components.dynamic.membership import Membership
+from cluster.components.dynamic.settings import HELD_INPUTS, Settings
+from cluster.components.dynamic.wait import Wait
+from cluster.components.node_config import NodeConfig
+from cluster.plan.model import ClusterPlan, NodePlan
+
+
+@dataclass(frozen=True)
+class NodeUpkeepArgs:
+    plan: ClusterPlan
+    node: NodePlan
+    config: NodeConfig
+    talosconfig: pulumi.Output[str]
+    kubeconfig: pulumi.Output[str]
+    settings_after: Sequence[pulumi.Resource]
+    ready_after: Sequence[pulumi.Resource]
+
+
+class NodeUpkeep(pulumi.ComponentResource):
+    def __init__(
+        self, name: str, args: NodeUpkeepArgs, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("talos-proxmox:index:NodeUpkeep", name, None, opts)
+        plan, node, install = args.plan, args.node, args.config.install
+        self.settings = Settings(
+            f"{name}-settings",
+            plan,
+            node,
+            config=args.config.text,
+            talosconfig=args.talosconfig,
+            # An edit that mends a failed first run must not wait for the bootstrap.
+            kubeconfig=args.kubeconfig if plan.has_worked else "",
+            opts=pulumi.ResourceOptions(
+                parent=self,
+                depends_on=[install, *args.settings_after],
+                # Held: a dead node would block all edits, and a half-done upgrade be undone.
+                ignore_changes=HELD_INPUTS if node.hold_settings else [],
+            ),
+        )
+        joined = pulumi.ResourceOptions(parent=self, depends_on=[install, *args.ready_after])
+        Membership(f"{name}-ready", plan, node, args.kubeconfig, joined)
+        if node.is_control_plane:
+            Wait(
+                f"{name}-joins-etcd",
+                awaited=f"{node.name} to join etcd",
+                condition="member",
+                subject={"address": node.ip},
+                credentials=args.talosconfig,
+                seconds=plan.spec.config.timeouts.bootstrap,
+                opts=joined,
+            )
+        self.register_outputs({})

@@ -1,0 +1,56 @@
+"""The Pulumi program: load, observe, plan, and only then declare."""
+
+import os
+from pathlib import Path
+
+import pulumi
+
+from cluster.clients.stack import REFUSAL_VARIABLE, PulumiStack
+from cluster.components.cluster import TalosCluster
+from cluster.plan.model import ClusterPlan
+from cluster.spec.problems import Failed, Refused
+from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
+from cluster.survey import prepare
+from cluster.survey.site import check_plugin_trust
+
+_SELF_MANAGED_BACKEND = "organization"
+
+
+def main() -> None:
+    # Never catch and return: a program that declares nothing deletes what it can.
+    try:
+        plan, tokens = _prepare()
+    except Refused as refusal:
+        if marker := os.environ.get(REFUSAL_VARIABLE):
+            Path(marker).touch()
+        raise pulumi.RunError(str(refusal)) from None
+    except Failed as failure:
+        raise pulumi.RunError(str(failure)) from None
+    for warning in plan.warnings:
+        pulumi.log.warn(str(warning))
+
+    cluster = TalosCluster("cluster", plan, tokens)
+    pulumi.export("talosconfig", cluster.talosconfig)
+    pulumi.export("kubeconfig", cluster.kubeconfig)
+    pulumi.export("endpoint", plan.endpoint)
+    for node in plan.nodes:
+        pulumi.export(f"{node.name}-ip", node.ip)
+
+
+def _prepare() -> tuple[ClusterPlan, dict[str, Token]]:
+    config = pulumi.Config()
+    spec, tokens = prepare.load(
+        Path(config.get("configFile") or prepare.DEFAULT_CONFIG_FILE),
+        Path(config.get("versionsFile") or prepare.DEFAULT_VERSIONS_FILE),
+        {key: config.get(key) for key in TOKEN_KEYS},
+    )
+    plan = prepare.live_plan(spec, tokens, PulumiStack(_stack_name()))
+    check_plugin_trust(spec, tokens[PROXMOX_TOKEN])
+    return plan, tokens
+
+
+def _stack_name() -> str:
+    organization, stack = pulumi.get_organization(), pulumi.get_stack()
+    if organization == _SELF_MANAGED_BACKEND:
+        return stack
+    return f"{organization}/{pulumi.get_project()}/{stack}"
