@@ -1,0 +1,1 @@
+"""The `talos-proxmox` command, which the justfile calls."""

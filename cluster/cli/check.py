@@ -1,0 +1,111 @@
+"""`check`: validate, and print the plan."""
+
+import json
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from cluster.cli import project
+from cluster.clients.stack import PulumiStack
+from cluster.operations.deploy import REFUSED
+from cluster.plan.model import ClusterPlan
+from cluster.plan.observed import Observed
+from cluster.spec.problems import Refused
+from cluster.survey import prepare
+
+
+def check(
+    config: project.ConfigOption = None,
+    versions: project.VersionsOption = None,
+    stack: project.StackOption = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also look at Proxmox, the stack and the nodes.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Validate the config and print the plan. Changes nothing."""
+    try:
+        if live:
+            spec, tokens = project.load_live(PulumiStack(stack), config, versions)
+            plan = prepare.live_plan(spec, tokens, PulumiStack(stack))
+        else:
+            plan = prepare.checked_plan(project.load_offline(config, versions, stack), Observed())
+    except Refused as refusal:
+        if not as_json:
+            raise
+        print(json.dumps({"ok": False, "problems": list(map(asdict, refusal.problems))}, indent=2))
+        raise typer.Exit(REFUSED) from None
+    if as_json:
+        print(json.dumps(summary(plan), indent=2))
+    else:
+        _show(summary(plan))
+        show_warnings(plan)
+
+
+def show_warnings(plan: ClusterPlan) -> None:
+    for warning in plan.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def summary(plan: ClusterPlan) -> dict[str, Any]:
+    config = plan.spec.config
+    csi = config.addons.csi
+    classes = csi.all_classes(config.proxmox.storage) if csi.enabled else {}
+    return {
+        "ok": True,
+        "name": plan.record.name,
+        "region": plan.record.region,
+        "endpoint": plan.endpoint,
+        "kubernetes": str(plan.kubernetes),
+        "nodes": [
+            {
+                "name": node.name,
+                "role": node.record.role.value,
+                "pool": node.member.pool,
+                "host": node.record.host or None,
+                "vmid": node.record.vmid,
+                "ip": node.ip,
+                "mac": node.record.mac,
+                "cores": node.member.settings.cores,
+                "memory_mib": node.member.settings.memory_mib,
+                "disk_gib": node.member.settings.disk_gib,
+                "storage": node.record.storage,
+                "talos": str(node.talos),
+                "installer": node.installer,
+            }
+            for node in plan.nodes
+        ],
+        "addons": {
+            name: plan.spec.versions.charts[name]
+            for name, addon in config.addons.by_chart().items()
+            if addon.enabled
+        },
+        "storage_classes": {
+            name: {"storage": each.storage, "default": each.default}
+            for name, each in classes.items()
+        },
+        "problems": list(map(asdict, plan.warnings)),
+    }
+
+
+def _show(plan: dict[str, Any]) -> None:
+    talos = ", ".join(sorted({node["talos"] for node in plan["nodes"]}))
+    print(f"Cluster {plan['name']} at {plan['endpoint']}")
+    print(f"Talos {talos}, Kubernetes {plan['kubernetes']}, region {plan['region']}\n")
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
+    for heading in ("Node", "Pool", "Host", "VMID", "Address", "Cores", "Memory", "Disk"):
+        table.add_column(heading, overflow="fold")
+    for node in plan["nodes"]:
+        table.add_row(
+            *(node["name"], node["pool"], node["host"] or "(spread)", str(node["vmid"])),
+            *(node["ip"], str(node["cores"]), f"{node['memory_mib'] / 1024:g}GiB"),
+            f"{node['disk_gib']}GiB",
+        )
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    print("\nAdd-ons: " + ", ".join(f"{name} {at}" for name, at in plan["addons"].items()))
+    for name, each in plan["storage_classes"].items():
+        print(f"StorageClass {name} on {each['storage']}{' (default)' if each['default'] else ''}")

@@ -1,0 +1,46 @@
+"""The commands, and the exit status that they share: 0 fine, 1 failed, 2 refused."""
+
+import sys
+
+import typer
+
+from cluster.cli import check, deploy, render, sandbox, setup, token
+from cluster.operations.deploy import FAILED, REFUSED
+from cluster.spec.problems import Failed, Refused
+
+app = typer.Typer(
+    help="A Talos Kubernetes cluster on Proxmox, from one config file.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Its tracebacks would show local variables, and those hold tokens.
+    pretty_exceptions_enable=False,
+)
+
+_PASSES_ON = {"ignore_unknown_options": True}
+
+app.command()(sandbox.demo)
+app.command("test", context_settings=_PASSES_ON)(setup.run_tests)
+app.command(context_settings={"allow_interspersed_args": False})(sandbox.sandbox)
+app.command()(sandbox.fault)
+app.command()(check.check)
+app.command()(render.render)
+app.command()(token.token)
+app.command(context_settings=_PASSES_ON)(deploy.up)
+app.command()(deploy.credentials)
+app.command()(deploy.destroy)
+app.command()(setup.tools)
+
+
+def main() -> None:
+    try:
+        app(prog_name="talos-proxmox")
+    except Refused as refusal:
+        print(refusal, file=sys.stderr)
+        sys.exit(REFUSED)
+    except (Failed, OSError) as failure:
+        print(failure, file=sys.stderr)
+        sys.exit(FAILED)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Which stack and which files a command is about."""
+
+import getpass
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cluster.clients.stack import PASSPHRASE_VARIABLES, Locked, PulumiStack
+from cluster.spec.load import Spec
+from cluster.spec.problems import Failed, Problem, Refused
+from cluster.spec.source import read_source
+from cluster.spec.tokens import Token
+from cluster.survey import prepare
+
+ConfigOption = Annotated[
+    Path | None, typer.Option("--config", help="The config file; by default the stack's.")
+]
+VersionsOption = Annotated[
+    Path | None, typer.Option("--versions", help="The versions file; by default the stack's.")
+]
+StackOption = Annotated[
+    str | None, typer.Option("--stack", "-s", help="The stack; by default the selected one.")
+]
+
+
+def files(
+    config: Path | None, versions: Path | None, settings: Mapping[str, str]
+) -> tuple[Path, Path]:
+    return (
+        config or Path(settings.get("configFile") or prepare.DEFAULT_CONFIG_FILE),
+        versions or Path(settings.get("versionsFile") or prepare.DEFAULT_VERSIONS_FILE),
+    )
+
+
+def offline_files(
+    config: Path | None, versions: Path | None, stack: str | None
+) -> tuple[Path, Path]:
+    """Read the stack's own file, which needs neither a backend nor a passphrase."""
+    stack_files = sorted(Path().glob("Pulumi.*.yaml"))
+    if stack is None and len(stack_files) > 1:
+        try:
+            stack = PulumiStack().selected()
+        except Failed:
+            if config is None:
+                problem = Problem("there are several stacks.", "Name one with --stack.")
+                raise Refused(problem) from None
+            stack_files = []
+    if stack is not None:
+        stack_files = [Path(f"Pulumi.{stack.rpartition('/')[2]}.yaml")]
+    settings = {
+        key.rpartition(":")[2]: str(value)
+        for file in stack_files
+        for document in read_source(file).documents
+        for key, value in (document.get("config") or {}).items()
+    }
+    return files(config, versions, settings)
+
+
+def load_offline(config: Path | None, versions: Path | None, stack: str | None) -> Spec:
+    return prepare.load(*offline_files(config, versions, stack))[0]
+
+
+def load_live(
+    stack: PulumiStack, config: Path | None = None, versions: Path | None = None
+) -> tuple[Spec, dict[str, Token]]:
+    settings = unlock(stack)
+    return prepare.load(*files(config, versions, settings), settings)
+
+
+def unlock(stack: PulumiStack) -> dict[str, str]:
+    """Return the stack's settings, asking once for a passphrase that all later calls need."""
+    try:
+        return stack.settings()
+    except Locked:
+        if not sys.stdin.isatty():
+            remedy = f"Set {' or '.join(PASSPHRASE_VARIABLES)}."
+            raise Refused(Problem("the stack's secrets need its passphrase.", remedy)) from None
+    os.environ[PASSPHRASE_VARIABLES[0]] = getpass.getpass("The stack's passphrase: ")
+    return stack.settings()

@@ -1,0 +1,37 @@
+"""`render`: write what the nodes and Helm would get."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cluster.cli import project
+from cluster.cli.check import show_warnings
+from cluster.clients.private import write_private
+from cluster.plan.observed import Observed
+from cluster.render.addons import releases
+from cluster.spec.freeform import to_yaml
+from cluster.spec.tokens import TOKEN_KEYS, Token
+from cluster.survey import prepare
+from cluster.survey.machine_configs import MachineConfigs
+
+_THROWAWAY_TOKENS = dict.fromkeys(TOKEN_KEYS, Token("nobody@pve!none", "throwaway"))
+
+
+def render(
+    folder: Annotated[Path, typer.Argument(help="Where to write `nodes/` and `values/`.")],
+    config: project.ConfigOption = None,
+    versions: project.VersionsOption = None,
+    stack: project.StackOption = None,
+) -> None:
+    """Write whole machine configs, with throwaway secrets, and the Helm values."""
+    plan = prepare.checked_plan(project.load_offline(config, versions, stack), Observed())
+    configs = MachineConfigs(plan)
+    files = {f"nodes/{node.name}.yaml": configs.render(node) for node in plan.nodes}
+    for release in releases(plan, _THROWAWAY_TOKENS):
+        files[f"values/{release.name}.yaml"] = to_yaml(release.values)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_private(folder / name, text)
+        print(folder / name)
+    show_warnings(plan)

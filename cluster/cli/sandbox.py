@@ -1,0 +1,107 @@
+"""`sandbox`, `demo` and `fault`. The sandbox is slow to load, so each imports it late."""
+
+import contextlib
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cluster.cli import project
+from cluster.clients.toolbox import find_tool, search_path
+from cluster.render.access import accounts, pveum_commands, scope_of
+from cluster.sandbox.pace import Pace
+from cluster.sandbox.plugin_home import PluginChoice
+from cluster.spec.load import read_spec
+
+if TYPE_CHECKING:
+    from cluster.sandbox.session import Sandbox
+
+PluginsOption = Annotated[
+    PluginChoice,
+    typer.Option(envvar="SANDBOX_PLUGINS", help="`real` uses each real plugin that is installed."),
+]
+PaceOption = Annotated[Pace, typer.Option(help="`real` makes boots and downloads take time.")]
+
+_PROGRAMS = ("pulumi", "talosctl", "kubectl", "helm", "etcd", "kube-apiserver")
+_DEMO = (
+    ("talos-proxmox", "up", "--yes", "--skip-preview"),
+    ("talos-proxmox", "credentials"),
+    ("kubectl", "get", "storageclass"),
+    ("kubectl", "get", "nodes", "--label-columns=topology.kubernetes.io/zone"),
+)
+
+
+def sandbox(
+    command: Annotated[list[str] | None, typer.Argument(help="By default, your shell.")] = None,
+    config: project.ConfigOption = None,
+    versions: project.VersionsOption = None,
+    plugins: PluginsOption = PluginChoice.STAND_INS,
+    pace: PaceOption = Pace.INSTANT,
+) -> None:
+    """Open a shell, or run one command, in a copy of the project on a simulated site."""
+    with _entered(config, versions, plugins, pace) as box:
+        if not command:
+            print("Try `just up`, `just credentials`, `kubectl get nodes`. `exit` ends it all.")
+        raise typer.Exit(box.attach(command or [os.environ.get("SHELL", "sh")]))
+
+
+def demo(
+    config: project.ConfigOption = None,
+    versions: project.VersionsOption = None,
+    plugins: PluginsOption = PluginChoice.STAND_INS,
+    pace: PaceOption = Pace.INSTANT,
+) -> None:
+    """Build the cluster in the sandbox and show the result."""
+    with _entered(config, versions, plugins, pace) as box:
+        for command in _DEMO:
+            print(f"\n$ {shlex.join(command)}", flush=True)
+            if status := box.attach(command):
+                raise typer.Exit(status)
+
+
+def fault(
+    name: Annotated[str | None, typer.Argument(help="Leave it out to list the faults.")] = None,
+    target: Annotated[str, typer.Argument(help="A host or a node.")] = "",
+) -> None:
+    """Break or mend something. Works inside the sandbox only."""
+    from cluster.sandbox import control
+
+    print(control.inject(name, target) if name else control.catalogue())
+
+
+def new_sandbox(
+    config: Path, versions: Path, plugins: PluginChoice, pace: Pace = Pace.INSTANT
+) -> "Sandbox":
+    """A sandbox whose stack holds exactly the tokens that `token` prints for this config."""
+    from cluster.sandbox.session import Sandbox
+
+    for program in _PROGRAMS:
+        find_tool(program)
+    # A faulty config still gets its sandbox, in which `pulumi up` then reports the faults.
+    spec = read_spec(config, versions)
+    grants = {account.key: pveum_commands(account) for account in accounts(scope_of(spec))}
+    return Sandbox(Path.cwd(), spec, config, versions, grants, plugins, pace)
+
+
+@contextlib.contextmanager
+def _entered(
+    config: Path | None, versions: Path | None, plugins: PluginChoice, pace: Pace
+) -> Iterator["Sandbox"]:
+    from cluster.sandbox.isolation import isolate
+
+    isolated = isolate()
+    os.environ["PATH"] = search_path()
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    with new_sandbox(*project.offline_files(config, versions, None), plugins, pace) as box:
+        # The site's own servers inherit the mark by which the janitor knows what to end.
+        os.environ["SANDBOX_LOG"] = str(box.log_file)
+        fence = "a private network namespace" if isolated else "a proxy, with no network namespace"
+        print(f"Sandbox: Proxmox and Talos are simulated, behind {fence}.", file=sys.stderr)
+        print(f"Plugins: {box.banner}", file=sys.stderr, flush=True)
+        yield box

@@ -1,0 +1,73 @@
+"""`token`: print or create the three Proxmox tokens."""
+
+import getpass
+import os
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+from cluster.cli import project
+from cluster.clients.proxmox import ProxmoxError, Unreachable, Untrusted
+from cluster.clients.stack import PulumiStack
+from cluster.operations.tokens import create_tokens
+from cluster.render.access import TOKEN_NAME, Scope, accounts, pveum_commands, scope_of
+from cluster.spec.problems import Failed, Refused
+from cluster.spec.tokens import Token, parse_token
+from cluster.survey import prepare, site
+
+ADMIN_VARIABLE = "PROXMOX_ADMIN_TOKEN"
+
+
+def token(
+    config: project.ConfigOption = None,
+    stack: project.StackOption = None,
+    create: Annotated[
+        bool,
+        typer.Option(
+            "--create",
+            help="Make them and store them in the stack. An administrator's token is read "
+            f"from {ADMIN_VARIABLE} or asked for, and is not kept.",
+        ),
+    ] = False,
+) -> None:
+    """Print the pveum commands for the three least-privilege tokens."""
+    if create:
+        _create(PulumiStack(stack), config)
+        return
+    try:
+        scope = scope_of(project.load_offline(config, None, stack))
+    except Refused:
+        if config:
+            raise
+        scope = Scope()
+        print("# No valid config was found, so these are for the storages local and local-lvm.")
+    print("# Run these as root on any Proxmox host.")
+    for account in accounts(scope):
+        print(f"\n# {account.purpose}.")
+        print(*map(shlex.join, pveum_commands(account)), sep="\n")
+        print(f"# Then, in this project: pulumi config set --secret {account.key}")
+        print(f"# and paste {account.user}!{TOKEN_NAME}=<the value shown>")
+
+
+def _create(stack: PulumiStack, config: project.ConfigOption) -> None:
+    spec, _ = prepare.load(*project.files(config, None, project.unlock(stack)))
+    admin = site.connect(spec, _admin_token())
+    try:
+        for outcome in create_tokens(admin, accounts(scope_of(spec)), stack):
+            print(outcome)
+    except (Untrusted, Unreachable) as failure:
+        raise site.explain(spec, failure) from None
+    except ProxmoxError as error:
+        raise Failed(
+            f"{error}\nThe administrator's token must be valid, and hold the Administrator "
+            "role on `/`. This command is safe to repeat."
+        ) from None
+
+
+def _admin_token() -> Token:
+    text = os.environ.get(ADMIN_VARIABLE)
+    if not text and sys.stdin.isatty():
+        text = getpass.getpass("An administrator's token (user@realm!name=secret): ")
+    return parse_token(text, ADMIN_VARIABLE, "Set it to a token with the Administrator role.")

@@ -1,0 +1,71 @@
+"""The sandbox's copy of the project, and the environment that its commands get."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import yaml
+
+from cluster.spec.load import TLS_VERIFY, Spec
+from cluster.spec.source import KeyPath
+
+_LEFT_BEHIND = shutil.ignore_patterns(
+    ".*", "Pulumi.*.yaml", "kubeconfig", "talosconfig", "venv", "tests", "*.egg-info"
+)
+_USERS_OWN = ("PULUMI_", "PROXMOX_", "PM_VE_", "KUBE", "HELM_", "XDG_", "SANDBOX_", "TALOSCONFIG")
+_TRUST = ("REQUESTS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH")
+
+
+def copy_project(project: Path, copy: Path, versions_file: Path) -> None:
+    shutil.copytree(project, copy, ignore=_LEFT_BEHIND, ignore_dangling_symlinks=True)
+    (copy / ".venv").symlink_to(sys.prefix)
+    shutil.copyfile(versions_file, copy / "versions.yaml")
+    # A backend named here would lead to the user's real state.
+    settings = yaml.safe_load((project / "Pulumi.yaml").read_bytes())
+    own = {key: settings[key] for key in ("name", "runtime", "main") if key in settings}
+    (copy / "Pulumi.yaml").write_text(yaml.safe_dump(own))
+
+
+def copy_config(spec: Spec, config_file: Path, copy: Path, proxmox_ca: bytes) -> None:
+    """Install the config as config/config.yml, with its patch files and the sandbox's CA."""
+    folder = copy / "config"
+    named: dict[KeyPath, tuple[str, bytes]] = {
+        path: (patch.file, (config_file.parent / patch.file).read_bytes())
+        for path, patch in spec.patches.items()
+        if patch.file
+    }
+    if isinstance(ca_file := spec.config.proxmox.tls_verify, str):
+        named[TLS_VERIFY] = (ca_file, proxmox_ca)
+    renamed = {}
+    for index, (path, (name, content)) in enumerate(named.items()):
+        target = Path(os.path.normpath(folder / name))
+        if not target.is_relative_to(copy):
+            target = folder / f"outside-{index}-{target.name}"
+            renamed[path] = target.name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+    folder.mkdir(exist_ok=True)
+    (folder / "config.yml").write_bytes(_with_names(config_file.read_bytes(), spec, renamed))
+
+
+def _with_names(config: bytes, spec: Spec, renamed: dict[KeyPath, str]) -> bytes:
+    if not renamed:
+        return config
+    utf16 = config[:2] in (b"\xff\xfe", b"\xfe\xff")
+    lines = config.decode("utf-16" if utf16 else "utf-8-sig").splitlines(keepends=True)
+    nodes = {spec.config_source.nodes[path]: name for path, name in renamed.items()}
+    for node in sorted(nodes, key=lambda node: node.start_mark.column, reverse=True):
+        row, start, end = node.start_mark.line, node.start_mark.column, node.end_mark.column
+        lines[row] = lines[row][:start] + json.dumps(nodes[node]) + lines[row][end:]
+    return "".join(lines).encode()
+
+
+def inherited_environment() -> dict[str, str]:
+    """The user's environment, less all that could lead to a real site."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not (name.startswith(_USERS_OWN) or name.upper().endswith("_PROXY") or name in _TRUST)
+    }

@@ -1,0 +1,64 @@
+# Arguments go on as "$@": spliced in as text, half of `sh -c 'a && b'` would leave the sandbox.
+set positional-arguments
+set quiet
+
+command := ".venv/bin/talos-proxmox"
+
+[private]
+default:
+    just --list --unsorted
+
+# Build config/config.yml in the sandbox and show the result
+[no-exit-message]
+demo *args:
+    {{ command }} demo "$@"
+
+# Run every test
+[no-exit-message]
+test *args:
+    {{ command }} test "$@"
+
+# Open a shell, or run one command, inside a fresh sandbox
+[no-exit-message]
+sandbox *args:
+    {{ command }} sandbox "$@"
+
+# Break or mend something inside the sandbox
+[no-exit-message]
+fault *args:
+    {{ command }} fault "$@"
+
+# Validate the config and print the plan
+[no-exit-message]
+check *args:
+    {{ command }} check "$@"
+
+# Write machine configs and Helm values into a folder
+[no-exit-message]
+render *args:
+    {{ command }} render "$@"
+
+# Print the commands for the three Proxmox tokens, or create them
+[no-exit-message]
+token *args:
+    {{ command }} token "$@"
+
+# Build the cluster, or apply edits
+[no-exit-message]
+up *args:
+    {{ command }} up "$@"
+
+# Write talosconfig and kubeconfig
+[no-exit-message]
+credentials *args:
+    {{ command }} credentials "$@"
+
+# Delete the cluster's VMs and images
+[no-exit-message]
+destroy *args:
+    {{ command }} destroy "$@"
+
+# Install the pinned tools again
+[no-exit-message]
+tools *args:
+    {{ command }} tools "$@"
