@@ -1,0 +1,5 @@
+"""Simulated chart repositories, with small charts that answer to the upstream values."""
+
+from cluster.sandbox.charts.repositories import ChartRepositories
+
+__all__ = ["ChartRepositories"]

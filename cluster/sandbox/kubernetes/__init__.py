@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane, with simulated kubelets and add-ons."""

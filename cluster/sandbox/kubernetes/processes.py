@@ -1,0 +1,79 @@
+"""Server processes that cannot outlive the sandbox."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cluster.sandbox.proxy import LOOPBACK
+
+# PR_SET_PDEATHSIG survives exec. A launcher sets it, since preexec_fn is unsafe among threads.
+_DIE_WITH_PARENT = """
+import ctypes, os, signal, sys
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+if os.getppid() == int(sys.argv[1]):
+    os.execvp(sys.argv[2], sys.argv[2:])
+"""
+
+
+class ProcessExited(Exception):
+    pass
+
+
+class Processes:
+    """A context manager that kills its processes on leaving. Their logs go to `folder`."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._environment = {"PATH": os.environ.get("PATH", ""), **environment}
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> "Processes":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # The API server lingers for a minute on SIGTERM.
+        for process in self._running.values():
+            process.kill()
+        for process in self._running.values():
+            process.wait()
+
+    def start(self, program: str, flags: Sequence[str]) -> None:
+        launcher = [sys.executable, "-ISc", _DIE_WITH_PARENT, str(os.getpid())]
+        with self._log(program).open("wb") as log:
+            self._running[program] = subprocess.Popen(
+                [*launcher, program, *flags],
+                cwd=self._folder,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # Ctrl-C in the sandbox's shell is not meant for these.
+                start_new_session=True,
+            )
+
+    def check(self) -> None:
+        for program, process in self._running.items():
+            if process.poll() is not None:
+                last_line = self._log(program).read_text(errors="replace").strip().split("\n")[-1]
+                raise ProcessExited(f"{program} exited with {process.returncode}: {last_line}")
+
+    async def watch(self) -> None:
+        while True:
+            self.check()
+            await asyncio.sleep(1)
+
+    def _log(self, program: str) -> Path:
+        return self._folder / f"{program}.log"
+
+
+def free_ports(count: int) -> list[int]:
+    """Another program may take one first. Its server then exits, and is started afresh."""
+    with contextlib.ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]

@@ -1,0 +1,74 @@
+"""What Kubernetes is told about the machines that it runs on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+KUBERNETES_PORT = 6443
+
+
+@dataclass(frozen=True)
+class Outside:
+    """How the add-ons in a cluster reach the rest of the site."""
+
+    proxy_url: str
+    trusted_roots: bytes
+    """The CA that stands for the public roots, as PEM."""
+
+
+@dataclass(frozen=True)
+class ControlPlaneSettings:
+    """A change to any of these restarts the API server."""
+
+    ca_certificate: bytes
+    ca_key: bytes = field(repr=False)
+    aggregator_certificate: bytes
+    service_account_key: bytes = field(repr=False)
+    issuers: tuple[str, ...]
+    audiences: tuple[str, ...]
+    service_subnets: tuple[str, ...]
+    admission_plugins: Sequence[object]
+
+
+@dataclass(frozen=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+    def manifest(self) -> dict[str, str]:
+        value = {"value": self.value} if self.value else {}
+        return {"key": self.key, **value, "effect": self.effect}
+
+
+@dataclass(frozen=True)
+class Host:
+    """A machine whose kubelet runs."""
+
+    name: str
+    vm_name: str
+    boot_id: str
+    system_uuid: str
+    address: str
+    cores: int
+    memory_mib: int
+    os_image: str
+    kubelet_version: str
+    is_control_plane: bool
+    first_labels: Mapping[str, str]
+    first_taints: tuple[Taint, ...]
+    """The kubelet sets the `first_` ones when it creates the Node. Talos keeps up the rest."""
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    kubeprism_port: int | None
+    pulls_images: bool
+
+
+@dataclass(frozen=True)
+class Machines:
+    hosts: Mapping[str, Host]
+    api_names: frozenset[str]
+    """The names and addresses under which the API server is known."""
+    has_quorum: bool
+    flannel: bool
+    kube_proxy: bool

@@ -1,0 +1,80 @@
+"""Reading a machine config."""
+
+import base64
+import re
+from typing import Any
+
+import yaml
+
+from cluster.sandbox.talos.talosctl import Minor
+
+Document = dict[str, Any]
+
+_FIRST_KNOWN_IN: dict[str, Minor] = dict.fromkeys(
+    (
+        "BlackholeRouteConfig",
+        "EnvironmentConfig",
+        "ExternalVolumeConfig",
+        "ImageVerificationConfig",
+        "KubeSpanConfig",
+        "RoutingRuleConfig",
+        "TCPProbeConfig",
+        "VRFConfig",
+    ),
+    (1, 13),
+)
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def split_by_age(text: str, reader: Minor) -> tuple[str, list[str]]:
+    """The documents that this Talos minor knows, as one text, and those that are too new."""
+    known, too_new = [], []
+    for document in re.split(r"^---[ \t]*\n", text, flags=re.MULTILINE):
+        if _FIRST_KNOWN_IN.get(kind_of(document), reader) > reader:
+            too_new.append(document)
+        elif document.strip():
+            known.append(document)
+    return ("---\n".join(known) if too_new else text), too_new
+
+
+def kind_of(document: str) -> str:
+    try:
+        parsed = yaml.load(document, _LOADER)
+    except yaml.YAMLError:
+        return ""
+    return str(parsed.get("kind", "")) if isinstance(parsed, dict) else ""
+
+
+class MachineConfig:
+    """A config that has passed validation."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.documents: list[Document] = [each for each in yaml.load_all(text, _LOADER) if each]
+        self.v1alpha1: Document = next((each for each in self.documents if "kind" not in each), {})
+
+    def get(self, path: str, default: Any = None) -> Any:
+        """The value at a dotted path of the v1alpha1 document."""
+        value: Any = self.v1alpha1
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return default if value is None else value
+
+    def pem(self, path: str) -> bytes:
+        return base64.b64decode(self.get(path, ""))
+
+    def of_kind(self, kind: str) -> list[Document]:
+        return [each for each in self.documents if each.get("kind") == kind]
+
+    @property
+    def is_control_plane(self) -> bool:
+        return self.get("machine.type") in ("controlplane", "init")
+
+    @property
+    def endpoint(self) -> str:
+        return str(self.get("cluster.controlPlane.endpoint", ""))
+
+    @property
+    def needs_time_sync(self) -> bool:
+        switched_off = any(each.get("enabled") is False for each in self.of_kind("TimeSyncConfig"))
+        return not (switched_off or self.get("machine.time.disabled"))
