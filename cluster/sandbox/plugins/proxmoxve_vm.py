@@ -19,9 +19,10 @@ from cluster.sandbox.plugins.base import (
 )
 from cluster.sandbox.plugins.proxmoxve_api import Api, HttpError
 from cluster.sandbox.plugins.proxmoxve_vm_api import VmApi
-from cluster.sandbox.plugins.proxmoxve_vm_update import Update
+from cluster.sandbox.plugins.proxmoxve_vm_update import NeedsPowerOff, Update
 
 _CREATE_ATTEMPTS = 3
+_FROM_AGENT = ("ipv4Addresses", "ipv6Addresses", "networkInterfaceNames")
 _choosing_id = threading.Lock()
 _chosen_ids: set[int] = set()
 
@@ -29,14 +30,16 @@ _chosen_ids: set[int] = set()
 class VirtualMachine(Resource[Api]):
     args = "VmLegacyArgs"
     replace_on = ("vmId", "disks[*].fileId", "efiDisk.type")
-    computed = ("ipv4Addresses", "ipv6Addresses", "macAddresses", "networkInterfaceNames", "vmId")
+    computed = (*_FROM_AGENT, "macAddresses", "vmId")
 
     def check(self, old_inputs: Props, inputs: Props) -> Props:
         generated = old_inputs.get("name") or f"{self.name}-{secrets.token_hex(4)[:7]}"
         return shape.with_defaults({"name": generated} | inputs)
 
     def diff(self, old: Stored, inputs: Props) -> list[str]:
-        return changed_paths(shape.settable(old.outputs), self._plan(old, inputs))
+        changed = changed_paths(shape.settable(old.outputs), self._plan(old, inputs))
+        readdressed = any(path.startswith(("networkDevices", "started")) for path in changed)
+        return [*changed, *_FROM_AGENT] if readdressed else changed
 
     def replaces(self, path: str, old: Stored, inputs: Props) -> bool:
         if path == "nodeName":
@@ -45,7 +48,8 @@ class VirtualMachine(Resource[Api]):
 
     def preview(self, old: Stored | None, inputs: Props) -> Props:
         if old:
-            return old.outputs | self._plan(old, inputs)
+            unknown = {key: UNKNOWN for key in self.diff(old, inputs) if key in _FROM_AGENT}
+            return old.outputs | self._plan(old, inputs) | unknown
         plan = shape.planned(inputs, {})
         return plan | {key: plan.get(key) or UNKNOWN for key in self.computed}
 
@@ -79,8 +83,14 @@ class VirtualMachine(Resource[Api]):
             for path in self.diff(old, inputs)
             if not any(is_under(path, ignored, wildcards=False) for ignored in self.ignored)
         }
-        Update(self.client, old.outputs, plan, changed).apply()
-        return self._observe_existing(plan)
+        try:
+            Update(self.client, old.outputs, plan, changed & plan.keys()).apply()
+            return self._observe_existing(plan)
+        except NeedsPowerOff as error:
+            raise PartialFailure(str(error), old.id, self._observe_existing(plan)) from None
+        except PluginError as error:
+            # The state takes the edit for made, so only a refresh lets a later run make it.
+            raise PartialFailure(str(error), old.id, old.outputs | plan) from None
 
     def delete(self, old: Stored) -> None:
         vm = old.outputs

@@ -29,6 +29,14 @@ _NEED_REBOOT = {
 _ALWAYS_DELETED = ("cpulimit", "vcpus")
 
 
+class NeedsPowerOff(PluginError):
+    def __init__(self, operation: str) -> None:
+        super().__init__(
+            f"cannot {operation} while the VM is running: it would have to be powered off, "
+            "but 'reboot_after_update = false'"
+        )
+
+
 class Update:
     def __init__(self, api: Api, old: Props, new: Props, changed: set[str]) -> None:
         self._api = api
@@ -139,9 +147,7 @@ class Update:
         if not self._vm.is_running():
             return
         if not self._new["rebootAfterUpdate"]:
-            raise PluginError(
-                f"cannot {operation} while the VM is running and 'reboot_after_update' is false"
-            )
+            raise NeedsPowerOff(operation)
         self._vm.power_off(self._new)
 
     def _refuse_move(self, old: Props, new: Props) -> None:

@@ -182,6 +182,16 @@ def _memory(value: str) -> str:
     return value
 
 
+def _properties(default_key: str = "") -> Type:
+    """A property string of which only the syntax is checked."""
+
+    def check(value: str) -> str:
+        parse_properties(value, default_key)
+        return value
+
+    return check
+
+
 def _tags(value: str) -> str:
     tag = matching(r"[a-z0-9_][a-z0-9_+.-]*", "invalid format - invalid characters in tag")
     return ";".join(sorted({tag(name) for name in split_list(value.lower())}))
@@ -209,9 +219,10 @@ def _table() -> dict[str, Option]:
     add(
         "Config.HWType",
         flags("acpi kvm tablet"),
-        free_form("audio# hotplug rng# smbios1 vga watchdog")
+        free_form("audio# hotplug rng# vga watchdog")
         | {
             "machine": matching(r"((type=)?(pc|q35|virt)[-\w.+]*(,.+)?)?"),
+            "smbios1": _properties(),
             "scsihw": one_of("lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi"),
         },
     )
@@ -234,7 +245,8 @@ def _table() -> dict[str, Option]:
         },
     )
     add("PowerMgmt", flags("freeze"), {})
-    add("Config.Disk", {}, free_form("boot bootdisk unused# virtiofs# vmstatestorage"))
+    disk_related = {"boot": _properties("legacy"), "unused#": matching(r"[^\s,:=]+:[^\s,=]+")}
+    add("Config.Disk", {}, disk_related | free_form("bootdisk virtiofs# vmstatestorage"))
     add("Config.Network", {}, {"net#": _nic})
     add(
         "Config.Cloudinit Config.Network",
@@ -244,7 +256,7 @@ def _table() -> dict[str, Option]:
     )
     # What these need depends on their values.
     drives = {f"{bus}#": _drive(bus) for bus in _DRIVE_PROPERTIES}
-    add("", {}, drives | free_form("hostpci# serial# usb#"))
+    add("", {}, drives | dict.fromkeys(["hostpci#", "serial#", "usb#"], _properties("host")))
     add(
         None,
         flags("keephugepages"),

@@ -1,5 +1,6 @@
 """/nodes/{node}/qemu: creating, migrating and destroying VMs."""
 
+import re
 import uuid
 
 from cluster.sandbox.proxmox import drives, options, parameters, power
@@ -15,6 +16,7 @@ from cluster.sandbox.proxmox.vm import Vm
 routes = Routes()
 
 _VM = "/nodes/{node}/qemu/{vmid}"
+_BOOTABLE_BUSES = ("ide", "sata", "scsi", "virtio")
 
 
 @routes.on(
@@ -118,13 +120,12 @@ def migrate(call: Call) -> str:
 
 def _generated(values: dict[str, str]) -> dict[str, str]:
     """The options that Proxmox fills in when a new VM lacks them."""
-    bootable = [
-        key
-        for key in sorted(values)
-        if options.kind(key) in ("ide", "sata", "scsi", "virtio", "net")
-    ]
+    slots = [key for key in sorted(values) if options.kind(key) in _BOOTABLE_BUSES]
+    cdroms = [key for key in slots if re.search("media=cdrom|:cloudinit", values[key])]
+    disks = [key for key in slots if key not in cdroms]
+    nics = [key for key in sorted(values) if options.kind(key) == "net"]
     return {
-        "boot": "order=" + ";".join(sorted(bootable, key=lambda key: key.startswith("net"))),
+        "boot": "order=" + ";".join(disks[:1] + cdroms[:1] + nics[:1]),
         "smbios1": f"uuid={uuid.uuid4()}",
         "vmgenid": str(uuid.uuid4()),
     }
