@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from google.protobuf.message import Message
 from grpclib import GRPCError, Status
 from grpclib.const import Cardinality, Handler
+from grpclib.encoding.proto import ProtoCodec
 from grpclib.server import Server, Stream
 
 from cluster.sandbox.proxy import LOOPBACK
@@ -37,7 +38,8 @@ class Apid:
 
     @contextlib.asynccontextmanager
     async def serve(self) -> AsyncIterator[int]:
-        server = Server([self])
+        # Left to choose, grpclib loads a google.rpc.Status that clashes with Pulumi's own copy.
+        server = Server([self], codec=ProtoCodec())
         listener = socket.create_server((LOOPBACK, 0))
         await server.start(sock=listener, ssl=self._context)
         try:
