@@ -44,7 +44,12 @@ class Kubernetes:
     def update(self, settings: ControlPlaneSettings, machines: Machines) -> None:
         restart = settings != self._settings
         if restart or not machines.api_names <= self._machines.api_names:
-            certify(self._folder, settings, machines.api_names)
+            try:
+                certify(self._folder, settings, machines.api_names)
+            except ValueError:
+                self._log.event("control-plane-failed", None, reason="cluster.ca is unusable")
+                self.stop()
+                return
         self._machines = machines
         if restart:
             self.stop()

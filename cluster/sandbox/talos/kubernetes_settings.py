@@ -11,6 +11,7 @@ from cluster.sandbox.talos.validation import image_version
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _UNINITIALIZED = Taint("node.cloudprovider.kubernetes.io/uninitialized", "true", "NoSchedule")
+_LISTED_TAINTS = "machine.kubelet.extraConfig.registerWithTaints"
 _DEFAULT_KUBELETS = {(1, 12): "v1.35.2"}
 _NEWEST_DEFAULT_KUBELET = "v1.36.0"
 
@@ -50,6 +51,10 @@ def host(node: Node) -> Host | None:
         return None
     if config.get("machine.kubelet.skipNodeRegistration"):
         return None
+    listed = config.get(_LISTED_TAINTS, [])
+    # Talos validates nothing under extraConfig, and leaves it to the kubelet to fail.
+    if not (isinstance(listed, list) and all(isinstance(taint, dict) for taint in listed)):
+        return None
     arguments = config.get("machine.kubelet.extraArgs", {})
     schedulable = config.get("cluster.allowSchedulingOnControlPlanes") or config.get(
         "cluster.allowSchedulingOnMasters"
@@ -88,7 +93,7 @@ def _first_taints(config: MachineConfig, role_taints: list[Taint]) -> tuple[Tain
     if flag := arguments.get("register-with-taints"):
         taints = _taints(_pairs(re.sub(r"(^|,)([^=,:]+):", r"\1\2=:", flag)))
     else:
-        listed = config.get("machine.kubelet.extraConfig.registerWithTaints", [])
+        listed = config.get(_LISTED_TAINTS, [])
         taints = [Taint(t.get("key", ""), t.get("value", ""), t.get("effect", "")) for t in listed]
         taints += [role for role in role_taints if all(role.key != each.key for each in taints)]
     external = arguments.get("cloud-provider") == "external"
