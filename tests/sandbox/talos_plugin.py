@@ -1,0 +1,101 @@
+"""Speaks to a stand-in plugin as the Pulumi engine does."""
+
+import contextlib
+import subprocess
+import sys
+from pathlib import Path
+
+import grpc
+from pulumi.runtime.proto import provider_pb2, provider_pb2_grpc
+
+from cluster.sandbox.plugins.base_values import decode, encode, secret_paths
+
+
+class Refusal(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def plugin(site, name, **config):
+    with subprocess.Popen(
+        [sys.executable, "-m", f"cluster.sandbox.plugins.{name}"],
+        env=site.environment,
+        cwd=Path(__file__).parents[2],
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            target = f"127.0.0.1:{process.stdout.readline().strip()}"
+            with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+                yield Plugin(name, channel, config)
+        finally:
+            process.kill()
+
+
+class Plugin:
+    def __init__(self, name, channel, config):
+        self._name = name
+        self._stub = provider_pb2_grpc.ResourceProviderStub(channel)
+        self._call("Configure", provider_pb2.ConfigureRequest(args=encode(config)))
+
+    def _call(self, method, request):
+        try:
+            response = getattr(self._stub, method)(request)
+        except grpc.RpcError as error:
+            raise Refusal(error.details()) from None
+        if failures := getattr(response, "failures", None):
+            raise Refusal("\n".join(failure.reason for failure in failures))
+        return response
+
+    def invoke(self, token, **arguments):
+        request = provider_pb2.InvokeRequest(tok=f"{self._name}:{token}", args=encode(arguments))
+        return decode(getattr(self._call("Invoke", request), "return"))
+
+    def create(self, token, **inputs):
+        return Managed(self._call, f"urn:pulumi:test::test::{self._name}:{token}::thing", inputs)
+
+
+class Managed:
+    """A resource, with what the state would hold of it."""
+
+    def __init__(self, call, urn, inputs):
+        self._call, self._urn, self._inputs = call, urn, encode({})
+        self._inputs = self._check(inputs)
+        created = call("Create", provider_pb2.CreateRequest(urn=urn, properties=self._inputs))
+        self.id, self._outputs = created.id, created.properties
+
+    @property
+    def outputs(self):
+        return decode(self._outputs)
+
+    @property
+    def secrets(self):
+        return secret_paths(self._outputs)
+
+    def _check(self, inputs):
+        request = provider_pb2.CheckRequest(urn=self._urn, olds=self._inputs, news=encode(inputs))
+        return self._call("Check", request).inputs
+
+    def _change(self, request_type, inputs):
+        olds = {"olds": self._outputs, "old_inputs": self._inputs}
+        return request_type(id=self.id, urn=self._urn, news=self._check(inputs), **olds)
+
+    def plan(self, **inputs):
+        diff = self._call("Diff", self._change(provider_pb2.DiffRequest, inputs))
+        return "replace" if diff.replaces else "update" if diff.diffs else "same"
+
+    def update(self, **inputs):
+        request = self._change(provider_pb2.UpdateRequest, inputs)
+        self._outputs, self._inputs = self._call("Update", request).properties, request.news
+
+    def refresh(self):
+        """Whether it still exists."""
+        state = {"properties": self._outputs, "inputs": self._inputs}
+        found = self._call("Read", provider_pb2.ReadRequest(id=self.id, urn=self._urn, **state))
+        if found.id:
+            self._outputs, self._inputs = found.properties, found.inputs
+        return bool(found.id)
+
+    def delete(self):
+        request = provider_pb2.DeleteRequest(id=self.id, urn=self._urn, properties=self._outputs)
+        self._call("Delete", request)
