@@ -7,13 +7,14 @@ import requests
 from aiohttp import web
 
 from cluster.sandbox.janitor import LOG_VARIABLE
+from cluster.sandbox.proxmox import ProxmoxError
 from cluster.spec.problems import Problem, Refused
 
 HOST = "sandbox.invalid"
 
 
 def faults_app(faults: Mapping[str, tuple[str, Callable[[str], None]]]) -> web.Application:
-    """`faults` gives each name its description and its action, which may raise ValueError."""
+    """`faults` gives each name its description and its action."""
 
     async def describe(_: web.Request) -> web.Response:
         lines = (f"{name:12} {description}" for name, (description, _) in faults.items())
@@ -27,7 +28,7 @@ def faults_app(faults: Mapping[str, tuple[str, Callable[[str], None]]]) -> web.A
             if not target:
                 raise ValueError(f"`{name}` needs a host or a node")
             faults[name][1](target)
-        except ValueError as error:
+        except (ValueError, ProxmoxError) as error:
             return web.Response(status=400, text=str(error))
         return web.Response(text=f"{name} {target}: done")
 

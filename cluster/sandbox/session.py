@@ -149,6 +149,7 @@ class Sandbox(contextlib.ExitStack):
             "PULUMI_SKIP_UPDATE_CHECK": "true",
             "PULUMI_IGNORE_AMBIENT_PLUGINS": "true",
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PULUMI_ERROR_OUTPUT_STRING": "1",
             "PROXMOX_VE_ENDPOINT": self._spec.config.proxmox.url,
             "SANDBOX_ADMIN_TOKEN": site.proxmox.admin_token,

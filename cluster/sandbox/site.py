@@ -12,6 +12,7 @@ from aiohttp import web
 from cluster.sandbox import control
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.charts import ChartRepositories
+from cluster.sandbox.factory import HOST as FACTORY_HOST
 from cluster.sandbox.factory import ImageFactory
 from cluster.sandbox.https import serve_https
 from cluster.sandbox.layout import SiteLayout
@@ -22,7 +23,6 @@ from cluster.sandbox.proxy import LOOPBACK, serve_proxy
 from cluster.sandbox.talos import Nodes, Outside
 
 _HTTPS_PORT = 443
-_FACTORY = "factory.talos.dev"
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,21 @@ class Site:
 async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
     log, public_ca = settings.log, settings.public_ca
     ports: dict[tuple[str, int], int] = {}
-    hosts_off: set[str] = set()
+    hosts = {host.name for host in settings.layout.hosts}
 
     async def route(host: str, port: int) -> int | None:
-        if host.partition(".")[0] in hosts_off:
+        short_name = host.partition(".")[0]
+        if short_name in hosts and not proxmox.host_is_on(short_name):
             return None
         return ports.get((host, port)) or await nodes.route(host, port)
 
     async with contextlib.AsyncExitStack() as running:
 
-        async def serve(app: web.Application, ca: KeyPair, *hosts: str, port: int) -> None:
+        async def serve(app: web.Application, ca: KeyPair, *names: str, port: int) -> None:
             local = await running.enter_async_context(
-                serve_https(app, ca.issue(hosts[0], hosts=hosts))
+                serve_https(app, ca.issue(names[0], hosts=names))
             )
-            ports.update({(host, port): local for host in hosts})
+            ports.update({(name, port): local for name in names})
 
         proxy_port = await running.enter_async_context(serve_proxy(route, log))
         proxy_url = f"http://{LOOPBACK}:{proxy_port}"
@@ -72,30 +73,20 @@ async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
         running.push_async_callback(proxmox.close)
 
         api = urlsplit(settings.proxmox_url)
-        faults = control.faults_app(_faults(proxmox, nodes, hosts_off))
+        faults = control.faults_app(_faults(proxmox, nodes))
         await serve(
             proxmox.app, settings.proxmox_ca, str(api.hostname), port=api.port or _HTTPS_PORT
         )
-        await serve(factory.app, public_ca, _FACTORY, port=_HTTPS_PORT)
+        await serve(factory.app, public_ca, FACTORY_HOST, port=_HTTPS_PORT)
         await serve(charts.app, public_ca, *charts.HOSTS, port=_HTTPS_PORT)
         await serve(faults, public_ca, control.HOST, port=_HTTPS_PORT)
         yield Site(proxy_url, proxmox)
 
 
-def _faults(
-    proxmox: Proxmox, nodes: Nodes, hosts_off: set[str]
-) -> dict[str, tuple[str, Callable[[str], None]]]:
-    def host_off(host: str) -> None:
-        proxmox.host_off(host)
-        hosts_off.add(host)
-
-    def host_on(host: str) -> None:
-        proxmox.host_on(host)
-        hosts_off.discard(host)
-
+def _faults(proxmox: Proxmox, nodes: Nodes) -> dict[str, tuple[str, Callable[[str], None]]]:
     return {
-        "host-off": ("the host loses power; so does the API, if `url` names it", host_off),
-        "host-on": ("the host comes back, and starts its VMs", host_on),
-        "lose-disk": ("the node's boot disk is wiped", proxmox.lose_disk),
+        "host-off": ("The host loses power; so does the API, if `url` names it", proxmox.host_off),
+        "host-on": ("The host comes back, and starts its VMs", proxmox.host_on),
+        "lose-disk": ("The node's boot disk is wiped", proxmox.lose_disk),
         **{name: (text, partial(nodes.fault, name)) for name, text in nodes.FAULTS.items()},
     }

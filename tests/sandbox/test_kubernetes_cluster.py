@@ -221,12 +221,12 @@ def test_only_a_working_ccm_initializes_nodes(initialized):
     assert UNINITIALIZED in taints(initialized.nodes["misnamed"])
 
 
-def test_csi_needs_a_privileged_namespace_a_token_and_topology_labels(site, initialized):
+def test_csi_needs_a_privileged_namespace_a_whole_config_and_topology_labels(site, initialized):
     controller, plugin = (f"app.kubernetes.io/component={each}" for each in ("controller", "node"))
     csi = ("csi", "proxmox-csi-plugin", "0.5.9")
     everywhere = {"node": {"tolerations": [{"operator": "Exists"}]}}
     site.run("kubectl", "create", "namespace", "csi")
-    site.helm(*csi, everywhere | cloud_config(insecure=True, token_secret="wrong"), "csi")
+    site.helm(*csi, everywhere | cloud_config(insecure=True, token_secret=""), "csi")
     eventually(lambda: "violates PodSecurity" in yaml.dump(site.kubernetes("events", "-n", "csi")))
     eventually(lambda: states(site, controller) == {"worker-1": "CrashLoopBackOff"})
     assert not pods(site, plugin)

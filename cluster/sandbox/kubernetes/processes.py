@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cluster.sandbox.janitor import LOG_VARIABLE
 from cluster.sandbox.proxy import LOOPBACK
 
 # PR_SET_PDEATHSIG survives exec. A launcher sets it, since preexec_fn is unsafe among threads.
@@ -30,7 +31,8 @@ class Processes:
 
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
         self._folder = folder
-        self._environment = {"PATH": os.environ.get("PATH", ""), **environment}
+        inherited = {name: os.environ.get(name, "") for name in ("PATH", LOG_VARIABLE)}
+        self._environment = inherited | dict(environment)
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> "Processes":

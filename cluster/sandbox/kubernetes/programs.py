@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cluster.sandbox.kubernetes.cloud_controller import CloudController
 from cluster.sandbox.kubernetes.containers import Container, Crash
-from cluster.sandbox.kubernetes.proxmox_client import ProxmoxError, read_cloud_config
+from cluster.sandbox.kubernetes.proxmox_client import read_cloud_config
 
 # Talos keeps these from every container.
 _WITHHELD_CAPABILITIES = {"SYS_MODULE", "SYS_BOOT"}
@@ -63,14 +63,9 @@ async def _cloud_controller(container: Container) -> Program:
 
 
 async def _csi_controller(container: Container) -> None:
-    regions, _ = read_cloud_config(container)
+    # It calls Proxmox only for a volume, so it starts with a bad token too.
+    read_cloud_config(container)
     container.reach_kubernetes()
-    # Stricter than the real one, which meets a bad token only with its first volume.
-    for region in regions:
-        try:
-            await region.get(container, "/version")
-        except ProxmoxError as error:
-            raise Crash(f"region {region.name}: {error}") from None
 
 
 async def _csi_node(container: Container) -> None:

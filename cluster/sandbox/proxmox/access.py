@@ -87,6 +87,9 @@ class AccessControl:
             if who not in (holder, holder.partition("!")[0])
         }
 
+    def forget_path(self, gone: str) -> None:
+        self.acl = {(path, who): roles for (path, who), roles in self.acl.items() if path != gone}
+
     def _granted(self, who: str, path: str) -> Grants:
         roles: Grants = {}
         parts = [part for part in path.split("/") if part]

@@ -78,6 +78,7 @@ def destroy(call: Call) -> str:
             if drives.is_owner(vm, volid):
                 call.host.free(volid)
         del call.datacenter.vms[vm.vmid]
+        call.datacenter.access.forget_path(f"/vms/{vm.vmid}")
 
     destroyable()
     return call.task("qmdestroy", remove)
