@@ -41,8 +41,6 @@ class Addon(pulumi.ComponentResource):
             if repository
             else None,
             values=release.values,
-            # `null` is how a user removes one of the chart's defaults.
-            allow_null_values=True,
             max_history=_HISTORY,
             timeout=args.seconds,
             # Helm's wait names no node, blocks on a dead one, and passes on a small cluster.

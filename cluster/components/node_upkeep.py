@@ -44,7 +44,8 @@ class NodeUpkeep(pulumi.ComponentResource):
                 ignore_changes=HELD_INPUTS if node.hold_settings else [],
             ),
         )
-        joined = pulumi.ResourceOptions(parent=self, depends_on=[install, *args.ready_after])
+        # After the settings, which may hold the very fix that these would wait for.
+        joined = pulumi.ResourceOptions(parent=self, depends_on=[self.settings, *args.ready_after])
         Membership(f"{name}-ready", plan, node, args.kubeconfig, joined)
         if node.is_control_plane:
             Wait(

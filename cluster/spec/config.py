@@ -133,8 +133,11 @@ class Timeouts(Model):
     boot: fields.Seconds = Field(600, description="For a new VM to answer, and to take its config.")
     bootstrap: fields.Seconds = Field(600, description="For etcd, and for the Kubernetes API.")
     ready: fields.Seconds = Field(900, description="For a node to be Ready, and an add-on to run.")
+    health: fields.Seconds = Field(
+        300, description="For a node to be healthy after an edit, before the edit is undone."
+    )
     settle: fields.Seconds = Field(
-        20, description="How long a node must stay healthy after an edit before the next gets it."
+        30, description="How long a node must stay healthy after an edit before the next gets it."
     )
 
 

@@ -121,7 +121,9 @@ def _workload_runs(api: Kubernetes, workload: Any, alive: set[str], dead: int) -
         updated, ready = status.get("updatedNumberScheduled", 0), status.get("numberReady", 0)
     else:
         wanted = min(workload["spec"]["replicas"], len(alive))
-        updated, ready = status.get("updatedReplicas", 0), status.get("readyReplicas", 0)
+        updated = status.get("updatedReplicas", 0)
+        # Old pods are ready too, and must not vouch for new ones that cannot be scheduled.
+        ready = max(0, status.get("readyReplicas", 0) - (status.get("replicas", 0) - updated))
     selector = workload["spec"]["selector"].get("matchLabels", {})
     if trouble := _pod_trouble(api, metadata["namespace"], selector, alive):
         raise NotYet(trouble)

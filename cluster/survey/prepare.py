@@ -80,6 +80,9 @@ def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:
 
 
 def live_plan(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack) -> ClusterPlan:
+    with ThreadPoolExecutor() as pool:
+        verdicts = pool.map(lambda key: site.check_token(spec, key, tokens[key]), tokens)
+        refuse_errors(problem for problems in verdicts for problem in problems)
     return checked_plan(spec, observe(spec, tokens[PROXMOX_TOKEN], stack))
 
 

@@ -20,7 +20,7 @@ def connect(spec: Spec, token: Token) -> Proxmox:
     return Proxmox(proxmox.url, token, trusting(spec.proxmox_ca, proxmox.tls_verify is not False))
 
 
-def explain(spec: Spec, failure: Failed) -> Refused:
+def explain(spec: Spec, failure: Failed, key: str = PROXMOX_TOKEN) -> Refused:
     """A failed look at Proxmox, as a refusal that names the setting at fault."""
     source, status = spec.config_source, getattr(failure, "status", None)
     if isinstance(failure, Untrusted):
@@ -31,11 +31,20 @@ def explain(spec: Spec, failure: Failed) -> Refused:
         return Refused(source.problem(TLS_VERIFY, str(failure), remedy))
     if status == _UNAUTHORIZED:
         remedy = "It is mistyped, expired or deleted; see `just token`."
-        return Refused(Problem("Proxmox rejects this token (401).", remedy, key=PROXMOX_TOKEN))
+        return Refused(Problem("Proxmox rejects this token (401).", remedy, key=key))
     if status == _FORBIDDEN:
-        return Refused(Problem(str(failure), "Grant what `just token` prints.", key=PROXMOX_TOKEN))
+        return Refused(Problem(str(failure), "Grant what `just token` prints.", key=key))
     remedy = "Check the name and the port (usually 8006), and HTTPS_PROXY if it is set."
     return Refused(source.problem(("proxmox", "url"), str(failure), remedy))
+
+
+def check_token(spec: Spec, key: str, token: Token) -> list[Problem]:
+    """The add-ons start with a dead token too, and fail only when there is work to do."""
+    try:
+        connect(spec, token).get("version")
+    except Failed as failure:
+        return explain(spec, failure, key).problems
+    return []
 
 
 def check_plugin_trust(spec: Spec, token: Token) -> None:

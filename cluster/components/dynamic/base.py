@@ -1,13 +1,29 @@
 """What our dynamic providers share."""
 
 import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
 
+from cluster.clients.waiting import wait_for
 from cluster.spec.problems import Failed, Refused
 
 Props = dict[str, Any]
+
+_LAST_LOOK_SECONDS = 1
+_run_has_failed = threading.Event()
+
+
+def wait_in_turn(awaited: str, check: Callable[[], object], seconds: float) -> None:
+    """Pulumi runs four dynamic steps at a time. Once a wait has failed the run, those that
+    queued behind it only take a look, or sixty nodes would sit out fifteen deadlines."""
+    try:
+        wait_for(awaited, check, _LAST_LOOK_SECONDS if _run_has_failed.is_set() else seconds)
+    except Failed:
+        _run_has_failed.set()
+        raise
 
 
 class Converging(ResourceProvider):

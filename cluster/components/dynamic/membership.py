@@ -8,7 +8,7 @@ from pulumi import dynamic
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.waiting import wait_for
-from cluster.components.dynamic.base import Converging, Props
+from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.node_metadata import split_labels
 from cluster.survey import conditions
@@ -24,7 +24,7 @@ class MembershipProvider(Converging):
     def converge(self, inputs: Props, previous: Props | None) -> None:
         name, api = inputs["node"], Kubernetes(inputs["kubeconfig"])
         if previous is None:
-            wait_for(
+            wait_in_turn(
                 f"{name} to be Ready",
                 lambda: conditions.node_is_ready(api, name, inputs["needs_topology"]),
                 inputs["seconds"],

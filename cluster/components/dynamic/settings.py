@@ -9,7 +9,7 @@ from pulumi import dynamic
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.talosctl import Change, TalosctlError, TalosNode, talos_node
 from cluster.clients.waiting import wait_for
-from cluster.components.dynamic.base import Converging, Props
+from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import ClusterPlan, NodePlan, api_url
 from cluster.spec.problems import Failed
 from cluster.survey import conditions
@@ -27,10 +27,10 @@ class SettingsProvider(Converging):
         name, config = inputs["node"], inputs["config"]
         with talos_node(inputs["address"], inputs["talosconfig"]) as node:
             if previous is None:
-                wait_for(
+                wait_in_turn(
                     f"{name} to come up with its config",
                     lambda: conditions.node_is_configured(node),
-                    inputs["seconds"],
+                    inputs["boot_seconds"],
                 )
             try:
                 change = node.rehearse(config)
@@ -71,7 +71,7 @@ def _await_health(node: TalosNode, inputs: Props) -> None:
             conditions.api_is_ready(api)
 
     awaited = f"{inputs['node']} to be healthy after the edit"
-    wait_for(awaited, is_healthy, inputs["seconds"], sustained=inputs["settle_seconds"])
+    wait_for(awaited, is_healthy, inputs["health_seconds"], sustained=inputs["settle_seconds"])
 
 
 class Settings(dynamic.Resource, module=DYNAMIC_MODULE, name="Settings"):
@@ -96,7 +96,8 @@ class Settings(dynamic.Resource, module=DYNAMIC_MODULE, name="Settings"):
             "config": pulumi.Output.secret(config),
             "talosconfig": pulumi.Output.secret(talosconfig),
             "kubeconfig": pulumi.Output.secret(kubeconfig),
-            "seconds": timeouts.ready,
+            "boot_seconds": timeouts.boot,
+            "health_seconds": timeouts.health,
             "settle_seconds": timeouts.settle,
         }
         super().__init__(SettingsProvider(), name, inputs, opts)

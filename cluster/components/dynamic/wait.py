@@ -8,8 +8,7 @@ from pulumi import dynamic
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.talosctl import TalosNode, talos_node
-from cluster.clients.waiting import wait_for
-from cluster.components.dynamic.base import Converging, Props
+from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.survey import conditions
 from cluster.survey.state import DYNAMIC_MODULE
 
@@ -33,10 +32,10 @@ class WaitProvider(Converging):
         awaited, seconds = inputs["awaited"], inputs["seconds"]
         if condition in _TALOS_CHECKS:
             with talos_node(subject["address"], inputs["credentials"]) as node:
-                wait_for(awaited, lambda: _TALOS_CHECKS[condition](node, subject), seconds)
+                wait_in_turn(awaited, lambda: _TALOS_CHECKS[condition](node, subject), seconds)
         else:
             api = Kubernetes(inputs["credentials"])
-            wait_for(awaited, lambda: _KUBERNETES_CHECKS[condition](api, subject), seconds)
+            wait_in_turn(awaited, lambda: _KUBERNETES_CHECKS[condition](api, subject), seconds)
 
 
 class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name="Wait"):
