@@ -48,10 +48,13 @@ def _without_configuration(stderr: str) -> str:
 
 
 def client_version() -> Version:
-    output = talosctl("version", "--client", "--short").stdout
-    version = re.search(r"v\d+\.\d+\.\d+", output)
+    return _version_in(talosctl("version", "--client", "--short").stdout)
+
+
+def _version_in(output: str) -> Version:
+    version = re.search(r"v\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?", output)
     if version is None:
-        raise TalosctlError("talosctl does not say its version")
+        raise TalosctlError("talosctl printed no version")
     return Version.parse(version[0])
 
 
@@ -84,7 +87,7 @@ class TalosNode:
         return True
 
     def version(self) -> Version:
-        return Version.parse(json.loads(self._query("version", "--json"))["version"]["tag"])
+        return _version_in(self._query("version", "--short").partition("Server:")[2])
 
     def machine_config(self) -> str:
         """The active config, secrets and all."""

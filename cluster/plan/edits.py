@@ -90,6 +90,8 @@ def check_presence(spec: Spec, observed: Observed) -> Iterator[Problem]:
             yield Problem(
                 f"Proxmox has no VM {vmid} with this cluster's id tag.",
                 "Restore the VM or its tags, and check that the token may audit it. "
-                "`pulumi up` never rebuilds a node.",
+                "`pulumi up` never rebuilds a node."
+                if node.installed
+                else "It never got a config, so after `pulumi refresh` it can be made anew.",
                 key=name,
             )

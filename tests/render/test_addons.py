@@ -41,12 +41,13 @@ def test_every_value_that_we_set_exists_upstream(project, chart):
     assert list(unknown_keys(ours | {"misspelt": 1}, upstream)) == ["misspelt"]
 
 
-def test_cilium_fits_talos_and_a_single_node(project):
+def test_cilium_fits_talos_and_a_single_usable_node(project):
     values = by_name(project)["cilium"].values
     assert (values["k8sServiceHost"], values["k8sServicePort"]) == ("localhost", 7445)
     assert values["kubeProxyReplacement"] is True
     assert "SYS_MODULE" not in json.dumps(values)
-    assert by_name(project.edit(ONE_NODE))["cilium"].values["operator"]["replicas"] == 1
+    project.edit(ONE_NODE | {"workers/gpu": {"count": 1, "taints": ["gpu:NoSchedule"]}})
+    assert by_name(project)["cilium"].values["operator"]["replicas"] == 1
 
 
 def test_the_users_values_merge_over_ours(project):

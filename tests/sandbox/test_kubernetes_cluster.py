@@ -226,7 +226,7 @@ def test_csi_needs_a_privileged_namespace_a_whole_config_and_topology_labels(sit
     csi = ("csi", "proxmox-csi-plugin", "0.5.9")
     everywhere = {"node": {"tolerations": [{"operator": "Exists"}]}}
     site.run("kubectl", "create", "namespace", "csi")
-    site.helm(*csi, everywhere | cloud_config(insecure=True, token_secret=""), "csi")
+    site.helm(*csi, everywhere | cloud_config(insecure=True, region=""), "csi")
     eventually(lambda: "violates PodSecurity" in yaml.dump(site.kubernetes("events", "-n", "csi")))
     eventually(lambda: states(site, controller) == {"worker-1": "CrashLoopBackOff"})
     assert not pods(site, plugin)

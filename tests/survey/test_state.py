@@ -4,7 +4,8 @@ import pytest
 
 from cluster.plan.observed import Bootstrap
 from cluster.spec.problems import Refused
-from cluster.survey.state import read_state
+from cluster.survey.nodes import ask_nodes
+from cluster.survey.state import State, read_state
 
 OURS = "pulumi-python:dynamic/talos-proxmox:"
 FORMAT_1 = {
@@ -78,3 +79,8 @@ def test_how_far_the_bootstrap_got(more, bootstrap):
 def test_a_newer_format_is_refused():
     with pytest.raises(Refused, match="newer talos-proxmox"):
         stack_of({f"{OURS}Record": {"facts": {"format": 2}}})
+
+
+def test_installed_nodes_are_never_planned_blind_for_want_of_the_passphrase():
+    with pytest.raises(Refused, match="export PULUMI_CONFIG_PASSPHRASE"):
+        ask_nodes(State(stack_of(FORMAT_1), talosconfig=None), pool=None)

@@ -18,6 +18,7 @@ _AGENT = [
 
 
 def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
+    untainted = sum(not node.member.settings.taints for node in plan.nodes)
     return Release(
         name=NAME,
         chart="cilium",
@@ -37,7 +38,7 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
             # Without these, an edit to the values restarts nothing and so changes nothing.
             "rollOutCiliumPods": True,
             "envoy": {"rollOutPods": True},
-            # Operators refuse to share a node.
-            "operator": {"rollOutPods": True, "replicas": min(2, len(plan.nodes))},
+            # Operators share no node, and tolerate none of the user's taints.
+            "operator": {"rollOutPods": True, "replicas": 2 if untainted > 1 else 1},
         },
     )
