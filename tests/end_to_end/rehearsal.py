@@ -1,0 +1,139 @@
+"""A sandbox, as the tests drive and inspect it."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import select
+import subprocess
+from urllib.parse import urlencode
+
+from cluster.cli.sandbox import new_sandbox
+from cluster.sandbox.plugin_home import PluginChoice
+from tests.support import ROOT, edit_yaml
+
+QUICK = {"timeouts/settle": "1s", "timeouts/ready": "120s", "timeouts/boot": "60s"}
+
+
+@contextlib.contextmanager
+def rehearsing(config_file, versions_file):
+    plugins = PluginChoice(os.environ.get("SANDBOX_PLUGINS") or PluginChoice.STAND_INS)
+    with contextlib.chdir(ROOT):
+        box = new_sandbox(config_file, versions_file, plugins)
+    with box:
+        yield Rehearsal(box)
+
+
+class Rehearsal:
+    def __init__(self, box):
+        self.box = box
+        self.transcript = []
+
+    def run(self, *command, status=0, given=""):
+        """Return all that it printed. `status=None` expects any failure."""
+        result = self.box.run(*command, given=given)
+        output = result.stdout + result.stderr
+        self.transcript.append(output)
+        assert result.returncode != 0 if status is None else result.returncode == status, output
+        return output
+
+    def quietly(self, *command):
+        """For commands that are meant to print secrets."""
+        result = self.box.run(*command)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def typing_the_passphrase(self, *command):
+        """Run on a terminal with no passphrase in the environment, and answer one prompt."""
+        environment = self.box.environment | {"TERM": "dumb"}
+        passphrase = environment.pop("PULUMI_CONFIG_PASSPHRASE")
+        ours, theirs = pty.openpty()
+        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+        with subprocess.Popen(
+            command, cwd=self.box.project, env=environment, start_new_session=True, **streams
+        ) as process:
+            os.close(theirs)
+            screen, answered = b"", False
+            with contextlib.suppress(OSError), os.fdopen(ours, "r+b", buffering=0) as terminal:
+                while select.select([terminal], [], [], 120)[0] and (chunk := terminal.read(4096)):
+                    screen += chunk
+                    if not answered and b"passphrase" in screen:
+                        answered = terminal.write(f"{passphrase}\n".encode())
+                process.kill()
+        return process.returncode, one_line(screen.decode())
+
+    def up(self, status=0):
+        return self.run("just", "up", "--yes", "--skip-preview", status=status)
+
+    def expect_no_changes(self, *flags):
+        return self.run("just", "up", "--dry-run", "--expect-no-changes", *flags)
+
+    def edit(self, changes):
+        edit_yaml(self.box.project / "config/config.yml", changes)
+
+    @contextlib.contextmanager
+    def edited(self, changes):
+        file = self.box.project / "config/config.yml"
+        before = file.read_bytes()
+        self.edit(changes)
+        try:
+            yield
+        finally:
+            file.write_bytes(before)
+
+    def kubectl(self, *arguments):
+        items = json.loads(self.quietly("kubectl", "get", *arguments, "--output=json"))["items"]
+        return {item["metadata"]["name"]: item for item in items}
+
+    def machine_config(self, address):
+        arguments = ("--nodes", address, "get", "machineconfig", "v1alpha1", "--output=json")
+        return json.loads(self.quietly("talosctl", *arguments))["spec"]
+
+    def proxmox(self, method, path, /, **params):
+        """Act as another administrator, the way the manual says."""
+        script = (
+            'printf "Authorization: PVEAPIToken=%s" "$SANDBOX_ADMIN_TOKEN" | '
+            'curl -sS --fail-with-body -H @- -X "$1" ${3:+--data "$3"} '
+            '"$PROXMOX_VE_ENDPOINT/api2/json$2"'
+        )
+        return json.loads(self.quietly("sh", "-c", script, "-", method, path, urlencode(params)))[
+            "data"
+        ]
+
+    def vms(self):
+        return {vm["name"]: vm for vm in self.proxmox("GET", "/cluster/resources?type=vm")}
+
+    def log(self):
+        return [json.loads(line) for line in self.box.log_file.read_text().splitlines()]
+
+    @contextlib.contextmanager
+    def watching(self):
+        """Yield a list that afterwards holds what happened meanwhile."""
+        start, entries = len(self.log()), []
+        yield entries
+        entries += self.log()[start:]
+
+
+def events(entries, name):
+    return [entry["node"] for entry in entries if entry.get("event") == name]
+
+
+def writes(entries):
+    return [e for e in entries if e.get("api") == "proxmox" and e["method"] != "GET"]
+
+
+def applied(entries):
+    return [
+        (entry["node"], entry["params"]["mode"])
+        for entry in entries
+        if entry.get("method") == "ApplyConfiguration" and not entry["params"]["dry_run"]
+    ]
+
+
+def is_ready(node):
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in node["status"]["conditions"])
+
+
+def one_line(output):
+    return re.sub(r"\s+", " ", output)

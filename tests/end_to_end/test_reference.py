@@ -1,0 +1,211 @@
+"""The reference build, from an empty Proxmox to its destruction. The tests share one cluster."""
+
+import base64
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.end_to_end.rehearsal import (
+    QUICK,
+    applied,
+    events,
+    is_ready,
+    one_line,
+    rehearsing,
+    writes,
+)
+from tests.support import GONE, ROOT
+
+pytestmark = pytest.mark.sandbox
+
+CONTROL_PLANES, WORKERS = ["cp-1", "cp-2", "cp-3"], ["worker-1", "worker-2", "worker-3"]
+NODES = CONTROL_PLANES + WORKERS
+
+
+def sysctl(value):
+    return {"machine": {"sysctls": {"vm.swappiness": value}}}
+
+
+@pytest.fixture(scope="module")
+def site():
+    with rehearsing(ROOT / "config/config.yml", ROOT / "versions.yaml") as site:
+        site.edit(QUICK)
+        site.run("pulumi", "up", "--yes", "--diff")
+        site.first_run = site.log()
+        site.run("just", "credentials")
+        yield site
+
+
+def test_one_run_gives_ready_nodes_with_their_topology_and_a_default_class(site):
+    nodes = site.kubectl("nodes")
+    assert list(nodes) == NODES
+    for name, node in nodes.items():
+        labels = node["metadata"]["labels"]
+        assert is_ready(node)
+        assert labels["topology.kubernetes.io/region"] == "cluster-1"
+        assert labels["topology.kubernetes.io/zone"] == f"pve{name[-1]}"
+    (default,) = site.kubectl("storageclasses").values()
+    assert (
+        default["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
+    )
+    assert default["parameters"]["storage"] == "local-lvm"
+
+
+def test_each_node_booted_once_and_etcd_was_started_once(site):
+    assert sorted(events(site.first_run, "boot")) == NODES
+    assert sorted(applied(site.first_run)) == [(name, "auto") for name in NODES]
+    assert [e["node"] for e in site.first_run if e.get("method") == "Bootstrap"] == ["cp-1"]
+    assert not events(site.first_run, "config-ignored")
+    assert [entry for entry in site.first_run if entry.get("status") in (401, 403)] == []
+
+
+def test_the_stack_outputs_give_access(site):
+    assert json.loads(site.quietly("pulumi", "stack", "output", "--json")) == {
+        "endpoint": "https://10.0.0.10:6443",
+        "kubeconfig": "[secret]",
+        "talosconfig": "[secret]",
+        **{f"cp-{n}-ip": f"10.0.0.1{n}" for n in (1, 2, 3)},
+        **{f"worker-{n}-ip": f"10.0.0.2{n}" for n in (1, 2, 3)},
+    }
+    file = site.box.project / "talosconfig"
+    assert file.stat().st_mode & 0o777 == 0o600
+    endpoints = yaml.safe_load(file.read_text())["contexts"]["prod"]["endpoints"]
+    assert endpoints == ["10.0.0.11", "10.0.0.12", "10.0.0.13"]
+    members = site.run("talosctl", "etcd", "members")
+    assert all(name in members for name in CONTROL_PLANES)
+
+
+def test_a_second_run_changes_nothing_with_or_without_a_refresh(site):
+    with site.watching() as meanwhile:
+        site.run("pulumi", "preview", "--expect-no-changes")
+        site.run("pulumi", "preview", "--refresh", "--expect-no-changes")
+        assert json.loads(site.quietly("just", "check", "--live", "--json"))["problems"] == []
+    assert writes(meanwhile) + applied(meanwhile) == []
+
+
+def test_an_unsafe_edit_is_refused_before_anything_changes(site):
+    unsafe = {"workers/general/nodes/worker-3": GONE, "controlplane/cores": 8}
+    with site.edited(unsafe), site.watching() as meanwhile:
+        output = site.up(status=2)
+    assert "worker-3 (VM 113) is built" in output
+    assert writes(meanwhile) + applied(meanwhile) == []
+
+
+def test_edits_apply_without_a_restart_and_csi_volumes_stay_attached(site):
+    volume = site.proxmox(
+        "POST",
+        "/nodes/pve1/storage/local-lvm/content",
+        vmid=9999,
+        filename="vm-9999-pvc-data",
+        size="1G",
+    )
+    site.proxmox("PUT", "/nodes/pve1/qemu/111/config", scsi1=volume)
+    site.edit(
+        {
+            "workers/general/disk": "120GiB",
+            "workers/general/memory": "20GiB",
+            "workers/general/nodes/worker-4": {"ip": "10.0.0.24"},
+            "talos/patches": [sysctl("7")],
+        }
+    )
+    with site.watching() as meanwhile:
+        site.up()
+    config = site.proxmox("GET", "/nodes/pve1/qemu/111/config")
+    assert config["scsi1"].startswith(volume)
+    assert ("size=120G" in config["scsi0"], int(config["memory"])) == (True, 20480)
+    assert events(meanwhile, "boot") == ["worker-4"]
+    live = [node for node, mode in applied(meanwhile) if mode == "no-reboot"]
+    assert (live[:3], sorted(live[3:])) == (CONTROL_PLANES, WORKERS)
+    assert is_ready(site.kubectl("nodes")["worker-4"])
+
+
+def test_a_patch_that_needs_a_reboot_is_only_staged(site):
+    site.edit({"workers/general/nodes/worker-1/patches": [{"machine": {"env": {"A": "b"}}}]})
+    with site.watching() as meanwhile:
+        assert "worker-1: staged" in site.up()
+    assert (applied(meanwhile), events(meanwhile, "boot")) == ([("worker-1", "staged")], [])
+
+
+def test_a_patch_that_breaks_a_control_plane_is_undone_and_reaches_no_other(site):
+    no_address = {"cluster": {"etcd": {"advertisedSubnets": ["!10.0.0.0/24"]}}}
+    breaking = {"controlplane/patches": [no_address], "timeouts/health": "1s"}
+    with site.edited(breaking), site.watching() as meanwhile:
+        output = one_line(site.up(status=1))
+    assert "cp-1 to be healthy after the edit: etcd is" in output
+    assert "It has its previous config back." in output
+    assert applied(meanwhile) == [("cp-1", "no-reboot")] * 2
+    assert "!10.0.0.0/24" not in site.machine_config("10.0.0.11")
+
+
+def test_a_moved_vip_replaces_nothing_and_pod_tokens_stay_valid(site):
+    token = site.quietly("kubectl", "create", "token", "default").strip()
+    site.edit({"proxmox/network/cluster/kubeapi_vip": "10.0.0.9"})
+    with site.watching() as meanwhile:
+        assert "replace" not in site.up()
+    site.run("just", "credentials")
+    assert "https://10.0.0.9:6443" in (site.box.project / "kubeconfig").read_text()
+    review = {
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenReview",
+        "spec": {"token": token},
+    }
+    verdict = site.box.run("kubectl", "create", "-f-", "-ojson", given=json.dumps(review)).stdout
+    assert json.loads(verdict)["status"]["authenticated"]
+    assert events(meanwhile, "boot") == []
+
+
+def test_a_dead_host_holds_its_own_edits_and_blocks_no_other(site):
+    site.run("just", "fault", "host-off", "pve3")
+    site.edit({"talos/patches": [sysctl("9")], "workers/general/cores": 6})
+    with site.watching() as meanwhile:
+        assert "cp-3: the VM is out of reach on pve3; Talos does not answer" in site.up()
+    reached = {node for node, _ in applied(meanwhile)}
+    assert {"worker-1", "worker-2"} <= reached
+    assert not reached & {*CONTROL_PLANES, "worker-3"}
+    site.run("just", "fault", "host-on", "pve3")
+    site.up()
+    assert 'vm.swappiness: "9"' in site.machine_config("10.0.0.13")
+    assert site.proxmox("GET", "/nodes/pve3/qemu/113/config")["cores"] == 6
+
+
+def test_no_token_or_private_key_was_printed_or_stored_in_the_clear(site):
+    settings = json.loads(site.quietly("pulumi", "config", "--json", "--show-secrets"))
+    tokens = [entry["value"].partition("=")[2] for entry in settings.values() if entry["secret"]]
+    credentials = [(site.box.project / name).read_text() for name in ("talosconfig", "kubeconfig")]
+    keys = re.findall(
+        r"(?:key|key-data|token|[sS]ecret): (\S{20,})",
+        "\n".join([site.machine_config("10.0.0.11"), *credentials]),
+    )
+    assert (len(tokens), len(keys)) == (3, 11)
+    planted = {*tokens, *keys, "PRIVATE KEY"}
+    # Inside other base64, a secret may start at any of three offsets.
+    planted |= {base64.b64encode(t[n:].encode()).decode()[:32] for t in tokens for n in range(3)}
+
+    folder = site.box.project.parent
+    files = [
+        *(folder / "state").rglob("*.json*"),
+        *site.box.project.glob("Pulumi.*"),
+        site.box.log_file,
+    ]
+    places = {str(file): file.read_text() for file in files} | dict(enumerate(site.transcript))
+    assert [place for place, text in places.items() if any(s in text for s in planted)] == []
+    revealed = site.quietly("pulumi", "stack", "export", "--show-secrets")
+    assert all(secret in revealed for secret in (*tokens, *keys))
+    assert list((folder / "tmp").glob("talos-proxmox-*")) == []
+
+
+def test_destroy_needs_the_name_and_leaves_only_csi_volumes(site):
+    assert "protected" in site.run("pulumi", "destroy", "--yes", status=None)
+    site.run("just", "destroy", given="no\n", status=2)
+    assert set(NODES) <= site.vms().keys()
+    site.run("just", "destroy", given="prod\n")
+    assert site.vms() == {}
+    left = [
+        volume["volid"]
+        for host in ("pve1", "pve2", "pve3")
+        for storage in ("local", "local-lvm")
+        for volume in site.proxmox("GET", f"/nodes/{host}/storage/{storage}/content")
+    ]
+    assert set(left) <= {"local-lvm:vm-9999-pvc-data"}
