@@ -70,23 +70,24 @@ def parse_source(text: bytes | str, name: str) -> Source:
     try:
         roots = list(yaml.compose_all(text if isinstance(text, bytes) else str(text), _LOADER))
     except yaml.YAMLError as error:
-        raise Refused(_syntax_problem(error, name)) from None
+        raise Refused(_syntax_problem(error, text, name)) from None
     reader = _Reader(Source(name))
     documents = [reader.value(root, ()) for root in roots]
     reader.source.documents = [document for document in documents if document is not None]
     return reader.source
 
 
-def _syntax_problem(error: yaml.YAMLError, name: str) -> Problem:
+def _syntax_problem(error: yaml.YAMLError, text: bytes | str, name: str) -> Problem:
     # The error's own text quotes the line, which may hold a secret.
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return Problem("is not text.", "Save the file as UTF-8.", file=name, line=1)
-    return Problem(
-        f"is not valid YAML: {error.problem}.",
-        "Check this line and the one above: indent with spaces, not tabs, and quote odd text.",
-        file=name,
-        line=error.problem_mark.line + 1,
-    )
+    line = error.problem_mark.line + 1
+    remedy = "Check this line and the one above: indent with spaces, not tabs, and quote odd text."
+    # Text copied from a web page brings these along, and no editor shows them.
+    lines = (text.decode(errors="replace") if isinstance(text, bytes) else text).splitlines()
+    if odd := [str(n) for n, each in enumerate(lines[:line], 1) if "\N{NO-BREAK SPACE}" in each]:
+        remedy = f"Retype the non-breaking spaces on line {', '.join(odd)}."
+    return Problem(f"is not valid YAML: {error.problem}.", remedy, file=name, line=line)
 
 
 class _Reader:

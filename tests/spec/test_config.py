@@ -196,6 +196,7 @@ def test_a_secret_put_in_the_config_is_not_echoed(project, line):
         (b"- a\n", "is not one mapping"),
         (b"a: 1\n---\nb: 2\n", "is not one mapping"),
         (b"a:\n\tb: 1\n", "not tabs"),
+        (b"a:\xc2\xa01\nb: 2\n", "non-breaking spaces on line 1"),
         (b"a: \xff\xfd\n", "UTF-8"),
         (b"a: &a [*a]\n", "expands without end"),
         (b"a: !!python/name:os.system x\n", "YAML tag"),
