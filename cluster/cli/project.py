@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from cluster.clients.stack import PASSPHRASE_VARIABLES, Locked, PulumiStack
+from cluster.clients.stack import PASSPHRASE_VARIABLES, PulumiStack
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.source import read_source
@@ -50,7 +50,7 @@ def offline_files(
                 raise Refused(problem) from None
             stack_files = []
     if stack is not None:
-        stack_files = [Path(f"Pulumi.{stack.rpartition('/')[2]}.yaml")]
+        stack_files = [_stack_file(stack)]
     settings = {
         key.rpartition(":")[2]: str(value)
         for file in stack_files
@@ -73,11 +73,15 @@ def load_live(
 
 def unlock(stack: PulumiStack) -> dict[str, str]:
     """Return the stack's settings, asking once for a passphrase that all later calls need."""
-    try:
-        return stack.settings()
-    except Locked:
-        if not sys.stdin.isatty():
-            remedy = f"Set {' or '.join(PASSPHRASE_VARIABLES)}."
-            raise Refused(Problem("the stack's secrets need its passphrase.", remedy)) from None
-    os.environ[PASSPHRASE_VARIABLES[0]] = getpass.getpass("The stack's passphrase: ")
+    if not any(name in os.environ for name in PASSPHRASE_VARIABLES):
+        file = _stack_file(stack.name or stack.selected())
+        if file.exists() and any("encryptionsalt" in each for each in read_source(file).documents):
+            if not sys.stdin.isatty():
+                remedy = f"Set {' or '.join(PASSPHRASE_VARIABLES)}."
+                raise Refused(Problem("the stack's secrets need its passphrase.", remedy))
+            os.environ[PASSPHRASE_VARIABLES[0]] = getpass.getpass("The stack's passphrase: ")
     return stack.settings()
+
+
+def _stack_file(stack: str) -> Path:
+    return Path(f"Pulumi.{stack.rpartition('/')[2]}.yaml")

@@ -55,6 +55,14 @@ def test_a_certificate_that_the_system_does_not_trust_gets_its_remedy(site):
         assert "Warning" not in site.run("just", "check", "--live")
 
 
+def test_no_token_is_made_that_a_new_stack_could_not_store(site):
+    site.run("pulumi", "stack", "init", "--no-select", "new")
+    create = f"unset PULUMI_CONFIG_PASSPHRASE; {CREATE_TOKENS[-1]} --stack new"
+    with site.watching() as meanwhile:
+        assert "need its passphrase" in site.run("sh", "-c", create, status=2)
+    assert meanwhile == []
+
+
 def test_token_create_makes_what_is_missing_and_keeps_what_works(built):
     assert re.findall(r"(\w+): Proxmox rejects", built.rejected) == ["proxmoxToken", "ccmToken"]
     assert built.created.splitlines() == [
