@@ -78,7 +78,7 @@ class Addon(pulumi.ComponentResource):
             )
         secrets = [
             kubernetes.core.v1.Secret(
-                f"{name}-secret-{key}",
+                f"{key}-secret",
                 metadata=metadata(key),
                 string_data=pulumi.Output.secret(data),
                 opts=self._options(namespaces),
@@ -87,7 +87,7 @@ class Addon(pulumi.ComponentResource):
         ]
         config_maps = [
             kubernetes.core.v1.ConfigMap(
-                f"{name}-config-{key}",
+                f"{key}-configmap",
                 metadata=metadata(key),
                 data=data,
                 opts=self._options(namespaces),

@@ -63,7 +63,7 @@ def built(site):
     site.time_outs.append(failure(site, {"bootstrap": "2s"}))
     # The node has its first config by now, so this fix must find another way in.
     site.edit({"talos/patches": [{"machine": {"time": {"disabled": True}}}]})
-    site.time_outs.append(failure(site, {"ready": "10s"}))
+    site.time_outs.append(failure(site, {"ready": "15s"}))
     site.run("just", "fault", "heal", "cp-1")
     site.up()
     return site

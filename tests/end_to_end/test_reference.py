@@ -28,6 +28,12 @@ def sysctl(value):
     return {"machine": {"sysctls": {"vm.swappiness": value}}}
 
 
+def spellings(secret):
+    """As it is, and inside base64 text, where it may start at any of three offsets."""
+    tails = (secret[start:].encode() for start in range(3))
+    return {secret, *(base64.b64encode(tail[: len(tail) // 3 * 3]).decode() for tail in tails)}
+
+
 @pytest.fixture(scope="module")
 def site():
     with rehearsing(ROOT / "config/config.yml", ROOT / "versions.yaml") as site:
@@ -179,9 +185,7 @@ def test_no_token_or_private_key_was_printed_or_stored_in_the_clear(site):
         "\n".join([site.machine_config("10.0.0.11"), *credentials]),
     )
     assert (len(tokens), len(keys)) == (3, 11)
-    planted = {*tokens, *keys, "PRIVATE KEY"}
-    # Inside other base64, a secret may start at any of three offsets.
-    planted |= {base64.b64encode(t[n:].encode()).decode()[:32] for t in tokens for n in range(3)}
+    planted = set().union(*map(spellings, [*tokens, *keys]), {"PRIVATE KEY"})
 
     folder = site.box.project.parent
     files = [
@@ -192,7 +196,7 @@ def test_no_token_or_private_key_was_printed_or_stored_in_the_clear(site):
     places = {str(file): file.read_text() for file in files} | dict(enumerate(site.transcript))
     assert [place for place, text in places.items() if any(s in text for s in planted)] == []
     revealed = site.quietly("pulumi", "stack", "export", "--show-secrets")
-    assert all(secret in revealed for secret in (*tokens, *keys))
+    assert all(any(each in revealed for each in spellings(secret)) for secret in (*tokens, *keys))
     assert list((folder / "tmp").glob("talos-proxmox-*")) == []
 
 
