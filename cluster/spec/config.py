@@ -8,15 +8,14 @@ from pydantic import BeforeValidator, Field
 from cluster.spec import fields
 from cluster.spec.addons import Addons
 from cluster.spec.fields import Model
+from cluster.spec.freeform import BOOLEANS
 from cluster.spec.scheduling import Labels, Taints
 
 BASE_IMAGE = "base"
 
-_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
 
 def _switch_or_path(text: str) -> bool | str:
-    return _SWITCHES.get(text.lower(), text)
+    return BOOLEANS.get(text.lower(), text)
 
 
 def _patch(value: Any) -> Any:

@@ -10,29 +10,19 @@ from cluster.spec.source import Unquoted
 _OCTAL = re.compile(r"[-+]?0o?[0-7]+$")
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]*|0x[0-9a-fA-F]+|0b[01]+)$")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$")
-_BOOLEANS = {"true": True, "false": False}
-_HELM_BOOLEANS = _BOOLEANS | {"yes": True, "on": True, "no": False, "off": False}
-
-
-def as_talos_reads(tree: Any) -> Any:
-    """Type unquoted scalars as Talos does: `off` is a word."""
-    return _typed(tree, _BOOLEANS)
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def as_helm_reads(tree: Any) -> Any:
-    """Type unquoted scalars as Helm does: `off` is false."""
-    return _typed(tree, _HELM_BOOLEANS)
-
-
-def _typed(tree: Any, booleans: dict[str, bool]) -> Any:
+    """Type unquoted scalars, since values reach Helm as data and not as text."""
     if isinstance(tree, dict):
-        return {key: _typed(value, booleans) for key, value in tree.items()}
+        return {key: as_helm_reads(value) for key, value in tree.items()}
     if isinstance(tree, list):
-        return [_typed(item, booleans) for item in tree]
+        return [as_helm_reads(item) for item in tree]
     if not isinstance(tree, Unquoted):
         return tree
-    if tree.lower() in booleans:
-        return booleans[tree.lower()]
+    if tree.lower() in BOOLEANS:
+        return BOOLEANS[tree.lower()]
     if _OCTAL.match(tree):
         return int(tree, 8)
     if _INTEGER.match(tree):
@@ -55,7 +45,14 @@ def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
+def _represent_as_written(dumper: yaml.SafeDumper, text: Unquoted) -> yaml.ScalarNode:
+    # Only Talos knows whether `010` is a label or a number, so it gets what the user wrote.
+    tag = dumper.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    return dumper.represent_scalar(tag, str(text))
+
+
 _Dumper.add_representer(str, _represent_text)
+_Dumper.add_representer(Unquoted, _represent_as_written)
 
 
 def to_yaml(*documents: Any) -> str:

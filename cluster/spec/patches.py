@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cluster.spec.freeform import as_talos_reads
 from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.source import KeyPath, Source, parse_source, read_source
 
@@ -19,7 +18,7 @@ class Patch:
 
 def read_patch(entry: Any, path: KeyPath, config: Source, folder: Path) -> Patch:
     if isinstance(entry, dict):
-        return Patch((as_talos_reads(entry),), path)
+        return Patch((entry,), path)
     # talosctl marks files with `@`, and people bring the habit along.
     file = None if "\n" in entry else str(entry).removeprefix("@")
     if file is not None and not (folder / file).is_file():
@@ -38,7 +37,7 @@ def read_patch(entry: Any, path: KeyPath, config: Source, folder: Path) -> Patch
                 "Write one or more YAML mappings. Talos 1.12 and later take no JSON 6902 patches.",
             )
         )
-    return Patch(tuple(as_talos_reads(source.documents)), path, file)
+    return Patch(tuple(source.documents), path, file)
 
 
 def _cited(problem: Problem, path: KeyPath, config: Source) -> Problem:

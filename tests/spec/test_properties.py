@@ -2,7 +2,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cluster.spec.freeform import as_helm_reads, as_talos_reads, to_yaml
+from cluster.spec.freeform import as_helm_reads, to_yaml
 from cluster.spec.problems import Refused
 from cluster.spec.source import parse_source
 from tests.support import GONE, ROOT, Project
@@ -45,10 +45,12 @@ def test_any_value_anywhere_gives_a_plan_or_a_report(tmp_path, key, value):
 @given(text=TEXT)
 def test_text_that_we_write_is_read_back_as_the_same_text(text):
     written = parse_source(to_yaml({"key": text}), "test").documents[0]
-    assert as_talos_reads(written) == as_helm_reads(written) == {"key": text}
+    assert as_helm_reads(written) == {"key": text}
 
 
-def test_unquoted_scalars_mean_what_their_reader_makes_of_them():
-    tree = parse_source("[off, true, 0o644, 0644, 12, 0.5, 1.30, '12']", "test").documents[0]
-    assert as_talos_reads(tree) == ["off", True, 420, 420, 12, 0.5, "1.30", "12"]
-    assert as_helm_reads(tree)[0] is False
+def test_unquoted_scalars_are_typed_for_helm_and_left_as_written_for_talos():
+    scalars = ["off", "true", "0o644", "010", "12", "0.5", "1.30", "12:30", "'12'"]
+    text = "".join(f"- {scalar}\n" for scalar in scalars)
+    tree = parse_source(text, "test").documents[0]
+    assert as_helm_reads(tree) == [False, True, 420, 8, 12, 0.5, "1.30", "12:30", "12"]
+    assert to_yaml(tree) == text

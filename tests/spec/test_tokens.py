@@ -3,6 +3,7 @@ import pytest
 from cluster.spec.addons import Addons
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import parse_token, parse_tokens
+from cluster.survey.prepare import load
 from tests.support import TOKENS
 
 GOOD = {key: token.reveal() for key, token in TOKENS.items()}
@@ -48,3 +49,13 @@ def test_an_add_on_that_is_off_needs_no_token():
 def test_the_token_that_manages_vms_may_not_enter_the_cluster():
     with pytest.raises(Refused, match="never enter the cluster"):
         parse_tokens(GOOD | {"csiToken": GOOD["proxmoxToken"]}, Addons())
+
+
+def test_the_environment_stands_in_for_a_missing_proxmox_token_only(project, monkeypatch):
+    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", "env@pve!api=secret")
+
+    def used(settings):
+        return load(project.config_file, project.versions_file, settings)[1]["proxmoxToken"].id
+
+    assert used(GOOD | {"proxmoxToken": None}) == "env@pve!api"
+    assert used(GOOD) == "proxmoxToken@pve!api"

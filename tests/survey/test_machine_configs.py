@@ -104,3 +104,10 @@ def test_a_document_of_talos_1_13_is_kept_on_1_13_and_refused_on_1_12(project):
     ]
     assert kinds.count("RoutingRuleConfig") == 1
     assert "needs Talos 1.13" in problems(project.pin({"talos": "v1.12.6"}))[0].message
+
+
+def test_a_patch_means_what_it_would_mean_to_talosctl(project):
+    patch = "talos: {patches: [{machine: {nodeLabels: {rack: 010, os: 1.30, ssd: off}}}]}"
+    plan = checked(project.retype("workers:", f"{patch}\nworkers:"))
+    main = next(yaml.safe_load_all(MachineConfigs(plan).render(node_of(plan, "worker-1"))))
+    assert main["machine"]["nodeLabels"] == {"rack": "010", "os": "1.30", "ssd": "off"}
