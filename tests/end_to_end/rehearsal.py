@@ -7,7 +7,8 @@ import pty
 import re
 import select
 import subprocess
-from urllib.parse import urlencode
+
+import requests
 
 from cluster.cli.sandbox import new_sandbox
 from cluster.sandbox.plugin_home import PluginChoice
@@ -91,15 +92,21 @@ class Rehearsal:
         return json.loads(self.quietly("talosctl", *arguments))["spec"]
 
     def proxmox(self, method, path, /, **params):
-        """Act as another administrator, the way the manual says."""
-        script = (
-            'printf "Authorization: PVEAPIToken=%s" "$SANDBOX_ADMIN_TOKEN" | '
-            'curl -sS --fail-with-body -H @- -X "$1" ${3:+--data "$3"} '
-            '"$PROXMOX_VE_ENDPOINT/api2/json$2"'
-        )
-        return json.loads(self.quietly("sh", "-c", script, "-", method, path, urlencode(params)))[
-            "data"
-        ]
+        """Act as another administrator."""
+        inside = self.box.environment
+        with requests.Session() as session:
+            session.trust_env = False
+            response = session.request(
+                method,
+                f"{inside['PROXMOX_VE_ENDPOINT']}/api2/json{path}",
+                data=params,
+                headers={"Authorization": f"PVEAPIToken={inside['SANDBOX_ADMIN_TOKEN']}"},
+                proxies={"https": inside["HTTPS_PROXY"]},
+                verify=inside["CURL_CA_BUNDLE"],
+                timeout=30,
+            )
+        response.raise_for_status()
+        return response.json()["data"]
 
     def vms(self):
         return {vm["name"]: vm for vm in self.proxmox("GET", "/cluster/resources?type=vm")}

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from cluster.clients.waiting import NotYet, wait_for
-from tests.support import ROOT
+from tests.support import ONE_NODE, ROOT
 
 pytestmark = pytest.mark.sandbox
 
@@ -24,7 +24,8 @@ USERS_OWN = {
 def test_a_whole_script_runs_inside_and_reaches_nothing_of_the_users():
     script = (
         "pwd && env && pulumi stack ls && ls -A && just fault"
-        " && ! curl -sS https://elsewhere.invalid && grep -c refused $SANDBOX_LOG && exit 7"
+        " && ! helm repo add other https://elsewhere.invalid"
+        " && grep -c elsewhere $SANDBOX_LOG && exit 7"
     )
     result = subprocess.run(
         ["just", "sandbox", "--", "sh", "-c", script],
@@ -63,3 +64,11 @@ def test_nothing_outlives_the_sandbox_however_it_ends(ending):
 
     wait_for("the janitor", all_is_gone, 60)
     assert not straggler.is_running() or straggler.status() == psutil.STATUS_ZOMBIE
+
+
+def test_the_demo_ends_by_showing_ready_nodes(project):
+    demo = ["just", "demo", "--config", project.edit(ONE_NODE).config_file]
+    result = subprocess.run(demo, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    name, status, *_, zone = result.stdout.splitlines()[-1].split()
+    assert (name, status, zone) == ("cp-1", "Ready", "pve1")
