@@ -22,5 +22,7 @@ def isolate() -> bool:
     with contextlib.suppress(OSError, subprocess.CalledProcessError):
         subprocess.run([*_UNSHARE, "true"], check=True, capture_output=True)
         again = [*_UNSHARE, sys.executable, *sys.orig_argv[1:]]
-        os.execvpe(again[0], again, os.environ | {_ENTERING: "1"})
+        # Everyone is root in there, and would share the temporary folders named after root.
+        user = {"LOGNAME": os.environ.get("LOGNAME") or f"uid{os.getuid()}"}
+        os.execvpe(again[0], again, os.environ | user | {_ENTERING: "1"})
     return False
