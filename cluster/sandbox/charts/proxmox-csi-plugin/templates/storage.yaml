@@ -1,4 +1,5 @@
-{{- if and .Values.createNamespace (ne .Release.Namespace "kube-system") }}
+{{- $exists := eq .Release.Namespace "kube-system" }}
+{{- if and (not $exists) .Values.createNamespace }}
 apiVersion: v1
 kind: Namespace
 metadata:
