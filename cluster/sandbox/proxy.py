@@ -53,10 +53,10 @@ async def _tunnel(
         server_reader, server_writer = await asyncio.open_connection(LOOPBACK, local_port)
         with contextlib.closing(server_writer):
             writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await asyncio.gather(_pump(reader, server_writer), _pump(server_reader, writer))
+            await asyncio.gather(pump(reader, server_writer), pump(server_reader, writer))
 
 
-async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while chunk := await reader.read(1 << 16):
             writer.write(chunk)

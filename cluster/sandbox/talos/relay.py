@@ -5,7 +5,7 @@ import contextlib
 import socket
 
 from cluster.sandbox.kubernetes.tasks import Tasks
-from cluster.sandbox.proxy import LOOPBACK
+from cluster.sandbox.proxy import LOOPBACK, pump
 
 
 class Relay:
@@ -39,11 +39,4 @@ async def _connect(client: socket.socket, port: int) -> None:
         cleanup.callback(to_client.close)
         from_server, to_server = await asyncio.open_connection(LOOPBACK, port)
         cleanup.callback(to_server.close)
-        await asyncio.gather(_copy(from_client, to_server), _copy(from_server, to_client))
-
-
-async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-    with contextlib.closing(sink), contextlib.suppress(OSError):
-        while data := await source.read(1 << 16):
-            sink.write(data)
-            await sink.drain()
+        await asyncio.gather(pump(from_client, to_server), pump(from_server, to_client))
