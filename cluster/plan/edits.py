@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cluster.plan.observed import Observed, StackNode
 from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.spec.config import CLUSTER_LINK
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Problem
@@ -59,14 +60,13 @@ def check_node(
 
 def _frozen_node_keys(spec: Spec, member: Member) -> dict[str, KeyPath]:
     proxmox = spec.config.proxmox
-    link: KeyPath = ("proxmox", "network", "cluster")
     keys: dict[str, KeyPath] = {
         "role": member.path,
         "mac": member.where("mac"),
         "address": member.where("ip"),
-        "bridge": (*link, "vnet" if proxmox.network.cluster.vnet else "bridge"),
-        "vlan": (*link, "vlan"),
-        "storage": member.where("storage") if member.settings.storage else ("proxmox", "storage"),
+        "bridge": (*CLUSTER_LINK, proxmox.network.cluster.attachment_key),
+        "vlan": (*CLUSTER_LINK, "vlan"),
+        "storage": member.where("storage"),
     }
     if member.settings.vmid is not None:
         keys["vmid"] = member.where("vmid")

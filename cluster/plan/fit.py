@@ -6,6 +6,7 @@ from cluster.plan.model import NodePlan
 from cluster.plan.observed import Host, Observed, Site
 from cluster.plan.placement import UNPLACED, needed_storages
 from cluster.plan.records import ClusterRecord
+from cluster.spec.config import CLUSTER_LINK
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 from cluster.spec.source import KeyPath
@@ -88,10 +89,9 @@ def _host(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:
 
 
 def _storages(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
-    record, member = node.record, node.member
-    disk_path = member.where("storage") if member.settings.storage else ("proxmox", "storage")
+    record = node.record
     needs: list[tuple[str, str, KeyPath]] = [
-        (record.storage, "images", disk_path),
+        (record.storage, "images", node.member.where("storage")),
         (record.image_storage, "import", ("proxmox", "iso_storage")),
     ]
     if record.cidata_storage != record.storage:
@@ -115,9 +115,9 @@ def _storages(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
 
 def _bridge(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
     if host.bridges is not None and node.record.bridge not in host.bridges:
-        key = "vnet" if spec.config.proxmox.network.cluster.vnet else "bridge"
+        key = spec.config.proxmox.network.cluster.attachment_key
         yield spec.config_source.problem(
-            ("proxmox", "network", "cluster", key),
+            (*CLUSTER_LINK, key),
             f"{node.record.host} has no {key} `{node.record.bridge}` that the token may use.",
             f"It has: {', '.join(sorted(host.bridges)) or 'none; see `just token`'}.",
         )

@@ -48,7 +48,7 @@ class NodePlan:
 class ClusterPlan:
     spec: Spec
     record: ClusterRecord
-    api_host: str
+    endpoint: str
     kubernetes: Version
     nodes: tuple[NodePlan, ...]
     """Control planes, then workers, each by name."""
@@ -59,10 +59,6 @@ class ClusterPlan:
     has_worked: bool
     """Whether the Kubernetes API has ever answered."""
     warnings: tuple[Problem, ...]
-
-    @property
-    def endpoint(self) -> str:
-        return api_url(self.api_host)
 
     @property
     def control_planes(self) -> tuple[NodePlan, ...]:

@@ -27,8 +27,7 @@ def csi_owner(cluster: str) -> int:
 
 
 def needed_storages(config: Config, member: Member) -> set[str]:
-    proxmox = config.proxmox
-    return {member.storage, proxmox.iso_storage, proxmox.cidata_storage or member.storage}
+    return {member.storage, member.cidata_storage, config.proxmox.iso_storage}
 
 
 def place(spec: Spec, observed: Observed) -> dict[str, str]:
@@ -36,12 +35,13 @@ def place(spec: Spec, observed: Observed) -> dict[str, str]:
     built = observed.built
     hosts = {name: (observed.own_vm(name) or node.record).host for name, node in built.items()}
     new = [member for member in spec.members if member.name not in built]
+    control_planes = [m.name for m in spec.members if m.role is Role.CONTROL_PLANE]
     known = observed.site.hosts if observed.site else {}
     free = Counter({name: host.free_mib for name, host in known.items()})
 
     # Pinned nodes go first, so that their memory is reserved before anything is spread.
     for member in sorted(new, key=lambda m: (not m.settings.host, m.role, m.name)):
-        taken = {hosts.get(m.name) for m in spec.members if m.role is Role.CONTROL_PLANE}
+        taken = {hosts.get(name) for name in control_planes}
         fitting = [
             name
             for name, host in sorted(known.items())

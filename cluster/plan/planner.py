@@ -22,8 +22,8 @@ def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
     """Plan, or raise Refused. `fresh_id` becomes the cluster's id if the stack has none."""
     stack, built = observed.stack, observed.built
     members = sorted(spec.members, key=lambda member: (member.role, member.name))
-    api_host = _api_host(spec, members[0])
-    record = _cluster_record(spec, api_host, stack.record.id if stack.record else fresh_id)
+    endpoint = _endpoint(spec, members[0])
+    record = _cluster_record(spec, endpoint, stack.record.id if stack.record else fresh_id)
     problems = list[Problem]()
     if built and stack.record:
         problems += edits.check_cluster(spec, stack.record, record)
@@ -77,7 +77,7 @@ def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
     return ClusterPlan(
         spec=spec,
         record=record,
-        api_host=api_host,
+        endpoint=endpoint,
         kubernetes=min(running.kubernetes),
         nodes=tuple(nodes),
         images=tuple(images.declared),
@@ -90,20 +90,20 @@ def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
     )
 
 
-def _api_host(spec: Spec, first_control_plane: Member) -> str:
+def _endpoint(spec: Spec, first_control_plane: Member) -> str:
     config = spec.config
     vip = config.proxmox.network.cluster.kubeapi_vip
-    return str(config.network.endpoint or vip or first_control_plane.settings.ip)
+    return api_url(str(config.network.endpoint or vip or first_control_plane.settings.ip))
 
 
-def _cluster_record(spec: Spec, api_host: str, cluster_id: str) -> ClusterRecord:
+def _cluster_record(spec: Spec, endpoint: str, cluster_id: str) -> ClusterRecord:
     config = spec.config
     major, minor = min(spec.versions.talos.series, NEWEST_CONTRACT)
     return ClusterRecord(
         id=cluster_id,
         name=config.name,
         contract=f"v{major}.{minor}",
-        issuer=api_url(api_host),
+        issuer=endpoint,
         region=config.proxmox.region or config.name,
         pod_cidr=config.network.pod_cidr,
         service_cidr=config.network.service_cidr,
@@ -124,7 +124,7 @@ def _node_record(spec: Spec, member: Member, host: str, talos: Version) -> NodeR
         bridge=link.bridge or link.vnet or "",
         vlan=link.vlan,
         storage=member.storage,
-        cidata_storage=config.proxmox.cidata_storage or member.storage,
+        cidata_storage=member.cidata_storage,
         image_talos=str(talos),
         image_extensions=spec.extensions_for(member),
         image_storage=config.proxmox.iso_storage,

@@ -10,8 +10,10 @@ from cluster.spec.addons import Addons
 from cluster.spec.fields import Model
 from cluster.spec.freeform import BOOLEANS
 from cluster.spec.scheduling import Labels, Taints
+from cluster.spec.source import KeyPath
 
 BASE_IMAGE = "base"
+CLUSTER_LINK: KeyPath = ("proxmox", "network", "cluster")
 
 
 def _switch_or_path(text: str) -> bool | str:
@@ -40,6 +42,10 @@ class ClusterLink(Model):
     kubeapi_vip: fields.Address | None = Field(
         None, description="An address that the control planes share for the Kubernetes API."
     )
+
+    @property
+    def attachment_key(self) -> str:
+        return "vnet" if self.vnet else "bridge"
 
 
 class Links(Model):

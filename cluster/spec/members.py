@@ -28,6 +28,7 @@ class Member:
     """The node's own settings over its pool's."""
     mac: str
     storage: str
+    cidata_storage: str
     own_keys: frozenset[str]
     path: KeyPath
     """The node's entry, or the `count` that made it."""
@@ -41,6 +42,8 @@ class Member:
         """The place that gives this node its value for `key`."""
         if key in self.own_keys:
             return (*self.path, key)
+        if key == "storage" and self.settings.storage is None:
+            return ("proxmox", "storage")
         return (*self.pool_path, key) if key in Settings.by_key() else self.path
 
 
@@ -60,6 +63,7 @@ def expand(config: Config) -> tuple[Member, ...]:
         )
         for name, node in listed.items():
             settings = _inherit(pool, node)
+            storage = settings.storage or config.proxmox.storage
             given = node.model_fields_set if pool.nodes else set()
             members.append(
                 Member(
@@ -68,7 +72,8 @@ def expand(config: Config) -> tuple[Member, ...]:
                     pool=str(pool_path[-1]),
                     settings=settings,
                     mac=node.mac or _derived_mac(config.name, name),
-                    storage=settings.storage or config.proxmox.storage,
+                    storage=storage,
+                    cidata_storage=config.proxmox.cidata_storage or storage,
                     own_keys=frozenset(Node.model_fields[key].alias or key for key in given),
                     path=(*pool_path, "nodes", name) if pool.nodes else (*pool_path, "count"),
                     pool_path=pool_path,

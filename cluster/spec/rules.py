@@ -5,15 +5,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from cluster.spec.config import Config
+from cluster.spec.config import CLUSTER_LINK, Config
 from cluster.spec.members import Member, Role, pools
 from cluster.spec.source import KeyPath, key_name
 
 CSI_DEFAULT_OWNER = 9999
 
 _CIDR: KeyPath = ("network", "cidr")
-_LINK: KeyPath = ("proxmox", "network", "cluster")
-_VIP: KeyPath = (*_LINK, "kubeapi_vip")
+_VIP: KeyPath = (*CLUSTER_LINK, "kubeapi_vip")
 _POD_RANGE_PER_NODE = 24
 
 
@@ -51,8 +50,10 @@ def _pools(config: Config) -> Iterator[Finding]:
 def _link(config: Config) -> Iterator[Finding]:
     link = config.proxmox.network.cluster
     if (link.bridge is None) == (link.vnet is None):
-        reads = tuple((*_LINK, key) for key in ("bridge", "vnet", "sdn"))
-        yield Finding(_LINK, "needs one attachment.", "Set either `bridge` or `vnet`.", reads)
+        reads = tuple((*CLUSTER_LINK, key) for key in ("bridge", "vnet", "sdn"))
+        yield Finding(
+            CLUSTER_LINK, "needs one attachment.", "Set either `bridge` or `vnet`.", reads
+        )
 
 
 def _networks(config: Config, members: tuple[Member, ...]) -> Iterator[Finding]:
