@@ -39,11 +39,8 @@ def main() -> None:
 
 def _prepare() -> tuple[ClusterPlan, dict[str, Token]]:
     config = pulumi.Config()
-    spec, tokens = prepare.load(
-        Path(config.get("configFile") or prepare.DEFAULT_CONFIG_FILE),
-        Path(config.get("versionsFile") or prepare.DEFAULT_VERSIONS_FILE),
-        {key: config.get(key) for key in TOKEN_KEYS},
-    )
+    settings = {key: config.get(key) for key in (*prepare.FILE_KEYS, *TOKEN_KEYS)}
+    spec, tokens = prepare.load(*prepare.files(settings), settings)
     plan = prepare.live_plan(spec, tokens, PulumiStack(_stack_name()))
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN])
     return plan, tokens

@@ -52,9 +52,9 @@ def destroy(
         return
     deploy.check_destroyable(observed)
     print(f"This deletes the cluster {record.name}, with all data on these VMs' own disks:")
-    for name in sorted(observed.built):
+    for name, node in sorted(observed.built.items()):
         if vm := observed.own_vm(name):
-            print(f"  {name}: VM {observed.built[name].record.vmid} on {vm.host}")
+            print(f"  {name}: VM {node.record.vmid} on {vm.host}")
     print(f"CSI volumes stay. List them with: pvesm list STORAGE --vmid {record.csi_owner}")
     if dry_run:
         return

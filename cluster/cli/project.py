@@ -3,7 +3,6 @@
 import getpass
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -27,15 +26,6 @@ StackOption = Annotated[
 ]
 
 
-def files(
-    config: Path | None, versions: Path | None, settings: Mapping[str, str]
-) -> tuple[Path, Path]:
-    return (
-        config or Path(settings.get("configFile") or prepare.DEFAULT_CONFIG_FILE),
-        versions or Path(settings.get("versionsFile") or prepare.DEFAULT_VERSIONS_FILE),
-    )
-
-
 def offline_files(
     config: Path | None, versions: Path | None, stack: str | None
 ) -> tuple[Path, Path]:
@@ -57,7 +47,7 @@ def offline_files(
         for document in read_source(file).documents
         for key, value in (document.get("config") or {}).items()
     }
-    return files(config, versions, settings)
+    return prepare.files(settings, config, versions)
 
 
 def load_offline(config: Path | None, versions: Path | None, stack: str | None) -> Spec:
@@ -67,20 +57,21 @@ def load_offline(config: Path | None, versions: Path | None, stack: str | None) 
 def load_live(
     stack: PulumiStack, config: Path | None = None, versions: Path | None = None
 ) -> tuple[Spec, dict[str, Token]]:
-    settings = unlock(stack)
-    return prepare.load(*files(config, versions, settings), settings)
+    unlock(stack)
+    settings = stack.settings()
+    return prepare.load(*prepare.files(settings, config, versions), settings)
 
 
-def unlock(stack: PulumiStack) -> dict[str, str]:
-    """Return the stack's settings, asking once for a passphrase that all later calls need."""
-    if not any(name in os.environ for name in PASSPHRASE_VARIABLES):
-        file = _stack_file(stack.name or stack.selected())
-        if file.exists() and any("encryptionsalt" in each for each in read_source(file).documents):
-            if not sys.stdin.isatty():
-                remedy = f"Set {' or '.join(PASSPHRASE_VARIABLES)}."
-                raise Refused(Problem("the stack's secrets need its passphrase.", remedy))
-            os.environ[PASSPHRASE_VARIABLES[0]] = getpass.getpass("The stack's passphrase: ")
-    return stack.settings()
+def unlock(stack: PulumiStack) -> None:
+    """Ask once for the passphrase that all later calls need, if the stack has one."""
+    if any(name in os.environ for name in PASSPHRASE_VARIABLES):
+        return
+    file = _stack_file(stack.name or stack.selected())
+    if file.exists() and any("encryptionsalt" in each for each in read_source(file).documents):
+        if not sys.stdin.isatty():
+            remedy = f"Set {' or '.join(PASSPHRASE_VARIABLES)}."
+            raise Refused(Problem("the stack's secrets need its passphrase.", remedy))
+        os.environ[PASSPHRASE_VARIABLES[0]] = getpass.getpass("The stack's passphrase: ")
 
 
 def _stack_file(stack: str) -> Path:

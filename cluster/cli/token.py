@@ -52,10 +52,12 @@ def token(
 
 
 def _create(stack: PulumiStack, config: project.ConfigOption) -> None:
-    spec, _ = prepare.load(*project.files(config, None, project.unlock(stack)))
+    project.unlock(stack)
+    settings = stack.settings()
+    spec, _ = prepare.load(*prepare.files(settings, config))
     admin = site.connect(spec, _admin_token())
     try:
-        for outcome in create_tokens(admin, accounts(scope_of(spec)), stack):
+        for outcome in create_tokens(admin, accounts(scope_of(spec)), stack, settings):
             print(outcome)
     except (Untrusted, Unreachable) as failure:
         raise site.explain(spec, failure) from None

@@ -1,7 +1,7 @@
 """Making the three tokens on Proxmox, and storing them in the stack."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.stack import PulumiStack
@@ -10,9 +10,10 @@ from cluster.spec.problems import Refused
 from cluster.spec.tokens import Token, parse_token
 
 
-def create_tokens(admin: Proxmox, accounts: Iterable[Account], stack: PulumiStack) -> Iterator[str]:
+def create_tokens(
+    admin: Proxmox, accounts: Iterable[Account], stack: PulumiStack, stored: Mapping[str, str]
+) -> Iterator[str]:
     """Safe to repeat: it deletes nothing, and replaces no token that works. Yields what it did."""
-    stored = stack.settings()
     roles = {role["roleid"] for role in admin.get("access", "roles")}
     users = {user["userid"] for user in admin.get("access", "users")}
     for account in accounts:

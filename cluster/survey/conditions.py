@@ -39,10 +39,9 @@ def etcd_can_start(node: TalosNode) -> None:
         raise NotYet(_service_trouble("etcd", etcd))
 
 
-def services_are_healthy(node: TalosNode, *names: str) -> None:
-    for name in names:
-        if not (service := _service(node, name)).healthy:
-            raise NotYet(_service_trouble(name, service))
+def service_is_healthy(node: TalosNode, name: str) -> None:
+    if not (service := _service(node, name)).healthy:
+        raise NotYet(_service_trouble(name, service))
 
 
 def _service(node: TalosNode, name: str) -> Service:

@@ -47,7 +47,7 @@ class MachineConfigs:
             yield from self._too_new(node)
             patches = list(node.patches)
             while fault := self._fault(ours, patches):
-                if not patches or (culprit := self._culprit(ours, patches)) is None:
+                if (culprit := self._culprit(ours, patches, fault)) is None:
                     remedy = "Check this node's labels and taints."
                     message = f"Talos rejects the config of {node.name}: {fault}"
                     yield self.plan.spec.config_source.problem(node.member.path, message, remedy)
@@ -65,14 +65,13 @@ class MachineConfigs:
         # A shared patch may happen to suit one node, as by naming it, so try two.
         return [node for nodes in alike.values() for node in nodes[: 2 if nodes[0].patches else 1]]
 
-    def _culprit(self, ours: str, patches: list[Patch]) -> tuple[int, str] | None:
+    def _culprit(self, ours: str, patches: list[Patch], fault: str) -> tuple[int, str] | None:
         """The patch from which on the config stays bad: a later one may mend an earlier."""
-        culprit = None
-        for count in range(len(patches), -1, -1):
-            fault = self._fault(ours, patches[:count])
-            if fault is None:
-                return culprit
-            culprit = (count - 1, fault)
+        for index in reversed(range(len(patches))):
+            before = self._fault(ours, patches[:index])
+            if before is None:
+                return index, fault
+            fault = before
         return None
 
     def _fault(self, ours: str, patches: Sequence[Patch]) -> str | None:

@@ -22,9 +22,18 @@ from cluster.survey.machine_configs import MachineConfigs
 from cluster.survey.nodes import ask_nodes
 from cluster.survey.state import State, read_state
 
-DEFAULT_CONFIG_FILE, DEFAULT_VERSIONS_FILE = "config/config.yml", "versions.yaml"
+FILE_KEYS = {"configFile": "config/config.yml", "versionsFile": "versions.yaml"}
+"""The stack settings that name its files, with their defaults."""
 
 _QUESTIONS_AT_ONCE = 16
+
+
+def files(
+    settings: Mapping[str, str | None], config: Path | None = None, versions: Path | None = None
+) -> tuple[Path, Path]:
+    """The given files, or else the stack's."""
+    own_config, own_versions = (Path(settings.get(k) or usual) for k, usual in FILE_KEYS.items())
+    return config or own_config, versions or own_versions
 
 
 def load(

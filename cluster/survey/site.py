@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
@@ -96,7 +97,7 @@ def with_details(proxmox: Proxmox, site: Site, vmids: Collection[int], pool: Exe
     bridges = pool.map(lambda name: _bridges(proxmox, name), online)
     free = pool.map(proxmox.vmid_is_free, unlisted)
     hosts = site.hosts | {
-        name: Host(True, site.hosts[name].free_mib, site.hosts[name].storages, found)
+        name: replace(site.hosts[name], bridges=found)
         for name, found in zip(online, bridges, strict=True)
     }
     hidden = frozenset(vmid for vmid, is_free in zip(unlisted, free, strict=True) if not is_free)

@@ -65,9 +65,9 @@ def _await_health(node: TalosNode, inputs: Props) -> None:
     api = Kubernetes(inputs["kubeconfig"], api_url(node.address))
 
     def is_healthy() -> None:
-        conditions.services_are_healthy(node, "kubelet")
+        conditions.service_is_healthy(node, "kubelet")
         if control_plane:
-            conditions.services_are_healthy(node, "etcd")
+            conditions.service_is_healthy(node, "etcd")
             conditions.api_is_ready(api)
 
     awaited = f"{inputs['node']} to be healthy after the edit"

@@ -15,7 +15,7 @@ from cluster.survey.state import DYNAMIC_MODULE
 _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
     "boot": lambda node, subject: conditions.node_has_booted(node, subject["vm"]),
     "etcd": lambda node, _: conditions.etcd_can_start(node),
-    "member": lambda node, _: conditions.services_are_healthy(node, "etcd"),
+    "member": lambda node, _: conditions.service_is_healthy(node, "etcd"),
 }
 _KUBERNETES_CHECKS: dict[str, Callable[[Kubernetes, Props], None]] = {
     "api": lambda api, _: conditions.api_is_ready(api),
