@@ -43,6 +43,12 @@ class Kubernetes:
         headers = {"Content-Type": "application/merge-patch+json"}
         self._request("PATCH", path, data=json.dumps(changes), headers=headers)
 
+    def post(self, path: str, body: dict[str, Any], **params: str) -> Any:
+        return self._request("POST", path, json=body, params=params).json()
+
+    def delete(self, path: str) -> None:
+        self._request("DELETE", path)
+
     def _request(self, method: str, path: str, **options: Any) -> requests.Response:
         try:
             response = self._session.request(

@@ -8,6 +8,7 @@ import requests
 from proxmoxer import ProxmoxAPI, ResourceException
 
 from cluster.clients.tls import ContextAdapter
+from cluster.clients.waiting import NotYet, wait_for
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
 
@@ -55,6 +56,23 @@ class Proxmox:
 
     def put(self, *path: str | int, **params: object) -> Any:
         return self._call("put", path, params)
+
+    def delete(self, *path: str | int, **params: object) -> Any:
+        return self._call("delete", path, params)
+
+    def finish(self, upid: str, awaited: str, seconds: float) -> None:
+        """Wait for a task, and raise Failed with Proxmox's reason if it fails."""
+        host = upid.split(":")[1]
+        status: dict[str, str] = {}
+
+        def has_ended() -> None:
+            status.update(self.get("nodes", host, "tasks", upid, "status"))
+            if status["status"] == "running":
+                raise NotYet(f"the task still runs; see the task log of {host}")
+
+        wait_for(awaited, has_ended, seconds)
+        if not status["exitstatus"].startswith(("OK", "WARNINGS")):
+            raise Failed(f"Proxmox failed while we waited for {awaited}: {status['exitstatus']}")
 
     def vmid_is_free(self, vmid: int) -> bool:
         """Unlike the list of guests, this also knows those that the token cannot see."""

@@ -80,25 +80,31 @@ class TalosNode:
 
     def in_maintenance(self) -> bool:
         try:
-            self._query("version", "--insecure")
+            self.query("version", "--insecure")
         except TalosctlError as error:
             # Before 1.13, this refusal is all that maintenance mode has to say.
             return "Unimplemented" in str(error)
         return True
 
     def version(self) -> Version:
-        return _version_in(self._query("version", "--short").partition("Server:")[2])
+        return _version_in(self.query("version", "--short").partition("Server:")[2])
 
     def machine_config(self) -> str:
         """The active config, secrets and all."""
-        return str(self._resources("machineconfig", "v1alpha1")[0]["spec"])
+        return str(self.resources("machineconfig", "v1alpha1")[0]["spec"])
+
+    def staged_config(self) -> str | None:
+        """The config that the next boot will use, if that is not the active one."""
+        configs = {each["metadata"]["id"]: each["spec"] for each in self.resources("machineconfig")}
+        stored = configs.get("persistent")
+        return None if stored == configs.get("v1alpha1") else stored
 
     def schematic_id(self) -> str | None:
-        extensions = (resource["spec"]["metadata"] for resource in self._resources("extensions"))
+        extensions = (resource["spec"]["metadata"] for resource in self.resources("extensions"))
         return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
 
     def service(self, name: str) -> Service:
-        rows = dict(re.findall(r"^([A-Z]+) +(.*)$", self._query("service", name), re.MULTILINE))
+        rows = dict(re.findall(r"^([A-Z]+) +(.*)$", self.query("service", name), re.MULTILINE))
         return Service(
             rows.get("STATE", "not started"), rows.get("HEALTH") == "OK", rows.get("EVENTS", "")
         )
@@ -116,17 +122,17 @@ class TalosNode:
     def _apply(self, config: str, mode: str, *flags: str) -> str:
         with private_file(config) as file:
             arguments = ("apply-config", "--file", file, "--mode", mode, *flags)
-            return talosctl(*self._target(), *arguments).stderr
+            return talosctl(*self.target(), *arguments).stderr
 
-    def _resources(self, *selector: str) -> list[Any]:
+    def resources(self, *selector: str) -> list[Any]:
         # talosctl prints one indented object after another, not a list.
-        output = self._query("get", *selector, "--output", "json")
+        output = self.query("get", *selector, "--output", "json")
         return list(json.loads("[" + output.replace("}\n{", "},{") + "]"))
 
-    def _query(self, *arguments: str) -> str:
-        return talosctl(*self._target(), *arguments, seconds=_QUERY_SECONDS).stdout
+    def query(self, *arguments: str) -> str:
+        return talosctl(*self.target(), *arguments, seconds=_QUERY_SECONDS).stdout
 
-    def _target(self) -> tuple[str, ...]:
+    def target(self) -> tuple[str, ...]:
         address = self.address
         return "--talosconfig", self.talosconfig_file, "--endpoints", address, "--nodes", address
 

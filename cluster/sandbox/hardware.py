@@ -1,5 +1,6 @@
 """Where the simulated Proxmox ends and the simulated guests begin."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 from typing import Protocol
@@ -13,6 +14,10 @@ class Image:
     version: str
     platform: str
     extensions: tuple[str, ...]
+    kernel_args: tuple[str, ...] = ()
+    secure_boot: bool = False
+    """Signed. Only an ISO also carries the keys that an empty store enrols."""
+    is_iso: bool = False
 
 
 @dataclass
@@ -24,6 +29,23 @@ class BootDisk:
     has_etcd_data: bool = False
 
 
+@dataclass
+class EfiStore:
+    """An EFI disk's variables, which outlive power cycles."""
+
+    supports_secure_boot: bool
+    keys: str | None = None
+    """Whose keys are enrolled: `microsoft`, `talos`, or none yet."""
+
+
+@dataclass(frozen=True)
+class Drive:
+    slot: str
+    size_gib: float
+    serial: str | None
+    contents: BootDisk
+
+
 @dataclass(frozen=True)
 class Nic:
     mac: str
@@ -31,6 +53,9 @@ class Nic:
     vlan: int | None
     cloud_init_address: IPv4Interface | None
     cloud_init_gateway: IPv4Address | None
+    lease: IPv4Interface | None = None
+    """What a DHCP server on that network would hand out."""
+    mtu: int = 1500
 
 
 @dataclass(frozen=True)
@@ -44,6 +69,17 @@ class Machine:
     memory_mib: int
     nics: tuple[Nic, ...]
     disk: BootDisk | None
+    drives: tuple[Drive, ...] = ()
+    """Every disk at power-on, the boot disk included."""
+    scsi_controller: str = "virtio-scsi-single"
+    iso: Callable[[], Image | None] = lambda: None
+    """What is in a CD drive of the boot order now: a medium changes while the VM runs."""
+    boots_iso_first: bool = False
+    efi: EfiStore | None = None
+    has_tpm: bool = False
+    pci_mappings: tuple[str, ...] = ()
+    halt: Callable[[], None] = lambda: None
+    """The guest switches itself off; Proxmox then calls `power_off`."""
 
 
 class Guests(Protocol):

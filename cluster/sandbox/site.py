@@ -30,7 +30,7 @@ class SiteSettings:
     folder: Path
     log: CallLog
     layout: SiteLayout
-    proxmox_url: str
+    proxmox_urls: tuple[str, ...]
     public_ca: KeyPair
     """Stands for the internet's roots."""
     proxmox_ca: KeyPair
@@ -72,11 +72,11 @@ async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
         proxmox = Proxmox(settings.layout, nodes, factory.image, log, settings.pace)
         running.push_async_callback(proxmox.close)
 
-        api = urlsplit(settings.proxmox_url)
         faults = control.faults_app(_faults(proxmox, nodes))
-        await serve(
-            proxmox.app, settings.proxmox_ca, str(api.hostname), port=api.port or _HTTPS_PORT
-        )
+        for api in map(urlsplit, settings.proxmox_urls):
+            await serve(
+                proxmox.app, settings.proxmox_ca, str(api.hostname), port=api.port or _HTTPS_PORT
+            )
         await serve(factory.app, public_ca, FACTORY_HOST, port=_HTTPS_PORT)
         await serve(charts.app, public_ca, *charts.HOSTS, port=_HTTPS_PORT)
         await serve(faults, public_ca, control.HOST, port=_HTTPS_PORT)
@@ -85,8 +85,6 @@ async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
 
 def _faults(proxmox: Proxmox, nodes: Nodes) -> dict[str, tuple[str, Callable[[str], None]]]:
     return {
-        "host-off": ("The host loses power; so does the API, if `url` names it", proxmox.host_off),
-        "host-on": ("The host comes back, and starts its VMs", proxmox.host_on),
-        "lose-disk": ("The node's boot disk is wiped", proxmox.lose_disk),
+        **proxmox.faults(),
         **{name: (text, partial(nodes.fault, name)) for name, text in nodes.FAULTS.items()},
     }

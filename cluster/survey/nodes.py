@@ -14,10 +14,9 @@ from cluster.survey.state import State
 def ask_nodes(state: State, pool: Executor) -> dict[str, LiveNode]:
     """Ask every installed node at once. Those that do not answer are left out."""
     installed = [node for node in state.stack.nodes.values() if node.installed]
-    talosconfig = state.talosconfig
     if not installed:
         return {}
-    if talosconfig is None:
+    if state.authorities is None:
         raise Refused(
             Problem(
                 "the nodes cannot be asked what they run without the stack's secrets.",
@@ -25,6 +24,7 @@ def ask_nodes(state: State, pool: Executor) -> dict[str, LiveNode]:
                 "a passphrase typed at Pulumi's prompt does not reach this program.",
             )
         )
+    talosconfig = state.authorities.talosconfig()
     about_etcd = state.stack.bootstrap in (Bootstrap.NOT_TRIED, Bootstrap.UNCERTAIN)
     answers = pool.map(lambda node: _ask(node, talosconfig, about_etcd), installed)
     return {node.record.name: live for node, live in zip(installed, answers, strict=True) if live}

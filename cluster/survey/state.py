@@ -1,12 +1,12 @@
 """What the stack's state says has been built."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from cluster.plan.observed import Bootstrap, Software, Stack, StackNode
 from cluster.plan.records import FORMAT, ClusterRecord, NodeRecord
-from cluster.spec.freeform import to_yaml
+from cluster.render.certificates import Authorities, Authority
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.versions import Version
 
@@ -18,7 +18,8 @@ DYNAMIC_MODULE = "talos-proxmox"
 @dataclass(frozen=True)
 class State:
     stack: Stack
-    talosconfig: str | None = field(default=None, repr=False)
+    authorities: Authorities | None = None
+    """None before the first run, and without the stack's secrets."""
 
 
 def read_state(resources: list[Resource]) -> State:
@@ -61,8 +62,9 @@ def read_state(resources: list[Resource]) -> State:
         for file in outputs("proxmoxve:download/file:File")
     )
     founder = waits.get("etcd", {}).get("node")
-    talosconfig = next(map(_talosconfig, outputs("talos:machine/secrets:Secrets")), None)
-    return State(Stack(record, nodes, images, bootstrap, founder, "api" in waits), talosconfig)
+    secrets = next(iter(outputs("talos:machine/secrets:Secrets")), {})
+    stack = Stack(record, nodes, images, bootstrap, founder, "api" in waits)
+    return State(stack, _authorities(record.name, secrets) if record else None)
 
 
 def stored_software(talos: Version, schematic_id: str, kubernetes: Version) -> dict[str, str]:
@@ -80,13 +82,9 @@ def _cluster_record(facts: dict[str, Any]) -> ClusterRecord:
     return ClusterRecord.model_validate(facts)
 
 
-def _talosconfig(secrets: Resource) -> str | None:
-    client = secrets.get("clientConfiguration") or {}
-    if not client.get("clientKey"):
+def _authorities(cluster: str, secrets: Resource) -> Authorities | None:
+    certs = (secrets.get("machineSecrets") or {}).get("certs")
+    if not (certs and certs["os"]["key"]):
         return None
-    context = {
-        "ca": client["caCertificate"],
-        "crt": client["clientCertificate"],
-        "key": client["clientKey"],
-    }
-    return to_yaml({"context": "cluster", "contexts": {"cluster": context}})
+    talos, kubernetes = (Authority(certs[ca]["cert"], certs[ca]["key"]) for ca in ("os", "k8s"))
+    return Authorities(cluster, talos, kubernetes)

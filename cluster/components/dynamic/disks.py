@@ -7,7 +7,6 @@ from pulumi import dynamic
 
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
-from cluster.clients.waiting import NotYet, wait_for
 from cluster.components.dynamic.base import Converging, Props
 from cluster.plan.model import NodePlan
 from cluster.spec.load import Spec
@@ -36,16 +35,7 @@ class DisksProvider(Converging):
         if _size_gib(proxmox.get(*vm, "config")[BOOT_DISK]) >= size_gib:
             return
         upid = proxmox.put(*vm, "resize", disk=BOOT_DISK, size=f"{size_gib}G")
-        task = ("nodes", guest.host, "tasks", upid)
-
-        def task_has_ended() -> None:
-            if proxmox.get(*task, "status")["status"] == "running":
-                raise NotYet(f"the task still runs; see the task log of {guest.host}")
-
-        wait_for(f"the disk of {node} to grow", task_has_ended, _RESIZE_SECONDS)
-        if _size_gib(proxmox.get(*vm, "config")[BOOT_DISK]) < size_gib:
-            outcome = proxmox.get(*task, "status").get("exitstatus")
-            raise Failed(f"Proxmox did not grow the disk of {node}: {outcome}")
+        proxmox.finish(upid, f"the disk of {node} to grow", _RESIZE_SECONDS)
 
 
 def _size_gib(drive: str) -> float:

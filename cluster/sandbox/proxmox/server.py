@@ -48,6 +48,14 @@ class Proxmox:
         """Run a `pveum` command as root. A new token comes back as `user@realm!name=secret`."""
         return pveum(self._datacenter, argv)
 
+    def faults(self) -> dict[str, tuple[str, Callable[[str], None]]]:
+        """The description and the action of each fault, by name."""
+        return {
+            "host-off": ("The host loses power; so does the API, if `url` names it", self.host_off),
+            "host-on": ("The host comes back, and starts its VMs", self.host_on),
+            "lose-disk": ("The node's boot disk is wiped", self.lose_disk),
+        }
+
     def host_is_on(self, name: str) -> bool:
         return self._host(name).is_on
 
