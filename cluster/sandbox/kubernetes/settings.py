@@ -1,7 +1,8 @@
 """What Kubernetes is told about the machines that it runs on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 KUBERNETES_PORT = 6443
 
@@ -62,6 +63,15 @@ class Host:
     taints: tuple[Taint, ...]
     kubeprism_port: int | None
     pulls_images: bool
+    """False while no registry at all answers."""
+    pull: Callable[[str], str | None] = field(default=lambda _: None, compare=False)
+    """Pulls an image unless the node has it, and gives the reason if that fails."""
+    extensions: tuple[str, ...] = ()
+    """As the schematic names them: `siderolabs/iscsi-tools`."""
+    kernel_modules: tuple[str, ...] = ()
+    kubelet_mounts: tuple[Mapping[str, Any], ...] = ()
+    """`machine.kubelet.extraMounts`, as written."""
+    pci_mappings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

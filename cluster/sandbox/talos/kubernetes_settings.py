@@ -84,6 +84,11 @@ def host(node: Node) -> Host | None:
         taints=(*role_taints, *_taints(config.get("machine.nodeTaints", {}).items())),
         kubeprism_port=prism.get("port", 7445) if prism.get("enabled") else None,
         pulls_images=not node.site.has_fault("no-registry", node),
+        pull=lambda _: "i/o timeout" if node.site.has_fault("no-registry", node) else None,
+        extensions=node.image.extensions,
+        kernel_modules=tuple(each["name"] for each in config.get("machine.kernel.modules", [])),
+        kubelet_mounts=tuple(config.get("machine.kubelet.extraMounts", [])),
+        pci_mappings=node.machine.pci_mappings,
     )
 
 
