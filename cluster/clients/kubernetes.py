@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import requests
@@ -11,21 +12,29 @@ from cluster.clients.private import private_file
 from cluster.clients.tls import ContextAdapter, trusting
 from cluster.spec.problems import Failed
 
-_TIMEOUT_SECONDS = 10
+NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS, SERVER_ERROR = 404, 409, 429, 500
+
+_CONNECT_SECONDS, _ANSWER_SECONDS = 3, 10
 
 
 class KubernetesError(Failed):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, reason: str = "") -> None:
         super().__init__(message)
         self.status = status
+        self.reason = reason
+        """The server's own words."""
 
 
 class Kubernetes:
-    def __init__(self, kubeconfig: str, server: str | None = None) -> None:
-        """`server` replaces the kubeconfig's, to ask one control plane in particular."""
+    def __init__(
+        self, kubeconfig: str, server: str | None = None, others: Sequence[str] = ()
+    ) -> None:
+        """`server` replaces the kubeconfig's, to ask one control plane in particular.
+        `others` are tried in turn when it fails, and the one that answers is kept."""
         config = yaml.safe_load(kubeconfig)
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
         self.server = server or cluster["server"]
+        self._servers = [self.server, *others]
         context = trusting(_decoded(cluster["certificate-authority-data"]))
         identity = _decoded(user["client-certificate-data"]) + _decoded(user["client-key-data"])
         with private_file(identity) as file:
@@ -46,22 +55,60 @@ class Kubernetes:
     def post(self, path: str, body: dict[str, Any], **params: str) -> Any:
         return self._request("POST", path, json=body, params=params).json()
 
+    def find(self, path: str) -> Any:
+        """Like `get`, but None for what does not exist."""
+        try:
+            return self.get(path)
+        except KubernetesError as error:
+            if error.status != NOT_FOUND:
+                raise
+            return None
+
     def delete(self, path: str) -> None:
         self._request("DELETE", path)
 
+    def avoid(self, server: str) -> None:
+        """Ask this one last from now on: it is about to go down."""
+        self._servers = sorted(self._servers, key=lambda each: each == server)
+        self.server = self._servers[0]
+
     def _request(self, method: str, path: str, **options: Any) -> requests.Response:
+        errors = []
+        for server in self._servers:
+            try:
+                return self._ask(server, method, path, **options)
+            except KubernetesError as error:
+                # A server that is cut off from etcd answers, but only with its own failure.
+                if error.status is not None and error.status < SERVER_ERROR:
+                    raise
+                errors.append(error)
+                self.avoid(server)
+        if answered := [error for error in errors if error.status]:
+            raise answered[0]
+        raise KubernetesError("; ".join(map(str, errors)))
+
+    def _ask(self, server: str, method: str, path: str, **options: Any) -> requests.Response:
         try:
             response = self._session.request(
-                method, self.server + path, timeout=_TIMEOUT_SECONDS, **options
+                method, server + path, timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS), **options
             )
         except requests.exceptions.SSLError:
-            raise KubernetesError(f"{self.server} has no certificate of this cluster") from None
+            raise KubernetesError(f"{server} has no certificate of this cluster") from None
         except requests.RequestException:
-            raise KubernetesError(f"{self.server} does not answer") from None
+            raise KubernetesError(f"{server} does not answer") from None
         if not response.ok:
-            message = f"{self.server} answered {method} {path} with {response.status_code}"
-            raise KubernetesError(message, response.status_code)
+            message = f"{server} answered {method} {path} with {response.status_code}"
+            raise KubernetesError(message, response.status_code, _reason(response))
         return response
+
+
+def _reason(response: requests.Response) -> str:
+    try:
+        status = response.json()
+        causes = status.get("details", {}).get("causes", [])
+        return "; ".join(cause["message"] for cause in causes) or str(status["message"])
+    except (ValueError, KeyError, AttributeError):
+        return ""
 
 
 def with_server(kubeconfig: str, server: str) -> str:

@@ -1,0 +1,44 @@
+"""Which nodes a command is about."""
+
+from collections.abc import Sequence
+
+from cluster.operations.live import LiveCluster, Node
+from cluster.spec.parse import closest
+from cluster.spec.problems import Problem, Refused
+
+
+def node_called(cluster: LiveCluster, word: str) -> Node | None:
+    """By name or address."""
+    nodes = cluster.nodes.values()
+    found = [node for node in nodes if word == node.name or word in node.addresses]
+    if len(found) > 1:
+        names = " and ".join(node.name for node in found)
+        raise Refused(Problem(f"{word} is an address of both {names}.", "Give the node's name."))
+    return found[0] if found else None
+
+
+def select_node(cluster: LiveCluster, word: str) -> Node:
+    if node := node_called(cluster, word):
+        return node
+    if any(word in (m.name, str(m.settings.ip)) for m in cluster.spec.members):
+        raise Refused(Problem(f"{word} is not built yet.", "Run `just up` first."))
+    meant = closest(word, cluster.nodes)
+    remedy = f"Did you mean `{meant}`?" if meant else f"The nodes are {', '.join(cluster.nodes)}."
+    raise Refused(Problem(f"there is no node {word!r}.", remedy))
+
+
+def select_nodes(
+    cluster: LiveCluster, words: Sequence[str], pools: Sequence[str] = ()
+) -> list[Node]:
+    """Those named and those in the pools, in the cluster's order. Empty if neither is given."""
+    known = ["controlplane", *cluster.spec.config.workers]
+    chosen = {select_node(cluster, word).name for word in words}
+    for pool in pools:
+        if pool not in known:
+            remedy = f"The pools are {', '.join(known)}."
+            raise Refused(Problem(f"there is no pool {pool!r}.", remedy))
+        names = {name for name, n in cluster.nodes.items() if n.member and n.member.pool == pool}
+        if not names:
+            raise Refused(Problem(f"the pool {pool} has no built node.", "Run `just up` first."))
+        chosen |= names
+    return [node for name, node in cluster.nodes.items() if name in chosen]
