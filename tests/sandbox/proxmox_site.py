@@ -7,6 +7,7 @@ import shlex
 import threading
 import time
 from concurrent.futures import Future
+from dataclasses import replace
 
 import requests
 
@@ -40,6 +41,13 @@ def image_url(version="v1.13.9", schematic=EMPTY_SCHEMATIC, file="nocloud-amd64.
     return f"{FACTORY}/image/{schematic}/{version}/{file}"
 
 
+def eventually(holds):
+    deadline = time.monotonic() + 30
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 class RecordingGuests:
     def __init__(self):
         self.running = {}
@@ -59,11 +67,11 @@ class RecordingGuests:
 
 
 class Site:
-    def __init__(self, folder, version, pace):
+    def __init__(self, folder, version, pace, layout):
         self.log = CallLog(folder / "calls.jsonl")
         self.guests = RecordingGuests()
         self.factory = ImageFactory(self.log)
-        self.proxmox = Proxmox(LAYOUT, self.guests, self.factory.image, self.log, pace, version)
+        self.proxmox = Proxmox(layout, self.guests, self.factory.image, self.log, pace, version)
         self.authority = KeyPair.authority("test site")
         self.ca_file = folder / "ca.pem"
         self.ca_file.write_bytes(self.authority.certificate_pem)
@@ -92,10 +100,10 @@ class Site:
                 await self.proxmox.close()
 
     def do(self, method, *args):
-        """Call a method of the simulator on its own loop."""
+        """Call a function, or the simulator's method of that name, on the site's loop."""
 
         async def call():
-            return getattr(self.proxmox, method)(*args)
+            return (method if callable(method) else getattr(self.proxmox, method))(*args)
 
         return asyncio.run_coroutine_threadsafe(call(), self.loop).result()
 
@@ -164,10 +172,22 @@ class Site:
         entries = map(json.loads, self.log.path.read_text().splitlines())
         return [entry for entry in entries if "api" in entry]
 
+    def events(self, name):
+        entries = map(json.loads, self.log.path.read_text().splitlines())
+        return [entry for entry in entries if entry.get("event") == name]
+
+    def start_log(self, vm_path):
+        """Try to start a VM, and return what the task wrote."""
+        upid = self.call("POST", f"{vm_path}/status/start")
+        task = f"/nodes/{upid.split(':')[1]}/tasks/{upid}"
+        eventually(lambda: self.get(f"{task}/status")["status"] == "stopped")
+        return "\n".join(line["t"] for line in self.get(f"{task}/log"))
+
 
 @contextlib.contextmanager
-def running_site(folder, version="9.0", pace=Pace.INSTANT):
-    site, ready = Site(folder, version, pace), Future()
+def running_site(folder, version="9.0", pace=Pace.INSTANT, **changes):
+    """`changes` are fields of the layout."""
+    site, ready = Site(folder, version, pace, replace(LAYOUT, **changes)), Future()
 
     def serve():
         try:

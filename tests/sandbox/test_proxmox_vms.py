@@ -6,7 +6,7 @@ import pytest
 
 from cluster.sandbox.hardware import Nic
 from cluster.sandbox.pace import Pace
-from tests.sandbox.proxmox_site import image_url, running_site
+from tests.sandbox.proxmox_site import eventually, image_url, running_site
 
 pytestmark = pytest.mark.sandbox
 
@@ -69,6 +69,7 @@ def test_hardware_waits_for_a_restart_while_labels_do_not(site, node):
 
     site.call("PUT", f"{node}/config", {"revert": "ide2"})
     site.run("POST", f"{node}/status/reboot")
+    eventually(lambda: site.guests.boots == [101, 101])
 
     machine = site.guests.running[101]
     assert pending(site, node) == {}
@@ -161,7 +162,7 @@ def test_a_download_must_suit_its_storage(site, storage, params, complaint):
 )
 def test_some_mistakes_show_only_at_the_start(site, options, failure):
     vm = site.create_vm(101, **options)
-    assert site.outcome("POST", f"{vm}/status/start") == failure
+    assert failure in site.start_log(vm)
     assert site.guests.boots == []
 
 

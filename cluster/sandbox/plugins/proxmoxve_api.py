@@ -6,7 +6,7 @@ import json
 import os
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -72,15 +72,26 @@ class Api:
         """Make a call that starts a task, and await it."""
         self.wait(self.call(method, path, params))
 
+    def retry(self, action: Callable[[], object], attempts: int, *transient: str) -> None:
+        for attempt in range(1, attempts + 1):
+            try:
+                action()
+            except PluginError as error:
+                if attempt == attempts or not any(words in str(error) for words in transient):
+                    raise
+            else:
+                return
+
     def wait(self, upid: str) -> None:
-        path = f"/nodes/{upid.split(':')[1]}/tasks/{quote(upid, safe='')}/status"
+        path = f"/nodes/{upid.split(':')[1]}/tasks/{quote(upid, safe='')}"
         pause = 0.02
-        while (task := self.get(path))["status"] == "running":
+        while (task := self.get(f"{path}/status"))["status"] == "running":
             time.sleep(pause)
             pause = min(1.0, 2 * pause)
         outcome = task["exitstatus"]
         if outcome != "OK" and not outcome.startswith("WARNINGS: "):
-            raise PluginError(f'task "{upid}" failed to complete with exit code: {outcome}')
+            log = "\n".join(line["t"] for line in self.get(f"{path}/log"))
+            raise PluginError(f'task "{upid}" failed to complete with exit code: {outcome}\n{log}')
 
     def _connect(self) -> http.client.HTTPSConnection:
         proxy = self._proxy()

@@ -65,7 +65,7 @@ class VirtualMachine(Resource[Api]):
             if vm["started"]:
                 calls.start(vm)
             if vm["started"] and vm["reboot"]:
-                self.client.run("POST", f"{calls.path}/status/reboot")
+                calls.reboot(vm)
             return str(vm["vmId"]), self._observe_existing(vm)
         except PluginError as error:
             raise PartialFailure(str(error), str(vm["vmId"]), vm) from None
@@ -97,7 +97,7 @@ class VirtualMachine(Resource[Api]):
         calls = self._calls(vm)
         if calls.is_running():
             if vm["stopOnDestroy"]:
-                calls.stop()
+                calls.stop(vm)
             else:
                 calls.power_off(vm)
         params = {

@@ -5,10 +5,11 @@ import time
 from urllib.parse import quote
 
 from cluster.sandbox.plugins import proxmoxve_vm_read as read
-from cluster.sandbox.plugins.base import Props
+from cluster.sandbox.plugins.base import PluginError, Props
 from cluster.sandbox.plugins.proxmoxve_api import Api, HttpError
 from cluster.sandbox.plugins.proxmoxve_vm_write import GIB
 
+_RESIZE_ATTEMPTS = 5
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
@@ -26,22 +27,34 @@ class VmApi:
 
     def resize(self, disk: Props) -> None:
         params = {"disk": disk["interface"], "size": disk["size"] * GIB}
-        self.api.run("PUT", f"{self.path}/resize", params)
+        self.api.retry(
+            lambda: self.api.run("PUT", f"{self.path}/resize", params),
+            _RESIZE_ATTEMPTS,
+            "got timeout",
+            "does not exist",
+        )
 
     def start(self, vm: Props) -> None:
         if not self.is_running():
             self.api.run("POST", f"{self.path}/status/start", {"timeout": vm["timeoutStartVm"]})
+            self._await_status("running", vm["timeoutStartVm"])
 
-    def stop(self) -> None:
+    def reboot(self, vm: Props) -> None:
+        self.api.run("POST", f"{self.path}/status/reboot")
+        self._await_status("running", vm["timeoutReboot"])
+
+    def stop(self, vm: Props) -> None:
         self.api.run("POST", f"{self.path}/status/stop")
+        self._await_status("stopped", vm["timeoutStopVm"])
 
     def power_off(self, vm: Props) -> None:
         """Gracefully only if the VM has the agent flag."""
         if read.parsed(self.config().get("agent", ""), "enabled").get("enabled") == "1":
             params = {"forceStop": True, "timeout": vm["timeoutShutdownVm"]}
             self.api.run("POST", f"{self.path}/status/shutdown", params)
+            self._await_status("stopped", vm["timeoutShutdownVm"])
         else:
-            self.stop()
+            self.stop(vm)
 
     def format_of(self, volid: str) -> str:
         storage = f"/nodes/{self.host}/storage/{volid.partition(':')[0]}"
@@ -74,6 +87,14 @@ class VmApi:
             else [nic["macAddress"] for nic in vm["networkDevices"]],
             "networkInterfaceNames": [nic["name"] for nic in interfaces],
         }
+
+    def _await_status(self, status: str, seconds: int) -> None:
+        """HA acts only after the task has ended."""
+        deadline = time.monotonic() + seconds
+        while self.is_running() != (status == "running"):
+            if time.monotonic() > deadline:
+                raise PluginError(f'timeout while waiting for the VM to enter the state "{status}"')
+            time.sleep(0.1)
 
     def _await_address(self, timeout: str) -> list[Props]:
         """Running out of time is no error."""

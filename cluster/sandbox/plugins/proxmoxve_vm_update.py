@@ -1,6 +1,7 @@
 """An update of a `VmLegacy` in place."""
 
 import sys
+from functools import partial
 
 from cluster.sandbox.plugins import proxmoxve_vm_read as read
 from cluster.sandbox.plugins import proxmoxve_vm_write as write
@@ -8,6 +9,7 @@ from cluster.sandbox.plugins.base import PluginError, Props
 from cluster.sandbox.plugins.proxmoxve_api import Api, HttpError
 from cluster.sandbox.plugins.proxmoxve_vm_api import VmApi
 
+_WRITE_ATTEMPTS = 3
 _NEED_REBOOT = {
     "acpi",
     "agent",
@@ -119,7 +121,8 @@ class Update:
         params = {key: value for key, value in options.items() if value is not None}
         if deleted := [key for key in options if key not in params]:
             params["delete"] = ",".join(deleted)
-        self._api.call("PUT", f"{self._vm.path}/config", params)
+        put = partial(self._api.call, "PUT", f"{self._vm.path}/config", params)
+        self._api.retry(put, _WRITE_ATTEMPTS, "got timeout")
 
     def _resize_and_settle(self) -> None:
         sizes = {disk["interface"]: disk["size"] for disk in self._old["disks"]}

@@ -42,6 +42,8 @@ class Authorization:
         kind = options.kind(key)
         if kind == "net":
             self._check_bridge(options.parse_nic(value))
+        elif kind == "rng" and "/dev/hwrng" in value:
+            self._caller.need("/mapping/hwrng", "Mapping.Use")
         elif kind in ("serial", "usb", "hostpci"):
             device = parse_properties(value, "host")
             if mapping := device.get("mapping"):

@@ -3,12 +3,16 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
+from cluster.sandbox.calls import CallLog
 from cluster.sandbox.hardware import Guests, Image
-from cluster.sandbox.layout import HostLayout, SiteLayout
+from cluster.sandbox.layout import BridgeLayout, HostLayout, SiteLayout, StorageLayout, VnetLayout
 from cluster.sandbox.pace import Pace
 from cluster.sandbox.proxmox.access import AccessControl
-from cluster.sandbox.proxmox.errors import ProxmoxError
+from cluster.sandbox.proxmox.dhcp import Dhcp
+from cluster.sandbox.proxmox.errors import NotReached, ProxmoxError
+from cluster.sandbox.proxmox.ha import HighAvailability
 from cluster.sandbox.proxmox.privileges import MAJOR_VERSIONS
 from cluster.sandbox.proxmox.storage import Storage, Volume, storage_of
 from cluster.sandbox.proxmox.tasks import Tasks
@@ -21,7 +25,11 @@ VNET_ZONE = "zone1"
 @dataclass
 class Host:
     layout: HostLayout
+    address: str
     storages: dict[str, Storage]
+    other_hosts_storages: frozenset[str]
+    bridges: dict[str, BridgeLayout]
+    """Those of VNets included."""
     is_on: bool = True
     started_at: float = field(default_factory=time.time)
     awaits_quorum: bool = False
@@ -32,6 +40,8 @@ class Host:
         return self.layout.name
 
     def storage(self, name: str) -> Storage:
+        if name in self.other_hosts_storages:
+            raise ProxmoxError(f"storage '{name}' is not available on node '{self.name}'")
         if name not in self.storages:
             raise ProxmoxError(f"storage '{name}' does not exist")
         return self.storages[name]
@@ -49,6 +59,7 @@ class Datacenter:
         layout: SiteLayout,
         guests: Guests,
         find_image: Callable[[str], Image | None],
+        log: CallLog,
         pace: Pace,
         version: str,
     ) -> None:
@@ -59,19 +70,44 @@ class Datacenter:
         self.layout = layout
         self.guests = guests
         self.find_image = find_image
+        self.log = log
         self.access = AccessControl(self.major_version)
         self.tasks = Tasks(pace)
         self.vms: dict[int, Vm] = {}
         self.pending_zones: dict[str, dict[str, str]] = {}
-        shared = {storage.name: Storage(storage) for storage in layout.storages if storage.shared}
+        self.ha = HighAvailability()
+        self.dhcp = Dhcp(layout.dhcp)
+        self.vnets = [VnetLayout(each) if isinstance(each, str) else each for each in layout.vnets]
+        self.lock_grants: dict[str, list[bool]] = {each.name: [] for each in layout.storages}
+        """Whether each of the next requests for a storage's lock, on any host, gets it."""
+        shared = {each.name: self._storage(each) for each in layout.storages if each.shared}
         self.hosts = {
-            host.name: Host(host, {s.name: Storage(s) for s in layout.storages} | shared)
-            for host in layout.hosts
+            host.name: self._host(host, number, shared)
+            for number, host in enumerate(layout.hosts, start=1)
         }
 
     @property
+    def qdevice_votes(self) -> int:
+        """As `pvecm qdevice setup` chooses them."""
+        if not self.layout.has_qdevice:
+            return 0
+        return len(self.hosts) - 1 if len(self.hosts) % 2 else 1
+
+    @property
     def is_quorate(self) -> bool:
-        return 2 * sum(host.is_on for host in self.hosts.values()) > len(self.hosts)
+        present = sum(host.layout.votes for host in self.hosts.values() if host.is_on)
+        expected = sum(host.votes for host in self.layout.hosts)
+        return present > 0 and 2 * present + self.qdevice_votes > expected
+
+    def reach(self, name: str) -> None:
+        """Fail as a call does that has to be passed on to that host."""
+        if name not in self.hosts:
+            raise ProxmoxError(
+                f"hostname lookup '{name}' failed - failed to get address info for: {name}: "
+                "Name or service not known"
+            )
+        if not self.hosts[name].is_on:
+            raise NotReached("No route to host", 595)
 
     def check_quorum(self) -> None:
         if not self.is_quorate:
@@ -80,5 +116,34 @@ class Datacenter:
     def vms_on(self, host: Host) -> list[Vm]:
         return [vm for _, vm in sorted(self.vms.items()) if vm.host == host.name]
 
+    def is_vnet(self, bridge: str) -> bool:
+        return any(vnet.name == bridge for vnet in self.vnets)
+
     def zone_of(self, bridge: str) -> str:
-        return VNET_ZONE if bridge in self.layout.vnets else "localnetwork"
+        return VNET_ZONE if self.is_vnet(bridge) else "localnetwork"
+
+    def _storage(self, layout: StorageLayout) -> Storage:
+        return Storage(layout, self.lock_grants[layout.name])
+
+    def _host(self, host: HostLayout, number: int, shared: dict[str, Storage]) -> Host:
+        def is_here(hosts: tuple[str, ...] | None) -> bool:
+            return hosts is None or host.name in hosts
+
+        layout = self.layout
+        storages = {
+            each.name: shared.get(each.name) or self._storage(each)
+            for each in layout.storages
+            if is_here(each.hosts)
+        }
+        for volid, url in layout.files.items():
+            if storage := storages.get(storage_of(volid)):
+                storage.add_file(volid, partial(self.find_image, url))
+        bridges = [BridgeLayout(each) if isinstance(each, str) else each for each in layout.bridges]
+        bridges += [BridgeLayout(vnet.name, (), vnet.vlan_aware) for vnet in self.vnets]
+        return Host(
+            host,
+            f"192.0.2.{number}",
+            storages,
+            frozenset(each.name for each in layout.storages if each.name not in storages),
+            {bridge.name: bridge for bridge in bridges if is_here(bridge.hosts)},
+        )

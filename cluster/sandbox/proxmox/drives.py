@@ -1,5 +1,6 @@
 """Turns the drives that a request asks for into volumes, and lets them go again."""
 
+import contextlib
 import dataclasses
 import itertools
 import re
@@ -47,9 +48,20 @@ def provide(host: Host, vm: Vm, values: Mapping[str, str]) -> dict[str, str]:
             stored[key] = print_properties(drive, "file")
     except ProxmoxError:
         for volume in made:
-            host.free(volume.volid)
+            # Freeing needs the storage's lock too. Without it, the volume stays as an orphan.
+            with contextlib.suppress(ProxmoxError):
+                host.storage(storage_of(volume.volid)).remove(volume.volid)
         raise
     return stored
+
+
+def storages_to_allocate_on(values: Mapping[str, str]) -> set[str]:
+    files = (options.parse_drive(values[key])["file"] for key in filter(options.is_drive, values))
+    return {
+        storage_of(file)
+        for file in files
+        if new_disk_bytes(file) is not None or file.endswith(":cloudinit")
+    }
 
 
 def detach(host: Host, vm: Vm, value: str) -> None:
@@ -86,7 +98,10 @@ def _allocate(host: Host, vm: Vm, key: str, drive: dict[str, str]) -> Volume | N
         return None
     disk_format = drive.get("format", "raw")
     if "import-from" not in drive:
-        return storage.allocate(vm.vmid, _FIXED_BYTES.get(key, size_bytes), disk_format)
+        volume = storage.allocate(vm.vmid, _FIXED_BYTES.get(key, size_bytes), disk_format)
+        if drive.get("efitype") == "4m" and drive.get("pre-enrolled-keys") == "1":
+            volume.efi.keys = "microsoft"
+        return volume
     try:
         source = host.volume(drive["import-from"])
     except ProxmoxError as error:
@@ -95,7 +110,7 @@ def _allocate(host: Host, vm: Vm, key: str, drive: dict[str, str]) -> Volume | N
     volume = storage.allocate(
         vm.vmid, source.size_bytes, disk_format if storage.is_file_based else "raw"
     )
-    volume.contents = dataclasses.replace(source.contents)
+    volume.contents = dataclasses.replace(source.contents, image=source.image)
     return volume
 
 

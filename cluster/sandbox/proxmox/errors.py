@@ -10,6 +10,14 @@ class ProxmoxError(Exception):
         self.status = status
 
 
+class LaunchFailed(ProxmoxError):
+    """QEMU gave up. Only the task's log says why."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("start failed: QEMU exited with code 1")
+        self.cause = cause
+
+
 class BadParameters(ProxmoxError):
     def __init__(self, errors: dict[str, str]) -> None:
         super().__init__("Parameter verification failed.", 400)

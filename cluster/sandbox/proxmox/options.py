@@ -19,6 +19,8 @@ from cluster.sandbox.proxmox.parameters import (
     validate_properties,
 )
 
+BUSES = ("ide", "sata", "scsi", "virtio")
+
 _NIC_MODELS = "e1000 e1000e rtl8139 virtio vmxnet3"
 _LABEL = r"[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _THROTTLES = [
@@ -36,7 +38,10 @@ _VOLUME: dict[str, Type] = {
 _DISK: dict[str, Type] = {
     **_VOLUME,
     **dict.fromkeys(["backup", "replicate", "shared", "snapshot"], switch),
-    **dict.fromkeys([*_THROTTLES, "serial"], text),
+    **dict.fromkeys(_THROTTLES, text),
+    "serial": matching(
+        r"[-%a-zA-Z0-9_.!~*'()]{0,60}", "invalid format - invalid urlencoded string"
+    ),
     "aio": one_of("native threads io_uring"),
     "cache": one_of("none writethrough writeback unsafe directsync"),
     "discard": one_of("ignore on"),
@@ -65,6 +70,20 @@ _NIC: dict[str, Type] = {
     "rate": text,
     "tag": integer(1, 4094),
     "trunks": text,
+}
+_AGENT: dict[str, Type] = {
+    **dict.fromkeys(["enabled", "freeze-fs-on-backup", "fstrim_cloned_disks"], switch),
+    "type": one_of("virtio isa"),
+}
+_RNG: dict[str, Type] = {
+    "source": one_of("/dev/urandom /dev/random /dev/hwrng"),
+    "max_bytes": integer(),
+    "period": integer(),
+}
+_VGA: dict[str, Type] = {
+    "type": matching(r"cirrus|none|qxl[2-4]?|serial[0-3]|std|virtio(-gl)?|vmware"),
+    "clipboard": one_of("vnc"),
+    "memory": integer(4, 512),
 }
 # How many of each numbered option a VM can have.
 _SLOTS = {
@@ -162,18 +181,31 @@ def _address_with_prefix(value: str) -> str:
     return value
 
 
-def _ipconfig(value: str) -> str:
-    types: dict[str, Type] = {"ip": _address_with_prefix, "gw": _address, "ip6": text, "gw6": text}
-    config = validate_properties(parse_properties(value), types)
-    if "gw" in config and "ip" not in config:
-        raise ValueError("invalid format - format error\ngw: missing property - 'gw' requires 'ip'")
+def _ipv6(value: str) -> str:
+    try:
+        ipaddress.IPv6Address(value)
+    except ValueError:
+        raise ValueError("invalid format - value does not look like a valid IPv6 address") from None
     return value
 
 
-def _agent(value: str) -> str:
-    types: dict[str, Type] = {"type": one_of("virtio isa")}
-    types |= dict.fromkeys(["enabled", "freeze-fs-on-backup", "fstrim_cloned_disks"], switch)
-    validate_properties(parse_properties(value, "enabled"), types)
+def _ipv6_with_prefix(value: str) -> str:
+    if value not in ("auto", "dhcp"):
+        address, _, prefix = value.partition("/")
+        if not (prefix.isdigit() and 7 < int(prefix) <= 128):
+            raise ValueError("invalid format - value does not look like a valid IPv6 CIDR network")
+        _ipv6(address)
+    return value
+
+
+def _ipconfig(value: str) -> str:
+    types: dict[str, Type] = {"ip": _address_with_prefix, "gw": _address}
+    types |= {"ip6": _ipv6_with_prefix, "gw6": _ipv6}
+    config = validate_properties(parse_properties(value), types)
+    for gateway, address in (("gw", "ip"), ("gw6", "ip6")):
+        if gateway in config and address not in config:
+            missing = f"missing property - '{gateway}' requires '{address}'"
+            raise ValueError(f"invalid format - format error\n{gateway}: {missing}")
     return value
 
 
@@ -187,6 +219,14 @@ def _properties(default_key: str = "") -> Type:
 
     def check(value: str) -> str:
         parse_properties(value, default_key)
+        return value
+
+    return check
+
+
+def _typed(default_key: str, types: dict[str, Type]) -> Type:
+    def check(value: str) -> str:
+        validate_properties(parse_properties(value, default_key), types)
         return value
 
     return check
@@ -213,14 +253,17 @@ def _table() -> dict[str, Option]:
     def flags(names: str) -> dict[str, Type]:
         return dict.fromkeys(names.split(), boolean)
 
-    counts = dict.fromkeys(["cores", "cpuunits", "smp", "sockets", "vcpus"], integer(1))
+    counts = dict.fromkeys(["cores", "smp", "sockets", "vcpus"], integer(1))
+    counts["cpuunits"] = integer(1, 262144)
     add("Config.CPU", counts | flags("numa"), free_form("cpu cpulimit numa#"))
     add("Config.Memory", {"balloon": integer(), "shares": integer(0, 50000)}, {"memory": _memory})
     add(
         "Config.HWType",
         flags("acpi kvm tablet"),
-        free_form("audio# hotplug rng# vga watchdog")
+        free_form("audio# hotplug watchdog")
         | {
+            "rng#": _typed("source", _RNG),
+            "vga": _typed("type", _VGA),
             "machine": matching(r"((type=)?(pc|q35|virt)[-\w.+]*(,.+)?)?"),
             "smbios1": _properties(),
             "scsihw": one_of("lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi"),
@@ -229,9 +272,10 @@ def _table() -> dict[str, Option]:
     add(
         "Config.Options",
         flags("autostart localtime onboot protection reboot tdf template"),
-        free_form("keyboard migrate_downtime migrate_speed startdate startup")
+        free_form("keyboard migrate_downtime migrate_speed startdate")
         | {
-            "agent": _agent,
+            "agent": _typed("enabled", _AGENT),
+            "startup": _typed("order", dict.fromkeys(["order", "up", "down"], integer())),
             "bios": one_of("seabios ovmf"),
             "description": str.rstrip,
             "name": matching(

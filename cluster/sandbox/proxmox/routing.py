@@ -10,6 +10,7 @@ from cluster.sandbox.proxmox.access import Caller
 from cluster.sandbox.proxmox.datacenter import Datacenter, Host
 from cluster.sandbox.proxmox.errors import BadParameters, ProxmoxError
 from cluster.sandbox.proxmox.parameters import Type
+from cluster.sandbox.proxmox.tasks import Work
 from cluster.sandbox.proxmox.vm import Vm
 
 Json = dict[str, object]
@@ -48,9 +49,12 @@ class Call:
             if self.params.get(name, "0") != "0" and not self.caller.is_root_login:
                 raise BadParameters({name: "Only root may use this option."})
 
-    def task(self, task_type: str, work: Callable[[], object], subject: str | None = None) -> str:
+    def task(
+        self, task_type: str, work: Work, subject: str | None = None, at_least: float = 0.0
+    ) -> str:
         subject = self["vmid"] if subject is None else subject
-        return self.datacenter.tasks.start(self["node"], task_type, subject, self.caller.id, work)
+        tasks = self.datacenter.tasks
+        return tasks.start(self["node"], task_type, subject, self.caller.id, work, at_least)
 
 
 Handler = Callable[[Call], object]
@@ -63,6 +67,8 @@ class Route:
     required: Mapping[str, Type]
     optional: Mapping[str, Type]
     handler: Handler
+    since: int
+    """The first major version that has it."""
 
     def match(self, method: str, raw_path: str) -> dict[str, str] | None:
         """The parameters in the path, if the call is this one."""
@@ -80,6 +86,7 @@ class Routes(list[Route]):
         call: str,
         required: Mapping[str, Type] | None = None,
         optional: Mapping[str, Type] | None = None,
+        since: int = 0,
     ) -> Callable[[Handler], Handler]:
         """Declare a handler for a call such as `GET /nodes/{node}/status`."""
         method, template = call.split()
@@ -95,7 +102,7 @@ class Routes(list[Route]):
 
         def declare(handler: Handler) -> Handler:
             needed = {**in_path, **(required or {})}
-            self.append(Route(method, pattern, needed, optional or {}, handler))
+            self.append(Route(method, pattern, needed, optional or {}, handler, since))
             return handler
 
         return declare

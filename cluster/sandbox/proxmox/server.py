@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
 
@@ -9,7 +10,7 @@ from cluster.sandbox.calls import CallLog
 from cluster.sandbox.hardware import BootDisk, Guests, Image
 from cluster.sandbox.layout import SiteLayout
 from cluster.sandbox.pace import Pace
-from cluster.sandbox.proxmox import api, power
+from cluster.sandbox.proxmox import api, ha_manager, host_power, power
 from cluster.sandbox.proxmox.datacenter import Datacenter, Host
 from cluster.sandbox.proxmox.errors import BadParameters, NotReached, ProxmoxError
 from cluster.sandbox.proxmox.pveum import pveum
@@ -33,7 +34,8 @@ class Proxmox:
         pace: Pace,
         version: str = "9.0",
     ) -> None:
-        self._datacenter = Datacenter(layout, guests, find_image, pace, version)
+        self._datacenter = Datacenter(layout, guests, find_image, log, pace, version)
+        self._datacenter.ha.wake = partial(ha_manager.wake, self._datacenter)
         self._log = log
         self._pace = pace
         self.app = web.Application()
@@ -54,16 +56,21 @@ class Proxmox:
             "host-off": ("The host loses power; so does the API, if `url` names it", self.host_off),
             "host-on": ("The host comes back, and starts its VMs", self.host_on),
             "lose-disk": ("The node's boot disk is wiped", self.lose_disk),
+            "lock-timeout": (
+                "The next two requests for the storage's lock fail",
+                self.lock_timeout,
+            ),
+            "lock-orphan": ("The same, after one has passed: a volume is left", self.lock_orphan),
         }
 
     def host_is_on(self, name: str) -> bool:
         return self._host(name).is_on
 
     def host_off(self, name: str) -> None:
-        power.host_off(self._datacenter, self._host(name))
+        host_power.switch_off(self._datacenter, self._host(name))
 
     def host_on(self, name: str) -> None:
-        power.host_on(self._datacenter, self._host(name))
+        host_power.switch_on(self._datacenter, self._host(name))
 
     def lose_disk(self, vm_name: str) -> None:
         """Blank a VM's boot disk. The VM keeps running, with nothing to boot."""
@@ -73,15 +80,26 @@ class Proxmox:
         if vm is None or vm.boot_drive is None:
             known = ", ".join(vm.name for vm in vms if vm.boot_drive) or "none"
             raise ProxmoxError(f"no VM with a disk is called {vm_name!r}; there are: {known}")
-        host = datacenter.hosts[vm.host]
-        host.volume(vm.boot_drive["file"]).contents = BootDisk()
+        datacenter.hosts[vm.host].volume(vm.boot_drive["file"]).contents = BootDisk()
         if vm.is_running:
             datacenter.guests.power_off(vm.vmid)
-            datacenter.guests.power_on(power.machine(host, vm))
+            power.boot(datacenter, vm)
+
+    def lock_timeout(self, storage: str) -> None:
+        self._lock_grants(storage).extend([False, False])
+
+    def lock_orphan(self, storage: str) -> None:
+        """A new VM gets its first volume, but neither its second nor to free the first."""
+        self._lock_grants(storage).extend([True, False, False])
 
     async def close(self) -> None:
-        for host in self._datacenter.hosts:
-            self._datacenter.tasks.interrupt_on(host)
+        self._datacenter.tasks.close()
+
+    def _lock_grants(self, storage: str) -> list[bool]:
+        grants = self._datacenter.lock_grants
+        if storage not in grants:
+            raise ProxmoxError(f"no storage is called {storage!r}; there are: {', '.join(grants)}")
+        return grants[storage]
 
     def _host(self, name: str) -> Host:
         hosts = self._datacenter.hosts
@@ -98,10 +116,10 @@ class Proxmox:
             params = await _parameters(request)
             caller = self._datacenter.access.authenticate(request.headers.get("Authorization", ""))
             user = caller.id
-            if route is None:
+            if route is None or route.since > self._datacenter.major_version:
                 raise ProxmoxError(f"Method '{request.method} {raw_path}' not implemented", 501)
             if "node" in in_path:
-                self._reach(in_path["node"])
+                self._datacenter.reach(in_path["node"])
             data = route.run(self._datacenter, caller, params | in_path)
             response = web.json_response({"data": data})
         except ProxmoxError as error:
@@ -119,16 +137,6 @@ class Proxmox:
             user=user,
         )
         return response
-
-    def _reach(self, name: str) -> None:
-        host = self._datacenter.hosts.get(name)
-        if host is None:
-            raise ProxmoxError(
-                f"hostname lookup '{name}' failed - failed to get address info for: {name}: "
-                "Name or service not known"
-            )
-        if not host.is_on:
-            raise NotReached("No route to host", 595)
 
     def _vm_name(self, params: dict[str, str]) -> str | None:
         task = self._datacenter.tasks.by_upid.get(params.get("upid", ""))

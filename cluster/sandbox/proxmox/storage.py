@@ -3,17 +3,21 @@
 import itertools
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cluster.sandbox.hardware import BootDisk
+from cluster.sandbox.hardware import BootDisk, EfiStore, Image
 from cluster.sandbox.layout import StorageLayout
 from cluster.sandbox.proxmox.access import Caller
 from cluster.sandbox.proxmox.errors import ProxmoxError
-from cluster.sandbox.proxmox.parameters import KIB, MIB, TIB
+from cluster.sandbox.proxmox.parameters import GIB, KIB, MIB
+from cluster.sandbox.proxmox.tasks import Task
 
-CAPACITY_BYTES = 4 * TIB
+DOWNLOAD_BYTES = 200 * MIB
 CONTENT_FOLDERS = {"import": "import", "iso": "template/iso", "vztmpl": "template/cache"}
 
+# Roughly that of a Talos disk image.
+_IMAGE_DISK_BYTES = 4248 * MIB
 _FILE_BASED = ("dir", "nfs", "cifs", "cephfs")
 _EXTENT_BYTES = {"lvm": 4 * MIB, "lvmthin": 4 * MIB, "rbd": MIB}
 
@@ -28,6 +32,17 @@ class Volume:
     """Set for a download, which is smaller than the disk inside it."""
     contents: BootDisk = field(default_factory=BootDisk)
     created: int = field(default_factory=lambda: int(time.time()))
+    efi: EfiStore = field(default_factory=lambda: EfiStore(supports_secure_boot=False))
+    find_image: Callable[[], Image | None] | None = None
+    """Set for a download. The Image Factory may learn of its schematic only later."""
+
+    @property
+    def image(self) -> Image | None:
+        return self.find_image() if self.find_image else self.contents.image
+
+    @property
+    def written_bytes(self) -> int:
+        return self.file_bytes or (min(self.size_bytes, GIB) if self.contents.image else 0)
 
 
 def storage_of(volid: str) -> str:
@@ -61,15 +76,55 @@ def check_volume_access(caller: Caller, volid: str, vmid: int | None = None) -> 
 class Storage:
     """One place where volumes live: every host has its own, unless the storage is shared."""
 
-    def __init__(self, layout: StorageLayout) -> None:
+    def __init__(self, layout: StorageLayout, lock_grants: list[bool]) -> None:
         self.layout = layout
         self.name = layout.name
         self.is_file_based = layout.type in _FILE_BASED
+        self.is_thick = layout.type == "lvm"
+        self.capacity_bytes = layout.size_gib * GIB
         self.volumes: dict[str, Volume] = {}
+        self.creates: list[Task] = []
+        """The tasks that made a VM with a volume here."""
+        self._lock_grants = lock_grants
 
     @property
     def used_bytes(self) -> int:
-        return sum(volume.file_bytes or volume.size_bytes for volume in self.volumes.values())
+        return sum(map(self.taken_by, self.volumes.values()))
+
+    @property
+    def free_bytes(self) -> int:
+        return max(0, self.capacity_bytes - self.used_bytes)
+
+    def taken_by(self, volume: Volume) -> int:
+        return volume.size_bytes if self.is_thick else volume.written_bytes
+
+    def lock(self) -> None:
+        if not self._lock_grants or self._lock_grants.pop(0):
+            return
+        if self.layout.shared:
+            raise ProxmoxError(f"cfs-lock 'storage-{self.name}' error: got lock request timeout")
+        file = f"/var/lock/pve-manager/pve-storage-{self.name}"
+        raise ProxmoxError(f"can't lock file '{file}' - got timeout")
+
+    def add_file(self, volid: str, find_image: Callable[[], Image | None]) -> None:
+        extension = volid.rpartition(".")[2]
+        size_bytes = DOWNLOAD_BYTES if extension == "iso" else _IMAGE_DISK_BYTES
+        self.volumes[volid] = Volume(
+            volid, extension, size_bytes, DOWNLOAD_BYTES, find_image=find_image
+        )
+
+    def remove(self, volid: str) -> None:
+        self.lock()
+        self.volumes.pop(volid, None)
+
+    def grow(self, volume: Volume, size_bytes: int) -> None:
+        if self.layout.type in ("lvm", "lvmthin"):
+            self.lock()
+        size_bytes = self.rounded(size_bytes)
+        if self.is_thick and size_bytes - volume.size_bytes > self.free_bytes:
+            path = self.path(volume.volid)
+            raise ProxmoxError(f"error resizing volume '{path}': Insufficient free space")
+        volume.size_bytes = size_bytes
 
     def volume(self, volid: str) -> Volume:
         if volid not in self.volumes:
@@ -87,6 +142,7 @@ class Storage:
         return f"{root}/images/{name}"
 
     def allocate(self, vmid: int, size_bytes: int, disk_format: str, name: str = "") -> Volume:
+        self.lock()
         if disk_format != "raw" and not self.is_file_based:
             raise ProxmoxError(f"unsupported format '{disk_format}'")
         name = name or self._free_name(vmid, disk_format)
@@ -97,6 +153,9 @@ class Storage:
         volid = f"{self.name}:{vmid}/{name}" if self.is_file_based else f"{self.name}:{name}"
         if volid in self.volumes:
             raise ProxmoxError(f"disk image '{self.path(volid)}' already exists")
+        if self.is_thick and size_bytes > self.free_bytes:
+            short = f'Volume group "{self.name}" has insufficient free space'
+            raise ProxmoxError(f"lvcreate '{self.name}/{name}' error: {short}")
         self.volumes[volid] = Volume(volid, disk_format, self.rounded(size_bytes))
         return self.volumes[volid]
 

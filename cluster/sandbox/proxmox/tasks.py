@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cluster.sandbox.pace import Pace
-from cluster.sandbox.proxmox.errors import ProxmoxError
+from cluster.sandbox.proxmox.errors import LaunchFailed, ProxmoxError
 
 _LIFELIKE_SECONDS = {
     "download": 20.0,
@@ -18,6 +18,10 @@ _LIFELIKE_SECONDS = {
     "qmstart": 2.0,
 }
 _INTERRUPTED = "unexpected status"
+_MOMENT_SECONDS = 0.1
+
+Work = Callable[[], list[str] | None]
+"""Returns its warnings."""
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Task:
     subject: str
     user: str
     exit_status: str | None = None
+    log: list[str] = field(default_factory=list)
 
     @property
     def upid(self) -> str:
@@ -41,14 +46,20 @@ class Tasks:
         self.by_upid: dict[str, Task] = {}
         self._pace = pace
         self._running: dict[str, asyncio.TimerHandle] = {}
+        self._timers: list[asyncio.TimerHandle] = []
+
+    def later(self, lifelike_seconds: float, action: Callable[[], object]) -> None:
+        """For what Proxmox does on its own, after a task has ended. It is never instant."""
+        delay = max(_MOMENT_SECONDS, self._pace.seconds(lifelike_seconds))
+        self._timers.append(asyncio.get_running_loop().call_later(delay, action))
 
     def start(
-        self, host: str, task_type: str, subject: str, user: str, work: Callable[[], object]
+        self, host: str, task_type: str, subject: str, user: str, work: Work, at_least: float = 0.0
     ) -> str:
         """Do `work` once the task's time has passed. Its failure becomes the exit status."""
         task = Task(host, 4096 + len(self.by_upid), int(time.time()), task_type, subject, user)
         self.by_upid[task.upid] = task
-        delay = self._pace.seconds(_LIFELIKE_SECONDS.get(task_type, 1.0))
+        delay = max(at_least, self._pace.seconds(_LIFELIKE_SECONDS.get(task_type, 1.0)))
         loop = asyncio.get_running_loop()
         self._running[task.upid] = loop.call_later(delay, self._finish, task, work)
         return task.upid
@@ -63,13 +74,20 @@ class Tasks:
             if task.host == host:
                 self.interrupt(task)
 
-    def _finish(self, task: Task, work: Callable[[], object]) -> None:
+    def close(self) -> None:
+        for timer in [*self._timers, *self._running.values()]:
+            timer.cancel()
+
+    def _finish(self, task: Task, work: Work) -> None:
         del self._running[task.upid]
         # Stands if the simulator itself fails, so that no client waits for ever.
         task.exit_status = _INTERRUPTED
         try:
-            work()
+            warnings = work()
         except ProxmoxError as error:
             task.exit_status = str(error)
+            task.log = [error.cause] if isinstance(error, LaunchFailed) else []
+            task.log.append(f"TASK ERROR: {error}")
         else:
-            task.exit_status = "OK"
+            task.exit_status = f"WARNINGS: {len(warnings)}" if warnings else "OK"
+            task.log = [*(f"WARN: {text}" for text in warnings or ()), f"TASK {task.exit_status}"]

@@ -17,6 +17,8 @@ class Vm:
     pending: dict[str, str | None] = field(default_factory=dict)
     """What waits for the next start. None deletes the option."""
     started_at: float | None = None
+    held_devices: list[str] = field(default_factory=list)
+    """The host's PCI devices that it got at its last start."""
 
     @property
     def is_running(self) -> bool:
@@ -57,6 +59,30 @@ class Vm:
         }
 
     @property
+    def disks(self) -> dict[str, dict[str, str]]:
+        return {
+            key: drive
+            for key, drive in self.drives.items()
+            if options.kind(key) in options.BUSES and not options.is_cdrom(drive)
+        }
+
+    @property
+    def scsi_controller(self) -> str:
+        return self.config.get("scsihw", "lsi")
+
+    @property
+    def is_q35(self) -> bool:
+        return "q35" in self.config.get("machine", "")
+
+    @property
+    def pci_devices(self) -> dict[str, dict[str, str]]:
+        return {
+            key: parse_properties(value, "host")
+            for key, value in sorted(self.config.items())
+            if options.kind(key) == "hostpci"
+        }
+
+    @property
     def nics(self) -> dict[int, dict[str, str]]:
         return {
             slot: options.parse_nic(self.config[f"net{slot}"])
@@ -65,11 +91,16 @@ class Vm:
         }
 
     @property
+    def bootable(self) -> list[dict[str, str]]:
+        """The disks and CD drives in the boot order."""
+        drives = self.drives
+        listed = (drives[key] for key in boot_order(self.config) if key in drives)
+        return [drive for drive in listed if not options.is_cloud_init(drive)]
+
+    @property
     def boot_drive(self) -> dict[str, str] | None:
         """The first hard disk in the boot order."""
-        drives = self.drives
-        candidates = (drives[key] for key in boot_order(self.config) if key in drives)
-        return next((drive for drive in candidates if not options.is_cdrom(drive)), None)
+        return next((drive for drive in self.bootable if not options.is_cdrom(drive)), None)
 
     @property
     def boot_disk_bytes(self) -> int:

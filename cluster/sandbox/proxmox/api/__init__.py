@@ -3,6 +3,10 @@
 from cluster.sandbox.proxmox.api import (
     acl,
     cluster,
+    downloads,
+    ha,
+    interfaces,
+    mappings,
     nodes,
     sdn,
     storage,
@@ -13,7 +17,10 @@ from cluster.sandbox.proxmox.api import (
 )
 from cluster.sandbox.proxmox.routing import Route
 
-_MODULES = (acl, cluster, nodes, sdn, storage, users, vm_config, vm_lifecycle, vm_status)
+_MODULES = (
+    *(acl, cluster, downloads, ha, interfaces, mappings, nodes, sdn, storage, users),
+    *(vm_config, vm_lifecycle, vm_status),
+)
 _ROUTES: list[Route] = [route for module in _MODULES for route in module.routes]
 
 

@@ -1,5 +1,7 @@
 """/access: roles, ACL entries and effective permissions."""
 
+from pathlib import PurePosixPath
+
 from cluster.sandbox.proxmox.errors import BadParameters, ProxmoxError
 from cluster.sandbox.proxmox.parameters import boolean, matching, split_list, text
 from cluster.sandbox.proxmox.privileges import ACL_PATH
@@ -101,7 +103,7 @@ def update_acl(call: Call) -> None:
 @routes.on("GET /access/permissions", optional={"path": text, "userid": text})
 def permissions(call: Call) -> dict[str, dict[str, int]]:
     access, who = call.datacenter.access, call.params.get("userid", call.caller.id)
-    if who != call.caller.id:
+    if call.caller.id not in (who, who.partition("!")[0]):
         call.caller.need("/access", "Sys.Audit")
 
     def held(path: str) -> dict[str, int]:
@@ -109,7 +111,8 @@ def permissions(call: Call) -> dict[str, dict[str, int]]:
 
     if path := call.params.get("path"):
         return {path: held(path)}
-    paths = sorted({*_TOP_PATHS, *(path for path, _ in access.acl)})
+    ancestors = {str(above) for path, _ in access.acl for above in PurePosixPath(path).parents}
+    paths = sorted({*_TOP_PATHS, *ancestors, *(path for path, _ in access.acl)})
     return {path: held(path) for path in paths if held(path)}
 
 

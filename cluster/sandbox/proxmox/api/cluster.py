@@ -7,7 +7,6 @@ from cluster.sandbox.proxmox.api import summaries
 from cluster.sandbox.proxmox.errors import BadParameters, ProxmoxError
 from cluster.sandbox.proxmox.parameters import one_of, text, vmid
 from cluster.sandbox.proxmox.routing import Call, Json, Routes
-from cluster.sandbox.proxmox.storage import CAPACITY_BYTES
 
 routes = Routes()
 
@@ -45,7 +44,7 @@ def status(call: Call) -> list[Json]:
             "online": int(host.is_on),
             "local": int(host is answering),
             "level": "",
-            "ip": f"192.0.2.{number}",
+            "ip": host.address,
         }
         for number, host in enumerate(hosts, start=1)
     ]
@@ -72,16 +71,36 @@ def next_id(call: Call) -> str:
     return call["vmid"]
 
 
-@routes.on("GET /cluster/ha/resources", optional={"type": one_of("ct vm")})
-def ha_resources(call: Call) -> list[Json]:
+@routes.on("GET /cluster/config/nodes")
+def corosync_members(call: Call) -> list[Json]:
     call.caller.need("/", "Sys.Audit")
-    return []
+    hosts = call.datacenter.hosts.values()
+    members: list[Json] = [
+        {
+            "node": host.name,
+            "name": host.name,
+            "nodeid": str(number),
+            "quorum_votes": str(host.layout.votes),
+            "ring0_addr": host.address,
+        }
+        for number, host in enumerate(hosts, start=1)
+    ]
+    # A lone host runs no corosync.
+    return members if len(members) > 1 else []
 
 
-@routes.on("GET /cluster/ha/resources/{sid}")
-def ha_resource(call: Call) -> None:
+@routes.on("GET /cluster/config/qdevice")
+def qdevice(call: Call) -> Json:
     call.caller.need("/", "Sys.Audit")
-    raise ProxmoxError(f"no such resource '{call['sid']}'")
+    if not call.datacenter.layout.has_qdevice:
+        return {}
+    return {
+        "Algorithm": "LMS" if len(call.datacenter.hosts) % 2 else "Fifty-Fifty split",
+        "Model": "Net",
+        "QNetd host": "192.0.2.250:5403",
+        "State": "Connected",
+        "Tie-breaker": "Node with lowest node ID",
+    }
 
 
 @routes.on("GET /pools", optional={"poolid": text, "type": one_of("qemu lxc storage")})
@@ -96,8 +115,11 @@ def _vms(call: Call) -> Iterator[Json]:
         if not call.caller.has(f"/vms/{number}", "VM.Audit"):
             continue
         entry: Json = {"id": f"qemu/{number}", "type": "qemu", "node": vm.host}
+        if resource := call.datacenter.ha.resources.get(number):
+            entry["hastate"] = resource.state
         if call.datacenter.hosts[vm.host].is_on:
-            yield entry | summaries.vm_summary(vm) | {"maxcpu": vm.cores, "template": 0}
+            template = int(vm.config.get("template", 0))
+            yield entry | summaries.vm_summary(vm) | {"maxcpu": vm.cores, "template": template}
         else:
             # The name and the sizes come from the host's statistics, and go with them.
             yield entry | summaries.vm_labels(vm) | {"status": "unknown"}
@@ -108,12 +130,12 @@ def _storages(call: Call) -> Iterator[Json]:
         for name, storage in host.storages.items():
             if not call.caller.has(f"/storage/{name}", "Datastore.Audit"):
                 continue
-            usage = {"status": "available", "disk": storage.used_bytes, "maxdisk": CAPACITY_BYTES}
+            usage = {"disk": storage.used_bytes, "maxdisk": storage.capacity_bytes}
             yield {
                 "id": f"storage/{host.name}/{name}",
                 "type": "storage",
                 "node": host.name,
                 "plugintype": storage.layout.type,
-                **summaries.storage_summary(storage),
-                **(usage if host.is_on else {"status": "unknown"}),
+                **summaries.storage_summary(storage.layout),
+                **(usage | {"status": "available"} if host.is_on else {"status": "unknown"}),
             }

@@ -4,22 +4,11 @@ import time
 
 from cluster.sandbox.proxmox.api import summaries
 from cluster.sandbox.proxmox.errors import BadParameters
-from cluster.sandbox.proxmox.parameters import MIB, integer, one_of
+from cluster.sandbox.proxmox.parameters import MIB, integer
 from cluster.sandbox.proxmox.routing import Call, Json, Routes
 from cluster.sandbox.proxmox.tasks import Task
 
 routes = Routes()
-
-_INTERFACE_TYPES = one_of(
-    "bridge bond eth alias vlan fabric OVSBridge OVSBond OVSPort OVSIntPort vnet any_bridge "
-    "any_local_bridge include_sdn"
-)
-# Without a filter, Proxmox lists no VNets.
-_FILTERS_MATCHING = {
-    "eth": (None, "eth", "include_sdn"),
-    "bridge": (None, "bridge", "any_bridge", "any_local_bridge", "include_sdn"),
-    "vnet": ("vnet", "any_bridge", "include_sdn"),
-}
 
 
 @routes.on("GET /nodes")
@@ -39,22 +28,6 @@ def host_status(call: Call) -> Json:
         "pveversion": f"pve-manager/{call.datacenter.version}",
         "uptime": int(time.time() - host.started_at),
     }
-
-
-@routes.on("GET /nodes/{node}/network", optional={"type": _INTERFACE_TYPES})
-def list_interfaces(call: Call) -> list[Json]:
-    layout = call.datacenter.layout
-    interfaces = {
-        "eno1": "eth",
-        **dict.fromkeys(layout.bridges, "bridge"),
-        **dict.fromkeys(layout.vnets, "vnet"),
-    }
-    return [
-        {"iface": name, "type": kind, "active": 1}
-        for name, kind in interfaces.items()
-        if call.params.get("type") in _FILTERS_MATCHING[kind]
-        if kind == "eth" or summaries.may_see_bridge(call, name)
-    ]
 
 
 @routes.on("GET /nodes/{node}/tasks/{upid}/status")
@@ -78,9 +51,8 @@ def task_status(call: Call) -> Json:
 
 @routes.on("GET /nodes/{node}/tasks/{upid}/log", optional={"start": integer(), "limit": integer()})
 def task_log(call: Call) -> list[Json]:
-    outcome = _task(call, "Sys.Audit").exit_status
-    lines = {None: "no content", "OK": "TASK OK"}
-    return [{"n": 1, "t": lines.get(outcome, f"TASK ERROR: {outcome}")}]
+    lines = _task(call, "Sys.Audit").log or ["no content"]
+    return [{"n": number, "t": line} for number, line in enumerate(lines, start=1)]
 
 
 @routes.on("DELETE /nodes/{node}/tasks/{upid}")

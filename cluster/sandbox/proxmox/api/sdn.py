@@ -18,9 +18,9 @@ _ZONE_SETTINGS = split_list(
 @routes.on("GET /cluster/sdn/vnets", optional=_VIEWS)
 def list_vnets(call: Call) -> list[Json]:
     return [
-        {"vnet": vnet, "zone": VNET_ZONE, "type": "vnet"}
-        for vnet in call.datacenter.layout.vnets
-        if call.caller.has(f"/sdn/zones/{VNET_ZONE}/{vnet}", "SDN.Audit", "SDN.Allocate")
+        {"vnet": vnet.name, "zone": VNET_ZONE, "type": "vnet"}
+        for vnet in call.datacenter.vnets
+        if call.caller.has(f"/sdn/zones/{VNET_ZONE}/{vnet.name}", "SDN.Audit", "SDN.Allocate")
     ]
 
 

@@ -2,10 +2,10 @@
 
 import time
 
+from cluster.sandbox.layout import StorageLayout
 from cluster.sandbox.proxmox.datacenter import Host
 from cluster.sandbox.proxmox.parameters import GIB, MIB
 from cluster.sandbox.proxmox.routing import Call, Json
-from cluster.sandbox.proxmox.storage import Storage
 from cluster.sandbox.proxmox.vm import Vm
 
 _HOST_OWN_MEMORY = 2 * GIB
@@ -53,14 +53,6 @@ def vm_summary(vm: Vm) -> Json:
     }
 
 
-def storage_summary(storage: Storage) -> Json:
-    layout = storage.layout
+def storage_summary(layout: StorageLayout) -> Json:
     content = ",".join(sorted(layout.content))
     return {"storage": layout.name, "content": content, "shared": int(layout.shared)}
-
-
-def may_see_bridge(call: Call, bridge: str) -> bool:
-    """A privilege on one of its VLANs is enough."""
-    path = f"/sdn/zones/{call.datacenter.zone_of(bridge)}/{bridge}"
-    vlans = [known for known, _ in call.datacenter.access.acl if known.startswith(f"{path}/")]
-    return any(call.caller.has(where, "SDN.Audit", "SDN.Use") for where in (path, *vlans))

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from cluster.sandbox.proxmox import drives, options, pending, power
+from cluster.sandbox.proxmox import drives, network, options, pending
 from cluster.sandbox.proxmox.authorization import Authorization
-from cluster.sandbox.proxmox.errors import BadParameters, ProxmoxError
+from cluster.sandbox.proxmox.errors import BadParameters, LaunchFailed, ProxmoxError
 from cluster.sandbox.proxmox.options import OPTION_TYPES, OPTIONS
 from cluster.sandbox.proxmox.parameters import (
     Type,
@@ -29,6 +29,7 @@ _EDITORS = [
     f"VM.Config.{part}"
     for part in split_list("Disk CDROM CPU Memory Network HWType Options Cloudinit")
 ]
+_NIC_HARDWARE = ("macaddr", "model", "mtu", "queues")
 _GUARDS: dict[str, Type] = {"digest": text, "skiplock": boolean}
 _EDIT = OPTION_TYPES | _GUARDS | {"delete": text, "revert": text, "force": boolean}
 
@@ -127,7 +128,9 @@ def _prepare_edit(call: Call, delete_parameter: str) -> Callable[[], None]:
             changes["boot"] = "order=" + ";".join(key for key in order if key not in deleted)
         changes |= {k: v or None for k, v in drives.provide(call.host, vm, values).items()}
         doomed = _volumes_to_destroy(call, deleted)
+        nics = vm.nics
         pending.change(call.host, vm, changes)
+        _log_unplugged(call, nics)
         _destroy_detached(call, doomed)
 
     return edit
@@ -156,11 +159,20 @@ def _check_change(call: Call, authorization: Authorization, key: str, new: str |
             authorization.check_drive_edit(value)
     if new and vm.is_running and options.kind(key) == "net":
         try:
-            power.check_bridge(call.datacenter, options.parse_nic(new))
+            network.check(call.datacenter, call.host, key, options.parse_nic(new))
         except ProxmoxError as error:
             # The value stays pending, and so fails the next start too.
             vm.pending[key] = new
-            raise BadParameters({key: f"hotplug problem - {error}"}) from None
+            why = error.cause if isinstance(error, LaunchFailed) else error
+            raise BadParameters({key: f"hotplug problem - {why}"}) from None
+
+
+def _log_unplugged(call: Call, before: dict[int, dict[str, str]]) -> None:
+    vm = call.vm
+    for slot, old in before.items():
+        new = vm.nics.get(slot, {})
+        if vm.is_running and any(old.get(key) != new.get(key) for key in _NIC_HARDWARE):
+            call.datacenter.log.event("nic-unplugged", vm.name, nic=f"net{slot}")
 
 
 def _check_boot_order(vm: Vm, values: dict[str, str], deleted: list[str]) -> None:
@@ -207,5 +219,6 @@ def _resize(call: Call, vm: Vm, key: str) -> None:
     size_bytes = parse_size(call["size"]) + (volume.size_bytes if call["size"][0] == "+" else 0)
     if size_bytes < volume.size_bytes:
         raise ProxmoxError("shrinking disks is not supported")
-    volume.size_bytes = storage.rounded(size_bytes)
+    if size_bytes > volume.size_bytes:
+        storage.grow(volume, size_bytes)
     vm.config[key] = print_properties(drive | {"size": print_size(volume.size_bytes)}, "file")

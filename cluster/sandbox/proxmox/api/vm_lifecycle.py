@@ -16,7 +16,8 @@ from cluster.sandbox.proxmox.vm import Vm
 routes = Routes()
 
 _VM = "/nodes/{node}/qemu/{vmid}"
-_BOOTABLE_BUSES = ("ide", "sata", "scsi", "virtio")
+# Long enough for creates that are sent together to overlap, at any pace.
+_ALLOCATION_SECONDS = 0.4
 
 
 @routes.on(
@@ -38,6 +39,7 @@ def create(call: Call) -> str:
     refusal = f"unable to create VM {vmid} -"
     if other := datacenter.vms.get(vmid):
         raise ProxmoxError(f"{refusal} VM {vmid} already exists on node '{other.host}'")
+    storages = [call.host.storage(name) for name in sorted(drives.storages_to_allocate_on(values))]
     vm = datacenter.vms[vmid] = Vm(vmid, call["node"], {"lock": "create"})
 
     def build() -> None:
@@ -49,7 +51,17 @@ def create(call: Call) -> str:
         if call.flag("start"):
             call.task("qmstart", lambda: power.start(datacenter, vm))
 
-    return call.task("qmcreate", build)
+    upid = call.task("qmcreate", build, at_least=_ALLOCATION_SECONDS if storages else 0.0)
+    for storage in storages:
+        storage.creates.append(datacenter.tasks.by_upid[upid])
+        datacenter.log.event(
+            "vm-create",
+            values.get("name"),
+            host=call["node"],
+            storage=storage.name,
+            at_once=sum(task.exit_status is None for task in storage.creates),
+        )
+    return upid
 
 
 @routes.on(
@@ -63,22 +75,31 @@ def destroy(call: Call) -> str:
     def destroyable() -> Vm:
         vm = call.vm
         vm.check_unprotected(f"can't remove VM {vm.vmid}")
+        if vm.vmid in call.datacenter.ha.resources and not call.flag("purge"):
+            raise ProxmoxError(
+                f"unable to remove VM {vm.vmid} - used in HA resources and purge parameter not set."
+            )
         if vm.is_running:
             raise ProxmoxError(f"VM {vm.vmid} is running - destroy failed")
         return vm
 
-    def remove() -> None:
+    def remove() -> list[str]:
         vm = destroyable()
         call.datacenter.check_quorum()
         vm.check_unlocked()
         volids = drives.referenced(vm)
         if call.flag("destroy-unreferenced-disks"):
             volids.update(*(storage.volumes for storage in call.host.storages.values()))
-        for volid in volids:
-            if drives.is_owner(vm, volid):
-                call.host.free(volid)
+        warnings = []
+        for volid in sorted(volid for volid in volids if drives.is_owner(vm, volid)):
+            try:
+                call.host.storage(storage_of(volid)).remove(volid)
+            except ProxmoxError as error:
+                warnings.append(f"Could not remove disk '{volid}', check manually: {error}")
         del call.datacenter.vms[vm.vmid]
         call.datacenter.access.forget_path(f"/vms/{vm.vmid}")
+        call.datacenter.ha.forget(vm.vmid)
+        return warnings
 
     destroyable()
     return call.task("qmdestroy", remove)
@@ -121,7 +142,7 @@ def migrate(call: Call) -> str:
 
 def _generated(values: dict[str, str]) -> dict[str, str]:
     """The options that Proxmox fills in when a new VM lacks them."""
-    slots = [key for key in sorted(values) if options.kind(key) in _BOOTABLE_BUSES]
+    slots = [key for key in sorted(values) if options.kind(key) in options.BUSES]
     cdroms = [key for key in slots if re.search("media=cdrom|:cloudinit", values[key])]
     disks = [key for key in slots if key not in cdroms]
     nics = [key for key in sorted(values) if options.kind(key) == "net"]
@@ -137,6 +158,9 @@ def _volumes_to_move(call: Call, vm: Vm, target: Host) -> list[str]:
         raise ProxmoxError("Can't connect to destination address using public key")
     if any(drive["file"] == "cdrom" for drive in vm.drives.values()):
         raise ProxmoxError("can't migrate local cdrom drive")
+    if vm.is_running and vm.pci_devices:
+        slots = ", ".join(vm.pci_devices)
+        raise ProxmoxError(f"can't migrate running VM which uses mapped devices: {slots}")
     local = [
         volid
         for volid in sorted(drives.referenced(vm))
@@ -144,6 +168,7 @@ def _volumes_to_move(call: Call, vm: Vm, target: Host) -> list[str]:
     ]
     for volid in local:
         call.host.volume(volid)
+        target.storage(storage_of(volid))
         owner = classify(volid)[1]
         if owner != vm.vmid:
             why = f"owned by other VM (owner = VM {owner})" if owner else "local cdrom image"

@@ -1,8 +1,10 @@
 """/nodes/{node}/qemu/{vmid}: a VM's power state and its guest agent."""
 
+from functools import partial
 from ipaddress import IPv4Interface
 
-from cluster.sandbox.proxmox import power
+from cluster.sandbox.proxmox import guest_view, power
+from cluster.sandbox.proxmox.access import ROOT
 from cluster.sandbox.proxmox.api import summaries
 from cluster.sandbox.proxmox.errors import ProxmoxError
 from cluster.sandbox.proxmox.parameters import Type, boolean, integer
@@ -11,6 +13,7 @@ from cluster.sandbox.proxmox.routing import Call, Json, Routes
 routes = Routes()
 
 _VM = "/nodes/{node}/qemu/{vmid}"
+_RESTART_SECONDS = 0.1
 _POWER: dict[str, Type] = {"timeout": integer(), "skiplock": boolean}
 _POWER_OFF = _POWER | {"keepActive": boolean}
 
@@ -30,25 +33,29 @@ def status(call: Call) -> Json:
     vm = call.vm
     summary = summaries.vm_summary(vm)
     summary |= {"cpus": vm.cores, "qmpstatus": summary["status"], "ha": {"managed": 0}}
+    if call.datacenter.ha.manages(vm.vmid):
+        summary["ha"] = {"managed": 1, "state": call.datacenter.ha.resources[vm.vmid].state}
     return summary | {"agent": 1} if vm.has_agent else summary
 
 
 @routes.on(f"POST {_VM}/status/start", optional=_POWER)
 def start(call: Call) -> str:
     _need_power(call)
-    return call.task("qmstart", lambda: power.start(call.datacenter, call.vm))
+    return _ask_ha(call, "hastart", "started") or call.task(
+        "qmstart", lambda: power.start(call.datacenter, call.vm)
+    )
 
 
 @routes.on(f"POST {_VM}/status/stop", optional=_POWER_OFF | {"overrule-shutdown": boolean})
 def stop(call: Call) -> str:
     _need_power(call)
-    return call.task("qmstop", lambda: _stop(call))
+    return _ask_ha(call, "hastop", "stopped") or call.task("qmstop", lambda: _stop(call))
 
 
 @routes.on(f"POST {_VM}/status/shutdown", optional=_POWER_OFF | {"forceStop": boolean})
 def shutdown(call: Call) -> str:
     _need_power(call)
-    return call.task("qmshutdown", lambda: _shut_down(call))
+    return _ask_ha(call, "hastop", "stopped") or call.task("qmshutdown", lambda: _shut_down(call))
 
 
 @routes.on(f"POST {_VM}/status/reboot", optional={"timeout": integer()})
@@ -59,7 +66,10 @@ def reboot(call: Call) -> str:
 
     def restart() -> None:
         _shut_down(call)
-        power.start(call.datacenter, call.vm)
+        # The start is a task of Proxmox's own, so this one ends well even if that one fails.
+        datacenter, vm = call.datacenter, call.vm
+        start = partial(power.start, datacenter, vm)
+        datacenter.tasks.start(vm.host, "qmstart", call["vmid"], ROOT, start, _RESTART_SECONDS)
 
     return call.task("qmreboot", restart)
 
@@ -82,6 +92,21 @@ def _need_power(call: Call) -> None:
     call.refuse_root_only("skiplock", "keepActive")
 
 
+def _ask_ha(call: Call, task_type: str, state: str) -> str | None:
+    """For a VM under HA the task only passes the wish on, and ends before anything happens."""
+    ha, vmid = call.datacenter.ha, int(call["vmid"])
+    if not ha.manages(vmid):
+        return None
+
+    def ask() -> None:
+        call.datacenter.check_quorum()
+        if vmid not in ha.resources or ha.resources[vmid].trouble == "error":
+            raise ProxmoxError(f"command 'ha-manager set vm:{vmid}' failed: exit code 255")
+        ha.request(vmid, state)
+
+    return call.task(task_type, ask)
+
+
 def _stop(call: Call) -> None:
     call.vm.check_unlocked()
     power.stop(call.datacenter, call.vm)
@@ -89,11 +114,9 @@ def _stop(call: Call) -> None:
 
 def _shut_down(call: Call) -> None:
     vm = call.vm
-    if vm.is_running and not call.flag("forceStop"):
-        disk = power.machine(call.host, vm).disk
-        if disk is None or disk.image is None:
-            # No operating system is there to hear the request.
-            raise ProxmoxError("VM quit/powerdown failed - got timeout")
+    if vm.is_running and not (call.flag("forceStop") or guest_view.has_system(call.datacenter, vm)):
+        # No operating system is there to hear the request.
+        raise ProxmoxError("VM quit/powerdown failed - got timeout")
     _stop(call)
 
 

@@ -1,0 +1,68 @@
+"""/nodes/{node}/network: a host's ports, bridges and VNets."""
+
+from cluster.sandbox.layout import BridgeLayout
+from cluster.sandbox.proxmox.errors import BadParameters
+from cluster.sandbox.proxmox.parameters import one_of, text
+from cluster.sandbox.proxmox.routing import Call, Json, Routes
+
+routes = Routes()
+
+_TYPES = "bridge bond eth alias vlan OVSBridge OVSBond OVSPort OVSIntPort vnet"
+_FILTERS = {
+    8: one_of(f"{_TYPES} any_bridge any_local_bridge"),
+    9: one_of(f"{_TYPES} fabric any_bridge any_local_bridge include_sdn"),
+}
+_ANY_BRIDGE = (None, "any_bridge", "any_local_bridge", "include_sdn")
+_DEFAULT_MTU = 1500
+
+
+@routes.on("GET /nodes/{node}/network", optional={"type": text})
+def list_interfaces(call: Call) -> list[Json]:
+    datacenter, wanted = call.datacenter, call.params.get("type")
+    try:
+        _FILTERS[datacenter.major_version](wanted or "eth")
+    except ValueError as complaint:
+        raise BadParameters({"type": str(complaint)}) from None
+    bridges = [each for each in call.host.bridges.values() if not datacenter.is_vnet(each.name)]
+    listed: list[Json] = []
+    if wanted in (None, "eth", "include_sdn"):
+        ports = sorted({port for bridge in bridges for port in bridge.ports})
+        listed += [{"iface": port, "type": "eth", "active": 1} for port in ports]
+    for entry in (_bridge(bridge) for bridge in bridges if _may_see(call, bridge.name)):
+        if wanted in (*_ANY_BRIDGE, entry["type"]):
+            listed.append(entry)
+    # Without a filter, Proxmox lists no VNets.
+    if wanted in ("any_bridge", "include_sdn") or (
+        wanted == "vnet" and datacenter.major_version > 8
+    ):
+        listed += _vnets(call)
+    return listed
+
+
+def _bridge(bridge: BridgeLayout) -> Json:
+    """Only what `/etc/network/interfaces` spells out is there."""
+    entry: Json = {"iface": bridge.name, "active": 1, "autostart": 1}
+    if bridge.mtu != _DEFAULT_MTU:
+        entry["mtu"] = str(bridge.mtu)
+    ports = " ".join(bridge.ports)
+    if bridge.ovs:
+        return entry | {"type": "OVSBridge", "ovs_type": "OVSBridge", "ovs_ports": ports}
+    entry |= {"type": "bridge", "bridge_ports": ports}
+    if bridge.vlan_aware:
+        entry |= {"bridge_vlan_aware": 1, "bridge_vids": bridge.vids}
+    return entry
+
+
+def _vnets(call: Call) -> list[Json]:
+    return [
+        {"iface": name, "type": "vnet", "active": "1", "vlanaware": int(bridge.vlan_aware)}
+        for name, bridge in call.host.bridges.items()
+        if call.datacenter.is_vnet(name) and _may_see(call, name)
+    ]
+
+
+def _may_see(call: Call, bridge: str) -> bool:
+    """A privilege on one of its VLANs is enough."""
+    path = f"/sdn/zones/{call.datacenter.zone_of(bridge)}/{bridge}"
+    vlans = [known for known, _ in call.datacenter.access.acl if known.startswith(f"{path}/")]
+    return any(call.caller.has(where, "SDN.Audit", "SDN.Use") for where in (path, *vlans))
