@@ -8,12 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from cluster.clients.private import private_file
 from cluster.clients.toolbox import find_tool, search_path
 from cluster.spec.problems import Failed
 
 PASSPHRASE_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 REFUSAL_VARIABLE = "TALOS_PROXMOX_REFUSAL_FILE"
 """Names a file that the program makes when it refuses, which pulumi's exit status hides."""
+
+Export = dict[str, Any]
+"""What `pulumi stack export` prints. Its secrets are encrypted."""
 
 _SECRET_MARK = "4dabf18193072939515e22adb298388d"
 _QUERY_SECONDS = 120
@@ -34,8 +38,16 @@ class PulumiStack:
     def resources(self, secrets: bool = True) -> list[dict[str, Any]]:
         """The state's resources. Without `secrets`, each secret reads as None."""
         export = self._query("stack", "export", *(["--show-secrets"] if secrets else []))
-        deployment = json.loads(export, object_hook=_revealed)["deployment"] or {}
-        return [each for each in deployment.get("resources") or [] if not each.get("delete")]
+        resources = resources_in(json.loads(export, object_hook=_revealed))
+        return [each for each in resources if not each.get("delete")]
+
+    def export(self) -> Export:
+        return dict(json.loads(self._query("stack", "export")))
+
+    def replace_state(self, export: Export) -> None:
+        """Pulumi checks the state's integrity first, and drops its pending operations."""
+        with private_file(json.dumps(export)) as file:
+            self._query("stack", "import", "--file", file)
 
     def settings(self) -> dict[str, str]:
         """The stack's config, secrets included, by key without its namespace."""
@@ -83,6 +95,11 @@ class PulumiStack:
             kind = Locked if PASSPHRASE_VARIABLES[0] in result.stderr else Failed
             raise kind(f"`{what}` failed: {result.stderr.strip().removeprefix('error: ')}")
         return result.stdout
+
+
+def resources_in(export: Export) -> list[dict[str, Any]]:
+    """Those that await their deletion too."""
+    return list((export.get("deployment") or {}).get("resources") or [])
 
 
 def _revealed(value: dict[str, Any]) -> Any:

@@ -1,0 +1,90 @@
+"""Edits of the stack's state. `pulumi state delete` would take a node's dependents along."""
+
+import copy
+import json
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from cluster.clients.private import write_private
+from cluster.clients.stack import Export, PulumiStack, resources_in
+from cluster.operations.snapshots import backup_folder, prune, timestamp
+from cluster.plan.records import ClusterRecord
+from cluster.survey.state import Resource
+
+_NODE_COMPONENTS = {f"talos-proxmox:index:{name}" for name in ("Vm", "NodeConfig", "NodeUpkeep")}
+_PROXMOX_PROVIDER = "pulumi:providers:proxmoxve"
+_COPIES_KEPT = 30
+
+
+def name_of(resource: Resource) -> str:
+    return str(resource["urn"].split("::", 3)[3])
+
+
+def node_urns(export: Export, names: Collection[str]) -> set[str]:
+    """The components that hold these nodes' resources."""
+    return {
+        resource["urn"]
+        for resource in resources_in(export)
+        if resource["type"] in _NODE_COMPONENTS and name_of(resource) in names
+    }
+
+
+def without(export: Export, urns: Collection[str]) -> Export:
+    """Less these resources and their children. What only depends on them stays."""
+    edited, gone, kept = copy.deepcopy(export), set(urns), []
+    # A state lists parents and providers before what needs them.
+    for resource in resources_in(edited):
+        provider = resource.get("provider", "").rpartition("::")[0]
+        if gone & {resource["urn"], resource.get("parent"), provider}:
+            gone.add(resource["urn"])
+        else:
+            kept.append(resource)
+    for resource in kept:
+        lists = [resource.get("dependencies"), resource.get("replaceWith")]
+        for needed in filter(None, [*lists, *resource.get("propertyDependencies", {}).values()]):
+            needed[:] = [urn for urn in needed if urn not in gone]
+        if resource.get("deletedWith") in gone:
+            del resource["deletedWith"]
+    if resources_in(edited):
+        edited["deployment"]["resources"] = kept
+    return edited
+
+
+def with_proxmox_inputs(export: Export, **inputs: object) -> Export:
+    """`refresh` and `destroy` reach Proxmox as the state says, and not as the config does."""
+    edited = copy.deepcopy(export)
+    for resource in resources_in(edited):
+        if resource["type"] == _PROXMOX_PROVIDER:
+            for side in ("inputs", "outputs"):
+                resource.setdefault(side, {}).update(inputs)
+    return edited
+
+
+def save_copy(export: Export, record: ClusterRecord, recipe: str) -> Path:
+    """`pulumi stack import --file` takes it back. Its secrets stay encrypted."""
+    folder, stamp = backup_folder(record), timestamp()
+    earlier = len(list(folder.glob(f"state-{stamp}-*.json")))
+    file = folder / f"state-{stamp}-{earlier + 1}-before-{recipe}.json"
+    write_private(file, json.dumps(export, indent=1))
+    prune(folder, "state-*.json", _COPIES_KEPT)
+    return file
+
+
+def edit_state(
+    stack: PulumiStack, record: ClusterRecord, recipe: str, edit: Callable[[Export], Export]
+) -> Path | None:
+    """Return the copy of the state as it was, or None if `edit` changed nothing."""
+    before = stack.export()
+    after = edit(copy.deepcopy(before))
+    if after == before:
+        return None
+    file = save_copy(before, record, recipe)
+    stack.replace_state(after)
+    return file
+
+
+def forget_nodes(
+    stack: PulumiStack, record: ClusterRecord, recipe: str, names: Collection[str]
+) -> Path | None:
+    """The next `up` makes those of them anew that are in the config."""
+    return edit_state(stack, record, recipe, lambda state: without(state, node_urns(state, names)))
