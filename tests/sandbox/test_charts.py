@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cluster.sandbox.charts import ChartRepositories, ChartSource
 from tests.sandbox.talos_site import Site
 
 ROOT = Path(__file__).parents[2]
@@ -14,16 +15,19 @@ REGISTRY = "oci://ghcr.io/sergelogvinov/charts"
 CILIUM = ("cilium", "--repo", "https://helm.cilium.io")
 CCM = (f"{REGISTRY}/proxmox-cloud-controller-manager",)
 CSI = (f"{REGISTRY}/proxmox-csi-plugin",)
+MIRROR = "charts.example.net"
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with Site(tmp_path_factory.mktemp("site")) as site:
+        own = [ChartSource(MIRROR, "podinfo", "6.7.1"), ChartSource(MIRROR, "flux2", "^2.4")]
+        site.serve(ChartRepositories(site.log, own).app, MIRROR)
         yield site
 
 
 def render(site, release, chart, version, values):
-    command = ["helm", "template", release, *chart, "--version", version, "-f", "-"]
+    command = ["helm", "template", release, *chart, "--version", version, "-n", "ours", "-f", "-"]
     output = site.run(*command, stdin=json.dumps(values)).stdout
     objects = [each for each in yaml.safe_load_all(output) if each and "kind" in each]
     return {f"{each['kind']}/{each['metadata']['name']}": each for each in objects}
@@ -91,6 +95,51 @@ def test_an_unknown_chart_or_version_is_not_found(site, chart, version):
     assert "not found" in result.stderr
 
 
+@pytest.mark.sandbox
+@pytest.mark.parametrize(
+    ("chart", "repository", "version", "expected"),
+    [
+        ("longhorn", "charts.longhorn.io", "1.12.1", "Job/longhorn-uninstall"),
+        ("metallb", "metallb.github.io/metallb", "0.16.1", "DaemonSet/metallb-frr-k8s"),
+        ("tigera-operator", "docs.tigera.io/calico/charts", "v3.32.1", "Installation/default"),
+        (
+            "crd.projectcalico.org.v1",
+            "docs.tigera.io/calico/charts",
+            "v3.32.1",
+            "CustomResourceDefinition/tigerastatuses.operator.tigera.io",
+        ),
+        (
+            "nvidia-device-plugin",
+            "nvidia.github.io/k8s-device-plugin",
+            "0.20.0",
+            "DaemonSet/nvidia-device-plugin",
+        ),
+    ],
+)
+def test_a_chart_is_the_same_upstream_and_in_a_mirror(site, chart, repository, version, expected):
+    objects = render(site, chart, (chart, "--repo", f"https://{repository}"), version, {})
+    assert expected in objects
+    for mirrored in ((chart, "--repo", f"https://{MIRROR}/a/b"), (f"oci://{MIRROR}/a/{chart}",)):
+        assert render(site, chart, mirrored, version, {}) == objects
+
+
+@pytest.mark.sandbox
+def test_a_users_own_chart_is_one_deployment(site):
+    podinfo, flux = ("podinfo", "--repo", f"https://{MIRROR}"), (f"oci://{MIRROR}/flux2",)
+    assert list(render(site, "podinfo", podinfo, "6.7.1", {})) == ["Deployment/podinfo"]
+    site.run("helm", "pull", *flux, "--version", "^2.4")
+    assert (site.folder / "flux2-2.4.0.tgz").exists()
+
+
+@pytest.mark.sandbox
+@pytest.mark.parametrize(("method", "repeats"), [("helm", False), ("cronJob", True)])
+def test_hubbles_certificates_differ_between_renders_if_helm_makes_them(site, method, repeats):
+    values = {"hubble": {"tls": {"auto": {"method": method}}}}
+    first, second = (render(site, "cilium", CILIUM, "1.21.0", values) for _ in range(2))
+    assert (first == second) == repeats == ("CronJob/hubble-generate-certs" in first)
+    assert {each["metadata"]["namespace"] for each in first.values()} == {"ours"}
+
+
 @pytest.mark.skipif(not UPSTREAM.is_dir(), reason="the upstream values files are not at hand")
 @pytest.mark.parametrize(
     ("chart", "upstream"),
@@ -98,6 +147,10 @@ def test_an_unknown_chart_or_version_is_not_found(site, chart, version):
         ("cilium", "cilium"),
         ("proxmox-cloud-controller-manager", "proxmox-ccm"),
         ("proxmox-csi-plugin", "proxmox-csi"),
+        ("longhorn", "longhorn"),
+        ("metallb", "metallb"),
+        ("nvidia-device-plugin", "nvidia-device-plugin"),
+        ("tigera-operator", "calico"),
     ],
 )
 def test_every_value_has_its_upstream_default(chart, upstream):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -208,6 +209,33 @@ def test_a_mutable_config_map_is_updated_and_shows_drift(site, kubeconfig):
         site.run("kubectl", "-n", namespace, "patch", "configmap/map", '-p={"data":{"a":"2"}}')
         assert config_map.refresh()
         assert config_map.plan(**inputs) == "update"
+
+
+def test_any_kind_is_applied_and_an_upsert_adopts_it(site, kubeconfig, kubernetes):
+    token, kind = "node.k8s.io/v1:RuntimeClass", {"kind": "RuntimeClass"}
+    inputs = kind | {"apiVersion": "node.k8s.io/v1", "metadata": {"name": "a"}, "handler": "a"}
+    with pytest.raises(Refusal, match="field not declared"):
+        kubernetes.create(token, **inputs, misspelt=True)
+    with pytest.raises(Refusal, match="no matches for kind"):
+        kubernetes.create("late.test/v1:RuntimeClass", **inputs | {"apiVersion": "late.test/v1"})
+    first = kubernetes.create(token, **inputs)
+    settings = {"kubeconfig": kubeconfig.outputs["kubeconfigRaw"], "upsertExistingObjects": "true"}
+    with plugin(site, "kubernetes", **settings) as upserting:
+        upserting.create(token, **inputs).delete()
+    assert not first.refresh()
+
+
+def test_a_killed_install_leaves_a_pending_release(site, kubeconfig, kubernetes):
+    inputs = {"name": "cut", "namespace": "default", "version": "0.2.27", **CCM}
+    never_ready = {"nodeSelector": {"no": "where"}, "updateStrategy": {"type": "Recreate"}}
+    raw = kubeconfig.outputs["kubeconfigRaw"]
+    with ThreadPoolExecutor() as pool, plugin(site, "kubernetes", kubeconfig=raw) as doomed:
+        pool.submit(doomed.create, RELEASE, values=never_ready, timeout=60, **inputs)
+        eventually(lambda: site.kubernetes("deployments")["items"])
+    with pytest.raises(Refusal, match="cannot re-use a name that is still in use"):
+        kubernetes.create(RELEASE, replace=True, **inputs)
+    assert "pending-install" in site.run("helm", "status", "cut").stdout
+    site.run("helm", "uninstall", "cut")
 
 
 def test_a_release_is_installed_upgraded_and_removed(site, kubernetes):

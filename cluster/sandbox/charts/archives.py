@@ -3,32 +3,41 @@
 import functools
 import gzip
 import io
+import json
 import tarfile
 from pathlib import Path
 
 import yaml
 
+from cluster.sandbox.charts.catalog import KNOWN
+from cluster.sandbox.charts.crds import definitions
+
 _FOLDER = Path(__file__).parent
 _SHARED_TEMPLATES = _FOLDER / "names.tpl"
-# Cilium's chart carries the version of its images. These two count on their own.
-_APP_VERSIONS = {"proxmox-cloud-controller-manager": "v0.13.1", "proxmox-csi-plugin": "v0.19.1"}
 
 
 def chart_metadata(chart: str, version: str) -> dict[str, str]:
-    app_version = _APP_VERSIONS.get(chart, version)
+    app_version = KNOWN[chart].app_version.format(version=version) if chart in KNOWN else version
     return {"apiVersion": "v2", "name": chart, "version": version, "appVersion": app_version}
 
 
 @functools.cache
 def chart_archive(chart: str, version: str) -> bytes:
     """The same bytes every time, since a registry names them by their digest."""
-    source = _FOLDER / chart
+    known, metadata = KNOWN.get(chart), chart_metadata(chart, version)
+    source = _FOLDER / (chart if known else "generic")
     files = {
-        "Chart.yaml": yaml.safe_dump(chart_metadata(chart, version)).encode(),
+        "Chart.yaml": yaml.safe_dump(metadata).encode(),
         "templates/_names.tpl": _SHARED_TEMPLATES.read_bytes(),
     }
     for path in sorted(source.rglob("*.yaml")):
         files[path.relative_to(source).as_posix()] = path.read_bytes()
+    if known and known.tag_in_values:
+        tags = known.tag_in_values.encode(), metadata["appVersion"].encode()
+        files["values.yaml"] = files["values.yaml"].replace(*tags)
+    # Cilium's come from its operator.
+    for each in definitions(chart) if known and chart != "cilium" else []:
+        files[f"templates/{each['metadata']['name']}.yaml"] = json.dumps(each, indent=1).encode()
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, content in files.items():

@@ -41,6 +41,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: {{ include "fullname" . }}
+  namespace: {{ .Release.Namespace }}
   labels: {{ include "labels" . }}
 data:
   config.yaml: {{ toYaml .Values.config | b64enc }}

@@ -1,73 +1,122 @@
-"""Cilium's Helm repository, and the OCI registry of the Proxmox charts."""
+"""Helm repositories and OCI registries: upstream's, and those that a config names."""
 
 import hashlib
 import json
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.charts.archives import chart_archive, chart_metadata
+from cluster.sandbox.charts.catalog import KNOWN
 
-_CILIUM, _REGISTRY = "helm.cilium.io", "ghcr.io"
-_CILIUM_VERSIONS = [f"1.{minor}.{patch}" for minor in range(14, 25) for patch in range(20)]
-_NEWEST_TAGS = {"proxmox-cloud-controller-manager": "0.2.28", "proxmox-csi-plugin": "0.5.9"}
-_PLAUSIBLE_TAG = re.compile(r"0\.\d{1,2}\.\d{1,2}")
 _MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+_VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?")
+
+
+@dataclass(frozen=True)
+class ChartSource:
+    """A host that a config gets charts from. It serves under any path, in both protocols.
+
+    Unless it is one of upstream's, it mirrors every known chart. A `chart` that the sandbox does
+    not know is served as one Deployment.
+    """
+
+    host: str
+    chart: str | None = None
+    version: str | None = None
+    """Exact, or a range such as `^2.1` or `2.x`."""
+    port: int = 443
 
 
 class ChartRepositories:
-    HOSTS = (_CILIUM, _REGISTRY)
+    HOSTS = tuple(
+        sorted({urlsplit(each).netloc for known in KNOWN.values() for each in known.addresses})
+    )
+    """Upstream's."""
 
-    def __init__(self, log: CallLog) -> None:
+    def __init__(self, log: CallLog, sources: Iterable[ChartSource] = ()) -> None:
         self._log = log
+        self._sources = tuple(sources)
         self._by_digest: dict[str, bytes] = {}
-        self.app = web.Application(middlewares=[self._admit])
-        repository = "/v2/sergelogvinov/charts/{chart}"
+        self.app = web.Application(middlewares=[self._record])
+        repository = "/v2{folder:.*}/{chart}"
         self.app.add_routes(
             [
-                web.get("/index.yaml", self._index),
-                web.get("/cilium-{version}.tgz", self._archive),
                 web.get("/v2/", self._registry_version),
                 web.get(f"{repository}/tags/list", self._tags),
                 web.get(f"{repository}/manifests/{{reference}}", self._manifest),
                 web.get(f"{repository}/blobs/{{digest}}", self._blob),
+                web.get("/{folder:(?:.*/)?}index.yaml", self._index),
+                web.get("/{folder:(?:.*/)?}{archive}.tgz", self._archive),
             ]
         )
 
     @web.middleware
-    async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Each name serves only its own half."""
+    async def _record(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._log.call("charts", request.method, request.path, {}, host=request.url.host)
-        if request.url.host != (_REGISTRY if request.path.startswith("/v2/") else _CILIUM):
-            raise web.HTTPNotFound
         return await handler(request)
 
-    async def _index(self, _: web.Request) -> web.Response:
-        entries = [
-            chart_metadata("cilium", version) | {"urls": [f"cilium-{version}.tgz"]}
-            for version in _CILIUM_VERSIONS
-        ]
-        return web.json_response({"apiVersion": "v1", "entries": {"cilium": entries}})
+    def _offered(self, request: web.Request, scheme: str) -> dict[str, tuple[str, ...]]:
+        """The versions of each chart at the request's address."""
+        host = request.url.host
+        address = f"{scheme}://{host}/{request.match_info['folder'].strip('/')}".rstrip("/")
+        sources = [source for source in self._sources if source.host == host]
+        mirrors = bool(sources) and host not in self.HOSTS
+        offered = {
+            chart: known.versions
+            for chart, known in KNOWN.items()
+            if mirrors or address in known.addresses
+        }
+        for source in sources:
+            if source.chart and source.chart in KNOWN:
+                offered[source.chart] = KNOWN[source.chart].versions
+            elif source.chart:
+                offered[source.chart] = (*offered.get(source.chart, ()), _lowest(source.version))
+        if not offered:
+            raise web.HTTPNotFound
+        return offered
+
+    async def _index(self, request: web.Request) -> web.Response:
+        entries = {
+            chart: [
+                chart_metadata(chart, version) | {"urls": [f"{chart}-{version}.tgz"]}
+                for version in versions
+            ]
+            for chart, versions in self._offered(request, "https").items()
+        }
+        return web.json_response({"apiVersion": "v1", "entries": entries})
 
     async def _archive(self, request: web.Request) -> web.Response:
-        version = request.match_info["version"]
-        if version not in _CILIUM_VERSIONS:
-            raise web.HTTPNotFound
-        return web.Response(body=chart_archive("cilium", version), content_type="application/gzip")
+        for chart, versions in self._offered(request, "https").items():
+            version = request.match_info["archive"].removeprefix(f"{chart}-")
+            if version in versions:
+                archive = chart_archive(chart, version)
+                return web.Response(body=archive, content_type="application/gzip")
+        raise web.HTTPNotFound
 
     async def _registry_version(self, _: web.Request) -> web.Response:
         return web.json_response({})
 
+    def _tagged(self, request: web.Request) -> tuple[str, tuple[str, ...]]:
+        chart, offered = request.match_info["chart"], self._offered(request, "oci")
+        if chart not in offered:
+            raise web.HTTPNotFound
+        return chart, offered[chart]
+
     async def _tags(self, request: web.Request) -> web.Response:
-        chart = _known_chart(request)
-        return web.json_response({"name": chart, "tags": [_NEWEST_TAGS[chart]]})
+        chart, versions = self._tagged(request)
+        return web.json_response({"name": chart, "tags": versions})
 
     async def _manifest(self, request: web.Request) -> web.Response:
-        chart, reference = _known_chart(request), request.match_info["reference"]
-        if _PLAUSIBLE_TAG.fullmatch(reference):
-            reference = self._publish(chart, reference)
+        (chart, versions), reference = self._tagged(request), request.match_info["reference"]
+        # A tag cannot hold a plus.
+        if (version := reference.replace("_", "+")) in versions:
+            reference = self._publish(chart, version)
         return self._content(reference, _MANIFEST_TYPE)
 
     async def _blob(self, request: web.Request) -> web.Response:
@@ -99,8 +148,9 @@ class ChartRepositories:
         return web.Response(body=self._by_digest[digest], content_type=media_type, headers=headers)
 
 
-def _known_chart(request: web.Request) -> str:
-    chart = request.match_info["chart"]
-    if chart not in _NEWEST_TAGS:
-        raise web.HTTPNotFound
-    return chart
+def _lowest(wanted: str | None) -> str:
+    """A version that the range admits."""
+    if wanted and _VERSION.fullmatch(wanted):
+        return wanted
+    start = re.search(r"\d+(\.\d+){0,2}", wanted or "")
+    return ".".join([*(start[0] if start else "1").split("."), "0", "0"][:3])

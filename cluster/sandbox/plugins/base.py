@@ -78,8 +78,8 @@ class Stored:
 class Resource(ABC, Generic[Client]):
     """One resource type. An instance serves a single request."""
 
-    args: ClassVar[str]
-    """The Args class, by its path within the SDK: `machine.SecretsArgs`."""
+    args: ClassVar[str | None]
+    """The Args class, by its path within the SDK: `machine.SecretsArgs`. None admits any input."""
     replace_on: ClassVar[tuple[str, ...]] = ()
     """Paths such as `disks[*].fileId`, at or under which a change means replacement."""
     sensitive: ClassVar[tuple[str, ...]] = ()
@@ -150,6 +150,11 @@ class Provider(ABC, Generic[Client]):
     @abstractmethod
     def configure(self, config: Props) -> Client:
         """Make what resources and functions get as `self.client`, from the decoded config."""
+
+    def resource_type(self, token: str) -> type[Resource[Any]]:
+        if token not in self.resources:
+            raise PluginError(f"the sandbox does not simulate the resource type {token}")
+        return self.resources[token]
 
     def config_replaces(self, key: str, old: Props, new: Props) -> bool:
         """Whether this changed key replaces the provider, and so all of its resources."""

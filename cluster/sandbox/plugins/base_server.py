@@ -151,14 +151,13 @@ class _Service:
     def _resource(self, request: Any) -> Resource[Any]:
         _, _, types, name = request.urn.split("::", 3)
         token = types.rpartition("$")[2]
-        if token not in self._provider.resources:
-            raise PluginError(f"the sandbox does not simulate the resource type {token}")
         ignored = tuple(getattr(request, "ignoreChanges", ()))
-        return self._provider.resources[token](self._client, name, ignored)
+        return self._provider.resource_type(token)(self._client, name, ignored)
 
     def _check(self, request: Any) -> Any:
         resource, inputs = self._resource(request), decode(request.news)
-        if failures := _failures(schema.problems(inputs, self._args(resource.args))):
+        problems = schema.problems(inputs, self._args(resource.args)) if resource.args else ()
+        if failures := _failures(problems):
             return messages.CheckResponse(inputs=request.news, failures=failures)
         checked = resource.check(decode(request.olds), inputs)
         return messages.CheckResponse(inputs=_encode(resource, checked, request.news))

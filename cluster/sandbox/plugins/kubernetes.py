@@ -6,7 +6,7 @@ from typing import Any
 from cluster.sandbox.plugins.base import UNKNOWN, Props, Provider, Resource
 from cluster.sandbox.plugins.base_server import serve
 from cluster.sandbox.plugins.kubernetes_client import Cluster, active_cluster
-from cluster.sandbox.plugins.kubernetes_objects import ConfigMap, Namespace, Secret
+from cluster.sandbox.plugins.kubernetes_objects import AnyObject, ConfigMap, Namespace, Secret
 from cluster.sandbox.plugins.kubernetes_release import Release
 
 _CHOOSE_THE_CLUSTER = ("kubeconfig", "context", "cluster")
@@ -23,6 +23,14 @@ class Kubernetes(Provider[Cluster]):
 
     def configure(self, config: Props) -> Cluster:
         return Cluster(config)
+
+    def resource_type(self, token: str) -> type[Resource[Any]]:
+        is_component = token.startswith(
+            ("kubernetes:helm.sh/", "kubernetes:yaml", "kubernetes:kus")
+        )
+        if token in self.resources or is_component or token.endswith("Patch"):
+            return super().resource_type(token)
+        return AnyObject
 
     def config_replaces(self, key: str, old: Props, new: Props) -> bool:
         """An identifier on both sides decides alone. Otherwise the active cluster entry does."""

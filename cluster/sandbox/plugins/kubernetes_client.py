@@ -9,12 +9,14 @@ from pathlib import Path
 
 import yaml
 
+from cluster.sandbox.lifeline import tied_to_us
 from cluster.sandbox.plugins.base import UNKNOWN, PluginError, Props
 
 _SWITCHES = {
     "deleteUnreachable": "PULUMI_K8S_DELETE_UNREACHABLE",
     "enableConfigMapMutable": "PULUMI_K8S_ENABLE_CONFIGMAP_MUTABLE",
     "enableSecretMutable": "PULUMI_K8S_ENABLE_SECRET_MUTABLE",
+    "upsertExistingObjects": "PULUMI_K8S_UPSERT_EXISTING_OBJECTS",
 }
 
 
@@ -55,7 +57,10 @@ class Cluster:
             flag = "--kube-context" if tool == "helm" else "--context"
             context = [f"{flag}={name}"] if (name := self._config.get("context")) else []
             return subprocess.run(
-                [tool, *context, *arguments],
+                # The real plugin holds Helm within it. Killed, it leaves a pending release, which
+                # the helm command would finish or mark as failed.
+                tied_to_us(tool, *context, *arguments),
+                start_new_session=True,
                 input=stdin,
                 env=environment,
                 capture_output=True,

@@ -1,4 +1,4 @@
-"""Namespaces, Secrets and ConfigMaps."""
+"""Kubernetes objects. None is awaited, and no unknown kind is retried."""
 
 import base64
 import json
@@ -11,12 +11,12 @@ _AUTONAMED = "pulumi.com/autonamed"
 
 
 class _Object(Resource[Cluster]):
-    kind: ClassVar[str]
+    identity: ClassVar[Props] = {}
     namespaced: ClassVar[bool] = True
     content: ClassVar[tuple[str, ...]] = ()
     """A change to these replaces the object, unless the provider has `mutable_switch`."""
     mutable_switch: ClassVar[str]
-    replace_on = ("metadata.name", "metadata.namespace", "type")
+    replace_on: ClassVar[tuple[str, ...]] = ("metadata.name", "metadata.namespace", "type")
     delete_before_replace = True
 
     def check(self, old_inputs: Props, inputs: Props) -> Props:
@@ -29,7 +29,7 @@ class _Object(Resource[Cluster]):
             metadata["annotations"] = (metadata.get("annotations") or {}) | {_AUTONAMED: "true"}
         if self.namespaced:
             metadata.setdefault("namespace", self.client.namespace)
-        return inputs | {"apiVersion": "v1", "kind": self.kind, "metadata": metadata}
+        return inputs | self.identity | {"metadata": metadata}
 
     def replaces(self, path: str, old: Stored, inputs: Props) -> bool:
         if any(is_under(path, key) for key in self.content):
@@ -39,11 +39,11 @@ class _Object(Resource[Cluster]):
     def create(self, inputs: Props) -> tuple[str, Props]:
         self.client.require_reachable()
         metadata = inputs["metadata"]
-        identity = "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
-        if self._live(inputs):
-            plural = f"{self.kind.lower()}s"
+        if not self.client.has("upsertExistingObjects") and self._live(inputs):
+            plural = f"{inputs['kind'].lower()}s"
             raise PluginError(f'creation failed: {plural} "{metadata["name"]}" already exists')
-        return identity, self._apply(inputs)
+        made = self._apply(inputs)
+        return "/".join(filter(None, (made["metadata"].get("namespace"), metadata["name"]))), made
 
     def read(self, old: Stored) -> Stored | None:
         live = None if self.client.is_given_up() else self._live(old.outputs)
@@ -57,42 +57,57 @@ class _Object(Resource[Cluster]):
 
     def delete(self, old: Stored) -> None:
         if not self.client.is_given_up():
-            self.client.output("kubectl", "delete", *self._target(old.outputs), "--timeout=5m")
+            self._if_served("delete", old.outputs, "--timeout=5m")
 
     def _in_input_terms(self, live: Props) -> Props:
         return live
 
     def _apply(self, manifest: Props) -> Props:
-        apply = ("apply", "--server-side", "--field-manager=pulumi-kubernetes", "--filename=-")
+        apply = ["apply", "--server-side", "--field-manager=pulumi-kubernetes", "--filename=-"]
+        if (manifest["metadata"].get("annotations") or {}).get("pulumi.com/patchForce") == "true":
+            apply += ("--force-conflicts",)
         applied = self.client.output("kubectl", *apply, "-o=json", stdin=json.dumps(manifest))
         return dict(json.loads(applied))
 
     def _live(self, manifest: Props) -> Props:
-        found = self.client.output("kubectl", "get", *self._target(manifest), "-o=json")
-        return dict(json.loads(found or "{}"))
+        listing = json.loads(self._if_served("get", manifest, "-o=json") or "{}")
+        return dict(next(iter(listing.get("items", [listing])), {}))
 
-    def _target(self, manifest: Props) -> list[str]:
-        metadata = manifest["metadata"]
-        namespace = metadata.get("namespace", self.client.namespace)
-        return [self.kind, metadata["name"], f"--namespace={namespace}", "--ignore-not-found"]
+    def _if_served(self, verb: str, manifest: Props, *flags: str) -> str:
+        """An object whose CRD is gone counts as gone."""
+        named = {key: manifest["metadata"].get(key) for key in ("name", "namespace")}
+        target = {key: manifest[key] for key in ("apiVersion", "kind")} | {"metadata": named}
+        arguments = (verb, "--filename=-", "--ignore-not-found", *flags)
+        result = self.client.run("kubectl", *arguments, stdin=json.dumps(target))
+        if result.returncode and "no matches for kind" not in result.stderr:
+            raise PluginError(result.stderr.strip())
+        return result.stdout
+
+
+class AnyObject(_Object):
+    """Any other kind, custom ones too. The API server judges its fields."""
+
+    args = None
+    namespaced = False
+    replace_on = ("metadata.name", "metadata.namespace", "roleRef", "spec.selector.matchLabels")
 
 
 class Namespace(_Object):
     args = "core.v1.NamespaceInitArgs"
-    kind = "Namespace"
+    identity: ClassVar[Props] = {"apiVersion": "v1", "kind": "Namespace"}
     namespaced = False
 
 
 class ConfigMap(_Object):
     args = "core.v1.ConfigMapInitArgs"
-    kind = "ConfigMap"
+    identity: ClassVar[Props] = {"apiVersion": "v1", "kind": "ConfigMap"}
     content = ("data", "binaryData")
     mutable_switch = "enableConfigMapMutable"
 
 
 class Secret(_Object):
     args = "core.v1.SecretInitArgs"
-    kind = "Secret"
+    identity: ClassVar[Props] = {"apiVersion": "v1", "kind": "Secret"}
     sensitive = content = ("data", "stringData")
     mutable_switch = "enableSecretMutable"
 

@@ -7,6 +7,12 @@ routingMode: ""
 ipam: {mode: cluster-pool}
 l2announcements: {enabled: false}
 bgpControlPlane: {enabled: false}
+MTU: 0
+ipv4: {enabled: true}
+ipv6: {enabled: false}
+bpf: {masquerade: null, hostLegacyRouting: null}
+enableLBIPAM: true
+defaultLBServiceIPAM: lbipam
 cgroup:
   autoMount: {enabled: true}
   hostRoot: /run/cilium/cgroupv2
@@ -53,8 +59,15 @@ operator:
           labelSelector: {matchLabels: {io.cilium/app: operator}}
   updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 50%}}
 
+certgen:
+  image: {repository: quay.io/cilium/certgen, tag: v0.4.8}
+  tolerations: []
+
 hubble:
   enabled: true
+  tls:
+    enabled: true
+    auto: {enabled: true, method: helm, certValidityDuration: 365, schedule: 0 0 1 */4 *}
   relay:
     enabled: false
     image: {repository: quay.io/cilium/hubble-relay}

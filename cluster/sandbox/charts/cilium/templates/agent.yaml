@@ -4,11 +4,13 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: cilium
+  namespace: {{ .Release.Namespace }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: cilium
+  namespace: {{ .Release.Namespace }}
   labels: &labels
     k8s-app: cilium
     app.kubernetes.io/name: cilium-agent

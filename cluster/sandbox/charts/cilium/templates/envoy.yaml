@@ -4,11 +4,13 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: cilium-envoy
+  namespace: {{ .Release.Namespace }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: cilium-envoy
+  namespace: {{ .Release.Namespace }}
   labels: &labels
     k8s-app: cilium-envoy
     name: cilium-envoy

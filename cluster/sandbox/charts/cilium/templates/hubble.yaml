@@ -4,6 +4,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: hubble-relay
+  namespace: {{ .Release.Namespace }}
   labels: &labels
     k8s-app: hubble-relay
     app.kubernetes.io/name: hubble-relay

@@ -4,11 +4,13 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: cilium-operator
+  namespace: {{ .Release.Namespace }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: cilium-operator
+  namespace: {{ .Release.Namespace }}
   labels: &labels
     io.cilium/app: operator
     name: cilium-operator

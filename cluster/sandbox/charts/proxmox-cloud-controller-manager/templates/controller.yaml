@@ -4,6 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "account" . }}
+  namespace: {{ .Release.Namespace }}
   labels: {{ include "labels" . }}
 {{- end }}
 ---
@@ -13,6 +14,7 @@ apiVersion: apps/v1
 kind: {{ ternary "DaemonSet" "Deployment" $values.useDaemonSet }}
 metadata:
   name: {{ include "fullname" . }}
+  namespace: {{ .Release.Namespace }}
   labels: {{ include "labels" . }}
 spec:
   {{- $rolls := eq $values.updateStrategy.type "RollingUpdate" }}

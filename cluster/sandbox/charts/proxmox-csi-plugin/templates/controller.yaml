@@ -6,6 +6,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "account" . }}-controller
+  namespace: {{ .Release.Namespace }}
   labels: {{ include "labels" . }}
 {{- end }}
 ---
@@ -15,6 +16,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "fullname" . }}-controller
+  namespace: {{ .Release.Namespace }}
   labels: {{ include "labels" . }}
 spec:
   replicas: {{ $values.replicaCount }}

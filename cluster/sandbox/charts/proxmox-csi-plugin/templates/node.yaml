@@ -5,6 +5,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "account" . }}-node
+  namespace: {{ .Release.Namespace }}
   labels: {{ include "labels" . }}
 {{- end }}
 ---
@@ -12,6 +13,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "fullname" . }}-node
+  namespace: {{ .Release.Namespace }}
   labels: {{ include "labels" . }}
 spec:
   updateStrategy: {type: {{ .Values.updateStrategy.type }}}
