@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cluster.clients.private import private_file
@@ -20,6 +21,7 @@ Export = dict[str, Any]
 """What `pulumi stack export` prints. Its secrets are encrypted."""
 
 _SECRET_MARK = "4dabf18193072939515e22adb298388d"
+_SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
 _QUERY_SECONDS = 120
 
 
@@ -31,6 +33,17 @@ class Locked(Failed):
 class PulumiStack:
     name: str | None = None
     """None is the selected stack."""
+    scratch: Path | None = None
+    """A folder that stands in for both the project and the backend."""
+
+    def exists(self) -> bool:
+        listed = json.loads(self._query("stack", "ls", "--json", about_stack=False))
+        wanted = short_name(self.name or self.selected())
+        return any(short_name(each["name"]) == wanted for each in listed)
+
+    def create(self, secrets_provider: str | None = None) -> None:
+        flags = [f"--secrets-provider={secrets_provider}"] if secrets_provider else []
+        self._query("stack", "init", *flags, *(["--no-select"] if self.scratch else []))
 
     def selected(self) -> str:
         return self._query("stack", "--show-name").strip()
@@ -38,8 +51,7 @@ class PulumiStack:
     def resources(self, secrets: bool = True) -> list[dict[str, Any]]:
         """The state's resources. Without `secrets`, each secret reads as None."""
         export = self._query("stack", "export", *(["--show-secrets"] if secrets else []))
-        resources = resources_in(json.loads(export, object_hook=_revealed))
-        return [each for each in resources if not each.get("delete")]
+        return visible_resources(json.loads(export))
 
     def export(self) -> Export:
         return dict(json.loads(self._query("stack", "export")))
@@ -56,6 +68,16 @@ class PulumiStack:
 
     def set_secret(self, key: str, value: str) -> None:
         self._query("config", "set", "--secret", key, given=value)
+
+    def set_plain(self, key: str, value: str) -> None:
+        self._query("config", "set", "--plaintext", key, given=value)
+
+    def refresh(self, urn: str) -> None:
+        self._query("refresh", "--yes", "--skip-preview", f"--target={urn}")
+
+    def cancel(self) -> None:
+        """Remove the stack's lock, whoever holds it."""
+        self._query("cancel", "--yes")
 
     def outputs(self) -> dict[str, Any]:
         return dict(json.loads(self._query("stack", "output", "--json", "--show-secrets")))
@@ -77,15 +99,20 @@ class PulumiStack:
     def _command(self, *arguments: str) -> list[str]:
         return [find_tool("pulumi"), *arguments, *([f"--stack={self.name}"] if self.name else [])]
 
-    def _query(self, *arguments: str, given: str = "") -> str:
+    def _query(self, *arguments: str, given: str = "", about_stack: bool = True) -> str:
         what = f"pulumi {' '.join(arguments)}"
+        variables = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+        if self.scratch:
+            variables["PULUMI_BACKEND_URL"] = self.scratch.as_uri()
+        subject = self if about_stack else PulumiStack()
         try:
             result = subprocess.run(
-                self._command(*arguments, "--non-interactive"),
+                subject._command(*arguments, "--non-interactive"),
                 input=given,
                 capture_output=True,
                 encoding="utf-8",
-                env=os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"},
+                cwd=self.scratch,
+                env=variables,
                 timeout=_QUERY_SECONDS,
                 check=False,
             )
@@ -100,6 +127,25 @@ class PulumiStack:
 def resources_in(export: Export) -> list[dict[str, Any]]:
     """Those that await their deletion too."""
     return list((export.get("deployment") or {}).get("resources") or [])
+
+
+def visible_resources(export: Export) -> list[dict[str, Any]]:
+    """The current ones, with plain values for secrets. An encrypted one reads as None."""
+    resources = resources_in(json.loads(json.dumps(export), object_hook=_revealed))
+    return [each for each in resources if not each.get("delete")]
+
+
+def as_secret(value: object) -> dict[str, str]:
+    """For a state that is to be imported, which encrypts it."""
+    return {_SECRET_MARK: _SECRET_SIGNATURE, "plaintext": json.dumps(value)}
+
+
+def short_name(stack: str) -> str:
+    return stack.rpartition("/")[2]
+
+
+def stack_file(stack: str) -> Path:
+    return Path(f"Pulumi.{short_name(stack)}.yaml")
 
 
 def _revealed(value: dict[str, Any]) -> Any:
