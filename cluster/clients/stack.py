@@ -20,6 +20,9 @@ REFUSAL_VARIABLE = "TALOS_PROXMOX_REFUSAL_FILE"
 Export = dict[str, Any]
 """What `pulumi stack export` prints. Its secrets are encrypted."""
 
+REBUILD_VARIABLE = "TALOS_PROXMOX_REBUILDING"
+"""Tells the program that a recipe runs it to rebuild nodes."""
+
 _SECRET_MARK = "4dabf18193072939515e22adb298388d"
 _SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
 _QUERY_SECONDS = 120
