@@ -14,7 +14,7 @@ from tests.sandbox.proxmox_stack import Stack, image, vm
 pytestmark = pytest.mark.sandbox
 
 P1, P2, P3, P3_GROWN, P4, P6, P7, P8, P10, P11, P14 = range(101, 112)
-P5_UNSET, P5_MIGRATE, P5_IGNORED, P5_STALE, STOPPED = range(121, 126)
+P5_UNSET, P5_MIGRATE, P5_IGNORED, P5_STALE, STOPPED, EQUIPPED = range(121, 127)
 DISKS_IGNORED = {"delete_before_replace": True, "ignore_changes": ["disks"]}
 PATHS_IGNORED = {"ignore_changes": ["disks[0].speed", "disks[0].importFrom"]}
 VM_PRIVILEGES = (
@@ -67,6 +67,15 @@ def one_vm_per_fact():
         "p11": vm(P11, cdrom=None),
         "p14": vm(P14),
         "stopped": vm(STOPPED),
+        "equipped": vm(
+            EQUIPPED,
+            hostpcis=[{"device": "hostpci0", "mapping": "gpu", "pcie": True}],
+            rngs=[{"source": "/dev/urandom"}],
+            startup={"order": 2, "up_delay": 30},
+            tpm_state={"datastore_id": "local-lvm"},
+            vga={"type": "serial0"},
+            network_devices=[{"bridge": "vmbr0"}, {"bridge": "vnet1", "mtu": 1400}],
+        ),
     }
 
 
@@ -83,12 +92,15 @@ def edit(stack):
         args[name]["disks"][0] |= {"import_from": "newer", "size": 30}
     args["p14"]["initialization"]["ip_configs"][0]["ipv4"]["address"] = "192.0.2.214/24"
     args["stopped"]["description"] = "Edited."
+    args["equipped"] |= {"hostpcis": None, "rngs": None, "startup": None}
+    args["equipped"]["network_devices"][1]["mtu"] = 1300
 
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     seen = SimpleNamespace()
-    with running_site(tmp_path_factory.mktemp("site")) as site:
+    mappings = {"gpu": {"pve1": ("0000:01:00.0",)}}
+    with running_site(tmp_path_factory.mktemp("site"), pci_mappings=mappings) as site:
         stack = Stack(site, tmp_path_factory.mktemp("stack"))
         site.create_vm(P8, name="theirs", scsi0="local-lvm:8")
         stack.resources = one_vm_per_fact()
@@ -107,6 +119,7 @@ def history(tmp_path_factory):
         seen.edit_boots = site.guests.boots[boots_before:]
         seen.guests = dict(site.guests.running)
         seen.pending = site.get(f"{path(P4)}/pending")
+        seen.unplugged = site.events("nic-unplugged")
 
         site.run("PUT", f"{path(P4)}/resize", {"disk": "scsi0", "size": "40G"})
         for vmid in (P5_UNSET, P5_MIGRATE, P5_IGNORED, P5_STALE):
@@ -277,6 +290,22 @@ def test_hardware_edits_stay_pending_and_restart_nothing(history):
     pending = {entry["key"]: entry["pending"] for entry in history.pending if "pending" in entry}
     assert pending == {"memory": "4096", "cores": 4}
     assert P4 not in history.edit_boots
+
+
+def test_devices_reach_the_guest_and_read_back_unchanged(history):
+    created, guest = history.created[EQUIPPED], history.guests[EQUIPPED]
+    assert (guest.pci_mappings, guest.has_tpm) == (("gpu",), True)
+    assert "rombar=0" in created["hostpci0"]
+    assert created["startup"] == "order=2,up=30"
+    assert "equipped" not in history.unchanged.changed
+
+
+def test_a_dropped_rng_stays_while_other_devices_go(history):
+    assert history.edited[EQUIPPED].keys() & {"hostpci0", "rng0", "startup"} == {"rng0"}
+
+
+def test_a_new_mtu_unplugs_the_live_nic(history):
+    assert [(event["node"], event["nic"]) for event in history.unplugged] == [("vm126", "net1")]
 
 
 def test_any_edit_starts_a_stopped_vm_although_started_is_ignored(history):

@@ -29,7 +29,7 @@ _chosen_ids: set[int] = set()
 
 class VirtualMachine(Resource[Api]):
     args = "VmLegacyArgs"
-    replace_on = ("vmId", "disks[*].fileId", "efiDisk.type")
+    replace_on = ("vmId", "disks[*].fileId", "efiDisk.type", "tpmState.version")
     computed = (*_FROM_AGENT, "macAddresses", "vmId")
 
     def check(self, old_inputs: Props, inputs: Props) -> Props:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from cluster.sandbox.plugins.base import Props
+from cluster.sandbox.plugins.proxmoxve_vm_devices import read_devices
 from cluster.sandbox.plugins.proxmoxve_vm_write import DISK_LIMITS, GIB, PLAIN_OPTIONS
 
 _UNSET = {
@@ -28,6 +29,7 @@ def properties(config: Props, known: Props, format_of: Callable[[str], str]) -> 
         unset = _UNSET.get(option, "")
         value = config.get(option, unset)
         vm[key] = bool(value) if isinstance(unset, bool) else value
+    vm |= read_devices(config, known, parsed)
     attached = drives(config)
     agent = parsed(config.get("agent", ""), "enabled")
     return vm | {

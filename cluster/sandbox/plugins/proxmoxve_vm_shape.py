@@ -74,6 +74,10 @@ _SHAPE: Props = {
         "type": "2m",
     },
     "hookScriptFileId": "",
+    "hostpcis": [
+        dict.fromkeys(["device", "id", "mapping", "mdev", "romFile"], "")
+        | dict.fromkeys(["pcie", "rombar", "xvga"], False)
+    ],
     "hotplug": COMPUTED,
     "initialization": {
         "datastoreId": "local-lvm",
@@ -112,14 +116,18 @@ _SHAPE: Props = {
     "purgeOnDestroy": True,
     "reboot": False,
     "rebootAfterUpdate": True,
+    "rngs": [{"maxBytes": COMPUTED, "period": COMPUTED, "source": ""}],
     "scsiHardware": "virtio-scsi-pci",
     "serialDevices": [{"device": "socket"}],
     "started": True,
+    "startup": {"downDelay": -1, "order": -1, "upDelay": -1},
     "stopOnDestroy": False,
     "tabletDevice": True,
     "tags": [],
     **{f"timeout{operation}": 1800 for operation in _TIMEOUTS},
     "timeoutStopVm": 300,
+    "tpmState": {"datastoreId": "local-lvm", "version": "v2.0"},
+    "vga": {"clipboard": "", "memory": 16, "type": "std"},
     "vmId": COMPUTED,
 }
 # Pulumi's Terraform bridge adds these blocks when they are omitted. So a VM gets the host's CD
@@ -147,11 +155,14 @@ def planned(inputs: Props, state: Props) -> Props:
     plan: Props = _plan(with_defaults(inputs), state, _SHAPE)
     if isinstance(plan["tags"], list):
         plan["tags"] = sorted(plan["tags"])
+    # The one block that is computed as a whole.
+    plan["vga"] = plan["vga"] or state.get("vga")
     return plan
 
 
 def settable(state: Props) -> Props:
-    return {key: state.get(key) for key in _SHAPE}
+    """A state may be older than a property."""
+    return {key: state.get(key, [] if isinstance(_SHAPE[key], list) else None) for key in _SHAPE}
 
 
 def refreshed_inputs(inputs: Any, state: Any) -> Any:
@@ -179,10 +190,11 @@ def _fill(value: Any, shape: Any, path: str) -> Any:
         if key not in shape and given:
             raise PluginError(f"the sandbox does not simulate the VM property {path}{key}")
     for key, default in shape.items():
-        given = _INJECTED.get(key) if value.get(key) is None else value[key]
+        is_block = isinstance(default, dict | list)
+        given = _INJECTED.get(key) if is_block and value.get(key) is None else value.get(key)
         if given is not None:
             filled[key] = _fill(given, default, f"{path}{key}.")
-        elif default and default != COMPUTED and not isinstance(default, dict | list):
+        elif default and default != COMPUTED and not is_block:
             filled[key] = default
     return filled
 

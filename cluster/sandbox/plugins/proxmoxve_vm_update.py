@@ -17,15 +17,19 @@ _NEED_REBOOT = {
     "bootOrders",
     "cpu",
     "efiDisk",
+    "hostpcis",
     "initialization",
     "keyboardLayout",
     "kvmArguments",
     "machine",
     "memory",
     "operatingSystem",
+    "rngs",
     "scsiHardware",
     "serialDevices",
     "tabletDevice",
+    "tpmState",
+    "vga",
 }
 # These are deleted whenever they are unset; other options, only when they were set before.
 _ALWAYS_DELETED = ("cpulimit", "vcpus")
@@ -77,9 +81,14 @@ class Update:
         self._vm = VmApi(self._api, self._new["nodeName"], self._old["vmId"])
 
     def _options(self, key: str) -> Props:
-        before = write.options_for(key, self._old) if self._old[key] is not None else {}
+        before = write.options_for(key, self._old) if self._old.get(key) is not None else {}
         after = write.options_for(key, self._new)
-        if key == "efiDisk" and before and after:
+        if key == "rngs" and not after:
+            # The real plugin forgets to delete it.
+            return {}
+        if key == "tpmState":
+            self._power_off_to("add, remove, or update the TPM device")
+        if key in ("efiDisk", "tpmState") and before and after:
             self._refuse_move(self._old[key], self._new[key])
         return {
             option: after.get(option)

@@ -2,6 +2,7 @@
 
 from cluster.sandbox.plugins.base import PluginError, Props
 from cluster.sandbox.plugins.proxmoxve_api import form_value
+from cluster.sandbox.plugins.proxmoxve_vm_devices import DEVICES, device_options
 
 GIB = 1 << 30
 
@@ -79,6 +80,8 @@ def options_for(key: str, vm: Props) -> Props:
             return {"ostype": value["type"]}
         case "serialDevices":
             return {f"serial{n}": serial["device"] for n, serial in enumerate(value)}
+        case _ if key in DEVICES and value:
+            return {option: joined(settings) for option, settings in device_options(key, value)}
     return {}
 
 
