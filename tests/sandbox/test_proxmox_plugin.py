@@ -250,6 +250,8 @@ def test_p11_without_a_cdrom_the_hosts_drive_is_attached(history):
 
 
 def test_p12_the_plugin_panics_after_it_made_an_evpn_zone(stack):
+    controller = {"controller": "evpn1", "type": "evpn", "asn": 65000, "peers": "192.0.2.1"}
+    stack.site.call("POST", "/cluster/sdn/controllers", controller)
     zone = {"resource_id": "talos", "controller": "evpn1", "vrf_vxlan": 4000}
     stack.resources = {"zone": {"class": "sdn.zone.Evpn", "args": zone}}
 

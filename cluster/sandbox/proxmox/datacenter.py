@@ -14,12 +14,10 @@ from cluster.sandbox.proxmox.dhcp import Dhcp
 from cluster.sandbox.proxmox.errors import NotReached, ProxmoxError
 from cluster.sandbox.proxmox.ha import HighAvailability
 from cluster.sandbox.proxmox.privileges import MAJOR_VERSIONS
+from cluster.sandbox.proxmox.sdn import Sdn
 from cluster.sandbox.proxmox.storage import Storage, Volume, storage_of
 from cluster.sandbox.proxmox.tasks import Tasks
 from cluster.sandbox.proxmox.vm import Vm
-
-VNET_ZONE = "zone1"
-"""The SDN zone that holds the layout's VNets."""
 
 
 @dataclass
@@ -28,8 +26,10 @@ class Host:
     address: str
     storages: dict[str, Storage]
     other_hosts_storages: frozenset[str]
-    bridges: dict[str, BridgeLayout]
-    """Those of VNets included."""
+    own_bridges: dict[str, BridgeLayout]
+    """The first one has the host's address."""
+    vnet_bridges: dict[str, BridgeLayout] = field(default_factory=dict)
+    sdn_version: int = 0
     is_on: bool = True
     started_at: float = field(default_factory=time.time)
     awaits_quorum: bool = False
@@ -38,6 +38,10 @@ class Host:
     @property
     def name(self) -> str:
         return self.layout.name
+
+    @property
+    def bridges(self) -> dict[str, BridgeLayout]:
+        return self.own_bridges | self.vnet_bridges
 
     def storage(self, name: str) -> Storage:
         if name in self.other_hosts_storages:
@@ -74,10 +78,9 @@ class Datacenter:
         self.access = AccessControl(self.major_version)
         self.tasks = Tasks(pace)
         self.vms: dict[int, Vm] = {}
-        self.pending_zones: dict[str, dict[str, str]] = {}
         self.ha = HighAvailability()
         self.dhcp = Dhcp(layout.dhcp)
-        self.vnets = [VnetLayout(each) if isinstance(each, str) else each for each in layout.vnets]
+        self.sdn = Sdn([VnetLayout(v) if isinstance(v, str) else v for v in layout.vnets])
         self.lock_grants: dict[str, list[bool]] = {each.name: [] for each in layout.storages}
         """Whether each of the next requests for a storage's lock, on any host, gets it."""
         shared = {each.name: self._storage(each) for each in layout.storages if each.shared}
@@ -85,6 +88,8 @@ class Datacenter:
             host.name: self._host(host, number, shared)
             for number, host in enumerate(layout.hosts, start=1)
         }
+        for host in self.hosts.values():
+            self.reload_network(host)
 
     @property
     def qdevice_votes(self) -> int:
@@ -117,10 +122,16 @@ class Datacenter:
         return [vm for _, vm in sorted(self.vms.items()) if vm.host == host.name]
 
     def is_vnet(self, bridge: str) -> bool:
-        return any(vnet.name == bridge for vnet in self.vnets)
+        return bridge in self.sdn.applied["vnet"]
 
     def zone_of(self, bridge: str) -> str:
-        return VNET_ZONE if self.is_vnet(bridge) else "localnetwork"
+        return self.sdn.applied["vnet"].get(bridge, {}).get("zone", "localnetwork")
+
+    def reload_network(self, host: Host) -> None:
+        if host.is_on and host.name not in self.sdn.failing_hosts:
+            underlay = next((each.mtu for each in host.own_bridges.values()), BridgeLayout.mtu)
+            host.vnet_bridges = self.sdn.bridges_on(host.name, underlay)
+            host.sdn_version = self.sdn.version
 
     def _storage(self, layout: StorageLayout) -> Storage:
         return Storage(layout, self.lock_grants[layout.name])
@@ -139,7 +150,6 @@ class Datacenter:
             if storage := storages.get(storage_of(volid)):
                 storage.add_file(volid, partial(self.find_image, url))
         bridges = [BridgeLayout(each) if isinstance(each, str) else each for each in layout.bridges]
-        bridges += [BridgeLayout(vnet.name, (), vnet.vlan_aware) for vnet in self.vnets]
         return Host(
             host,
             f"192.0.2.{number}",

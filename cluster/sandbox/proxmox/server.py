@@ -61,6 +61,7 @@ class Proxmox:
                 self.lock_timeout,
             ),
             "lock-orphan": ("The same, after one has passed: a volume is left", self.lock_orphan),
+            "sdn-stuck": ("The host builds no more SDN bridges; again, it does", self.sdn_stuck),
         }
 
     def host_is_on(self, name: str) -> bool:
@@ -91,6 +92,9 @@ class Proxmox:
     def lock_orphan(self, storage: str) -> None:
         """A new VM gets its first volume, but neither its second nor to free the first."""
         self._lock_grants(storage).extend([True, False, False])
+
+    def sdn_stuck(self, name: str) -> None:
+        self._datacenter.sdn.failing_hosts ^= {self._host(name).name}
 
     async def close(self) -> None:
         self._datacenter.tasks.close()

@@ -23,14 +23,15 @@ def list_interfaces(call: Call) -> list[Json]:
         _FILTERS[datacenter.major_version](wanted or "eth")
     except ValueError as complaint:
         raise BadParameters({"type": str(complaint)}) from None
-    bridges = [each for each in call.host.bridges.values() if not datacenter.is_vnet(each.name)]
+    bridges = list(call.host.own_bridges.values())
     listed: list[Json] = []
     if wanted in (None, "eth", "include_sdn"):
         ports = sorted({port for bridge in bridges for port in bridge.ports})
         listed += [{"iface": port, "type": "eth", "active": 1} for port in ports]
     for entry in (_bridge(bridge) for bridge in bridges if _may_see(call, bridge.name)):
         if wanted in (*_ANY_BRIDGE, entry["type"]):
-            listed.append(entry)
+            has_address = entry["iface"] == bridges[0].name
+            listed.append(entry | {"address": call.host.address} if has_address else entry)
     # Without a filter, Proxmox lists no VNets.
     if wanted in ("any_bridge", "include_sdn") or (
         wanted == "vnet" and datacenter.major_version > 8
@@ -54,10 +55,11 @@ def _bridge(bridge: BridgeLayout) -> Json:
 
 
 def _vnets(call: Call) -> list[Json]:
+    """They are read from the applied configuration, so they show before their bridges exist."""
     return [
-        {"iface": name, "type": "vnet", "active": "1", "vlanaware": int(bridge.vlan_aware)}
-        for name, bridge in call.host.bridges.items()
-        if call.datacenter.is_vnet(name) and _may_see(call, name)
+        {"iface": name, "type": "vnet", "active": "1", "vlanaware": int(vnet.get("vlanaware", 0))}
+        for name, vnet in call.datacenter.sdn.vnets_on(call["node"]).items()
+        if _may_see(call, name)
     ]
 
 
