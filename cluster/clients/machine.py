@@ -1,12 +1,21 @@
 """What the recipes ask of a node, and do to it."""
 
-import re
+import subprocess
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster.clients.talosctl import TalosctlError, TalosNode, talosctl
+from cluster.clients.talosctl import (
+    TalosctlError,
+    TalosNode,
+    table_rows,
+    talosctl,
+    without_configuration,
+)
 
 _SNAPSHOT_SECONDS = 900
+_ERROR_LINES = 12
 _NO_MEMBER = "0" * 16
 
 
@@ -31,18 +40,21 @@ class Machine(TalosNode):
         return self.query("read", "/proc/sys/kernel/random/boot_id").strip()
 
     def stage(self) -> str:
-        """Such as `booting`, `running`, `upgrading` or `shuttingDown`."""
+        """Such as `booting`, `running`, `upgrading` or `shutting down`."""
         return str(self.resources("machinestatus")[0]["spec"]["stage"])
+
+    def has_secure_boot(self) -> bool:
+        return bool(self.resources("securitystate")[0]["spec"]["secureBoot"])
 
     def etcd_members(self) -> list[EtcdMember]:
         """As this node last knew them, so it answers without quorum too."""
         return [
             EtcdMember(row["ID"], row["HOSTNAME"], row["PEER URLS"], row["LEARNER"] == "true")
-            for row in _rows(self.query("etcd", "members"))
+            for row in table_rows(self.query("etcd", "members"))
         ]
 
     def etcd_status(self) -> EtcdStatus:
-        row = _rows(self.query("etcd", "status"))[0]
+        row = table_rows(self.query("etcd", "status"))[0]
         leader = None if row["LEADER"] == _NO_MEMBER else row["LEADER"]
         return EtcdStatus(row["MEMBER"], leader, row["ERRORS"])
 
@@ -55,19 +67,41 @@ class Machine(TalosNode):
     def remove_etcd_member(self, member_id: str) -> None:
         self.command("etcd", "remove-member", member_id)
 
-    def command(self, *arguments: str, seconds: float = 60) -> str:
+    def command(self, *arguments: str, seconds: float = 60, program: str | None = None) -> str:
         """Any talosctl command that takes longer than a query."""
-        return talosctl(*self.target(), *arguments, seconds=seconds).stdout
+        return talosctl(*self.target(), *arguments, seconds=seconds, program=program).stdout
+
+    def follow(
+        self, *arguments: str, show: Callable[[str], None], seconds: float, program: str
+    ) -> None:
+        """A long command, whose lines go to `show` as they come."""
+        with subprocess.Popen(
+            [program, *self.target(), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            deadline = threading.Timer(seconds, process.kill)
+            deadline.start()
+            lines = []
+            try:
+                for line in process.stdout or ():
+                    lines.append(line)
+                    show(line)
+                status = process.wait()
+            finally:
+                late = deadline.finished.is_set()
+                deadline.cancel()
+                process.kill()
+        if late:
+            raise TalosctlError(f"it did not end within {seconds:g} s")
+        if status:
+            raise TalosctlError(without_configuration(_last_words(lines)))
 
 
-def _rows(table: str) -> list[dict[str, str]]:
-    """Cells may be empty or hold spaces, so they are cut where the headings start."""
-    heading, *lines = table.splitlines() or [""]
-    if not lines:
-        raise TalosctlError("talosctl printed an empty table")
-    columns = list(re.finditer(r"\S+( \S+)*", heading))
-    ends = [*(column.start() for column in columns[1:]), None]
-    return [
-        {c[0]: line[c.start() : end].strip() for c, end in zip(columns, ends, strict=True)}
-        for line in lines
-    ]
+def _last_words(lines: list[str]) -> str:
+    """The error, which follows the last line of progress."""
+    progress = (i for i, line in enumerate(lines) if line.startswith((" > ", " < ", "> ")))
+    return "".join(lines[max(progress, default=-1) + 1 :][-_ERROR_LINES:])

@@ -22,10 +22,12 @@ class TalosctlError(Failed):
     """talosctl failed. The message holds no configuration."""
 
 
-def talosctl(*arguments: str, seconds: float = _WORK_SECONDS) -> subprocess.CompletedProcess[str]:
+def talosctl(
+    *arguments: str, seconds: float = _WORK_SECONDS, program: str | None = None
+) -> subprocess.CompletedProcess[str]:
     try:
         result = subprocess.run(
-            [find_tool("talosctl"), *arguments],
+            [program or find_tool("talosctl"), *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -35,11 +37,11 @@ def talosctl(*arguments: str, seconds: float = _WORK_SECONDS) -> subprocess.Comp
     except subprocess.TimeoutExpired:
         raise TalosctlError(f"no answer within {seconds:g} s") from None
     if result.returncode:
-        raise TalosctlError(_without_configuration(result.stderr))
+        raise TalosctlError(without_configuration(result.stderr))
     return result
 
 
-def _without_configuration(stderr: str) -> str:
+def without_configuration(stderr: str) -> str:
     """Talos quotes diffs and YAML in its errors. Keep the keys, and drop the values."""
     message, _, quoted = stderr.partition("diff:\n")[0].partition("found during decoding:")
     keys = re.findall(r"^[\s-]*([A-Za-z$][\w$./-]*):(?:\s|$)", quoted, re.MULTILINE)
@@ -47,8 +49,8 @@ def _without_configuration(stderr: str) -> str:
     return " ".join([*message.split(), *([f"at {'.'.join(keys[:6])}"] if keys else [])])
 
 
-def client_version() -> Version:
-    return _version_in(talosctl("version", "--client", "--short").stdout)
+def client_version(program: str | None = None) -> Version:
+    return _version_in(talosctl("version", "--client", "--short", program=program).stdout)
 
 
 def _version_in(output: str) -> Version:
@@ -56,6 +58,19 @@ def _version_in(output: str) -> Version:
     if version is None:
         raise TalosctlError("talosctl printed no version")
     return Version.parse(version[0])
+
+
+def table_rows(table: str) -> list[dict[str, str]]:
+    """Cells may be empty or hold spaces, so they are cut where the headings start."""
+    heading, *lines = table.splitlines() or [""]
+    if not lines:
+        raise TalosctlError("talosctl printed an empty table")
+    columns = list(re.finditer(r"\S+( \S+)*", heading))
+    ends = [*(column.start() for column in columns[1:]), None]
+    return [
+        {c[0]: line[c.start() : end].strip() for c, end in zip(columns, ends, strict=True)}
+        for line in lines
+    ]
 
 
 class Change(Enum):
@@ -93,11 +108,16 @@ class TalosNode:
         """The active config, secrets and all."""
         return str(self.resources("machineconfig", "v1alpha1")[0]["spec"])
 
-    def staged_config(self) -> str | None:
-        """The config that the next boot will use, if that is not the active one."""
+    def configs(self) -> tuple[str, str | None]:
+        """The active config, and the one that the next boot will use if that is another."""
         configs = {each["metadata"]["id"]: each["spec"] for each in self.resources("machineconfig")}
-        stored = configs.get("persistent")
-        return None if stored == configs.get("v1alpha1") else stored
+        if "v1alpha1" not in configs:
+            raise TalosctlError("the node has no config yet")
+        active, stored = configs["v1alpha1"], configs.get("persistent")
+        return active, None if stored == active else stored
+
+    def staged_config(self) -> str | None:
+        return self.configs()[1]
 
     def schematic_id(self) -> str | None:
         extensions = (resource["spec"]["metadata"] for resource in self.resources("extensions"))
@@ -109,6 +129,12 @@ class TalosNode:
             rows.get("STATE", "not started"), rows.get("HEALTH") == "OK", rows.get("EVENTS", "")
         )
 
+    def services(self) -> dict[str, Service]:
+        return {
+            row["SERVICE"]: Service(row["STATE"], row["HEALTH"] == "OK", row["LAST EVENT"])
+            for row in table_rows(self.query("service"))
+        }
+
     def rehearse(self, config: str) -> Change:
         # The reply holds an unredacted diff, so it goes no further than this.
         summary, _, diff = self._apply(config, "auto", "--dry-run").partition("Config diff:")
@@ -118,6 +144,10 @@ class TalosNode:
 
     def apply(self, config: str, mode: Literal["no-reboot", "staged"]) -> None:
         self._apply(config, mode)
+
+    def try_out(self, config: str, seconds: float) -> None:
+        """The node goes back to its previous config unless another is applied in time."""
+        self._apply(config, "try", f"--timeout={seconds:g}s")
 
     def _apply(self, config: str, mode: str, *flags: str) -> str:
         with private_file(config) as file:

@@ -15,8 +15,12 @@ _MIRROR = "kubernetes.io/config.mirror"
 
 def readiness(manifest: Any) -> str:
     """Of a Node or a Pod: `True`, `False`, or `Unknown` when nobody reports on it."""
+    return condition(manifest, "Ready").get("status", "Unknown")
+
+
+def condition(manifest: Any, kind: str) -> dict[str, str]:
     conditions = (manifest or {}).get("status", {}).get("conditions", [])
-    return str(next((c["status"] for c in conditions if c["type"] == "Ready"), "Unknown"))
+    return next((each for each in conditions if each["type"] == kind), {})
 
 
 def is_cordoned(node: Any) -> bool:

@@ -29,14 +29,14 @@ def rehearse_drains(api: Kubernetes, names: Collection[str], together: bool = Fa
     return warnings
 
 
-def local_volumes(api: Kubernetes, name: str) -> list[str]:
-    """The bound volumes that this node can reach and no other can, each with its claim."""
+def local_volumes(api: Kubernetes, names: Collection[str]) -> list[Any]:
+    """The bound volumes that some of these nodes can reach, and no other node can."""
     nodes = api.get(NODES)["items"]
     return [
-        f"{volume['metadata']['name']} ({namespace}/{claim})"
-        for (namespace, claim), volume in _volumes_by_claim(api).items()
-        if volume["spec"].get("nodeAffinity")
-        and [node["metadata"]["name"] for node in nodes if _reaches(node, volume)] == [name]
+        volume
+        for volume in _volumes_by_claim(api).values()
+        if (reaching := {node["metadata"]["name"] for node in nodes if _reaches(node, volume)})
+        and reaching <= set(names)
     ]
 
 

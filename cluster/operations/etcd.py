@@ -1,7 +1,7 @@
 """etcd's members, their health, and what quorum can bear."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cluster.clients.machine import EtcdMember, EtcdStatus
 from cluster.clients.talosctl import TalosctlError
@@ -38,6 +38,12 @@ class Etcd:
         """Whether there is quorum to remove this node's member, and quorum afterwards."""
         left = sum(not member.learner and member.name != name for member in self.members)
         return self.has_quorum and len(self.healthy - {name}) >= quorum_of(left)
+
+    def with_healthy(self, names: Collection[str]) -> "Etcd":
+        """As it will be once these nodes are back."""
+        back = {member.name for member in self.members if member.name in names}
+        troubles = {name: trouble for name, trouble in self.troubles.items() if name not in back}
+        return replace(self, healthy=self.healthy | back, troubles=troubles)
 
     def member_named(self, name: str) -> EtcdMember | None:
         return next((member for member in self.members if member.name == name), None)

@@ -75,6 +75,7 @@ class LiveCluster:
     say: Callable[[str], None] = lambda line: print(f"{line}\n", end="", flush=True)
     stop: threading.Event = field(default_factory=threading.Event)
     """Once set, every wait ends with Interrupted."""
+    _last_answers: dict[str, str] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:
@@ -106,10 +107,12 @@ class LiveCluster:
         """The node, where it answers now. Raises TalosctlError if it has two silent addresses."""
         if len(node.addresses) == 1:
             return self.dial_talos(node.addresses[0])
-        machines = list(map(self.dial_talos, node.addresses))
-        # Either address may belong to another node by now.
-        for machine, name in zip(machines, at_once(_hostname, machines), strict=True):
-            if name == node.name:
+        last = self._last_answers.get(node.name)
+        for address in sorted(node.addresses, key=lambda address: address != last):
+            machine = self.dial_talos(address)
+            # Either address may belong to another node by now.
+            if _hostname(machine) == node.name:
+                self._last_answers[node.name] = address
                 return machine
         raise TalosctlError(f"no answer at {' or '.join(node.addresses)}")
 
@@ -155,10 +158,17 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
         )
 
 
-def at_once(ask: Callable[[T], U], subjects: Iterable[T]) -> list[U]:
-    """So that dead nodes cost one deadline, and not one each."""
+def at_once(
+    ask: Callable[[T], U], subjects: Iterable[T], stop: threading.Event | None = None
+) -> list[U]:
+    """So that dead nodes cost one deadline, and not one each. Ctrl-C sets `stop`."""
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(ask, subjects))
+        try:
+            return list(pool.map(ask, subjects))
+        except KeyboardInterrupt:
+            if stop:
+                stop.set()
+            raise
 
 
 def _hostname(machine: Machine) -> str | None:

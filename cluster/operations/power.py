@@ -4,6 +4,7 @@ from typing import Any
 
 from cluster.clients.waiting import NotYet
 from cluster.operations.live import LiveCluster, Node
+from cluster.plan.observed import Guest
 from cluster.spec.problems import Failed
 
 # A guest that is known to hang gets this long before its power is cut.
@@ -11,12 +12,16 @@ _GRACE_SECONDS = 60
 _TASK_SLACK_SECONDS = 60
 
 
-def vm_path(cluster: LiveCluster, node: Node) -> tuple[str | int, ...]:
-    """Raises Failed unless the VM is ours and its host is up."""
+def own_vm(cluster: LiveCluster, node: Node) -> Guest:
     vm = cluster.vms().get(node.name)
     if vm is None:
         raise Failed(f"Proxmox has no VM {node.record.vmid} with this cluster's id tag.")
-    return "nodes", vm.host, "qemu", node.record.vmid
+    return vm
+
+
+def vm_path(cluster: LiveCluster, node: Node) -> tuple[str | int, ...]:
+    """Raises Failed unless the VM is ours."""
+    return "nodes", own_vm(cluster, node).host, "qemu", node.record.vmid
 
 
 def is_running(cluster: LiveCluster, node: Node) -> bool:
