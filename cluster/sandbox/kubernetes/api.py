@@ -41,9 +41,20 @@ class Api:
         if as_node:
             headers["Impersonate-User"] = f"system:node:{as_node}"
             headers["Impersonate-Group"] = "system:nodes"
-        data = None if body is None else json.dumps(body)
+        return await self._send(method, path, body, headers)
+
+    async def apply(self, path: str, manifest: Manifest, manager: str) -> Manifest:
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        return await self._send("PATCH", f"{path}?fieldManager={manager}", manifest, headers)
+
+    async def _send(
+        self, method: str, path: str, body: Manifest | None, headers: dict[str, str]
+    ) -> Manifest:
+        data = None if body is None else json.dumps(body, default=str)
         async with self._session.request(method, path, data=data, headers=headers) as response:
-            answer: Manifest = await response.json(content_type=None)
+            text = await response.text()
+        # A group that is not served yet is answered in plain text.
+        answer: Manifest = json.loads(text) if text.startswith("{") else {"message": text.strip()}
         if not response.ok:
             raise ApiError(response.status, answer.get("message", ""))
         return answer
@@ -84,8 +95,11 @@ class Mirror:
     def all(self) -> list[Manifest]:
         return list(self._objects.values())
 
-    def named(self, name: str) -> Manifest | None:
-        return self._objects.get(("", name))
+    def named(self, name: str, namespace: str = "") -> Manifest | None:
+        return self._objects.get((namespace, name))
+
+    def add(self, created: Manifest) -> None:
+        self._store(created)
 
     def note(self, written: Manifest) -> None:
         """Take in the answer to a write, so that the next step need not wait for the watch."""

@@ -1,6 +1,7 @@
 """What a program sees from inside its container."""
 
 import base64
+import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -35,18 +36,25 @@ class Container:
     spec: Manifest
     pod: Manifest
     files: Files
+    inherited: dict[str, str]
+    """The variables from `envFrom`."""
     placement: Placement
     api: Api
     outside: Outside
 
+    def is_from(self, image: str) -> bool:
+        """Whether the image's name ends like this."""
+        name = re.sub(r"(:[^/@]*)?(@.*)?$", "", self.spec["image"])
+        return f"/{name}".endswith(f"/{image}")
+
     @property
-    def program(self) -> str:
-        """The last part of the image's name, which a mirror keeps."""
-        return str(self.spec["image"]).partition("@")[0].rpartition("/")[2].partition(":")[0]
+    def namespace(self) -> str:
+        return str(self.pod["metadata"]["namespace"])
 
     @property
     def environment(self) -> dict[str, str]:
-        return {each["name"]: each.get("value", "") for each in self.spec.get("env", [])}
+        own = {each["name"]: each.get("value", "") for each in self.spec.get("env", [])}
+        return self.inherited | own
 
     @property
     def on_host_network(self) -> bool:
@@ -115,6 +123,15 @@ async def read_volumes(api: Api, pod: Manifest) -> dict[str, dict[str, bytes]]:
             item["path"]: content[item["key"]] for item in items if item["key"] in content
         }
     return volumes
+
+
+async def inherited_variables(api: Api, pod: Manifest, container: Manifest) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for source in container.get("envFrom", []):
+        if name := source.get("configMapRef", {}).get("name"):
+            found = await api.find(pod["metadata"]["namespace"], "configmaps", name)
+            variables |= (found or {}).get("data", {})
+    return variables
 
 
 def mounted_files(container: Manifest, volumes: dict[str, dict[str, bytes]]) -> Files:

@@ -4,38 +4,22 @@ import dataclasses
 import time
 
 from cluster.sandbox.kubernetes import programs
+from cluster.sandbox.kubernetes.addons import nvidia
+from cluster.sandbox.kubernetes.addons.csi_driver import unattached_volume
+from cluster.sandbox.kubernetes.addons.program import Program
 from cluster.sandbox.kubernetes.api import Api, Manifest
 from cluster.sandbox.kubernetes.containers import (
     Container,
     Crash,
     MissingVolume,
     Placement,
+    inherited_variables,
     mounted_files,
     read_volumes,
 )
 from cluster.sandbox.kubernetes.pod_status import CRASHED, CREATING, PULL_FAILED, Obstacle
 from cluster.sandbox.kubernetes.settings import Host, Outside
-
-_LONGEST_BACKOFF_SECONDS = 8
-
-
-class Backoff:
-    """Lets an attempt through at once when its circumstances have changed."""
-
-    def __init__(self) -> None:
-        self.attempts = 0
-        self._circumstances: object = None
-        self._due = 0.0
-
-    def allows(self, circumstances: object) -> bool:
-        if circumstances == self._circumstances and time.monotonic() < self._due:
-            return False
-        self._circumstances = circumstances
-        self._due = time.monotonic() + min(
-            0.5 * 2 ** min(self.attempts, 8), _LONGEST_BACKOFF_SECONDS
-        )
-        self.attempts += 1
-        return True
+from cluster.sandbox.kubernetes.view import Backoff, View
 
 
 class PodRun:
@@ -46,7 +30,7 @@ class PodRun:
         self.boot_id = host.boot_id
         self.obstacle: Obstacle | None = Obstacle(CREATING, "")
         self.crashes = 0
-        self.program: programs.Program | None = None
+        self.program: Program | None = None
         self.reported: object = None
         self._container: Container | None = None
         self._pulled_at = time.monotonic() + pull_seconds
@@ -57,9 +41,20 @@ class PodRun:
         assert self._container
         return dataclasses.replace(self._container, placement=placement)
 
-    async def advance(self, pod: Manifest, place: Placement, api: Api, outside: Outside) -> None:
-        if self.obstacle and time.monotonic() >= self._pulled_at and self._backoff.allows(place):
-            self.obstacle = await self._start(pod, place, api, outside)
+    @property
+    def is_ready(self) -> bool:
+        return self.obstacle is None and (self.program is None or self.program.is_ready)
+
+    async def advance(self, pod: Manifest, place: Placement, view: View, outside: Outside) -> None:
+        if not self.obstacle or time.monotonic() < self._pulled_at:
+            return
+        if volume := unattached_volume(view, pod):
+            self.obstacle = Obstacle(CREATING, f"unattached volumes=[{volume}]")
+        elif self._backoff.allows(place):
+            self.obstacle = await self._start(pod, place, view.api, outside)
+            if not self.obstacle:
+                names = {key: pod["metadata"][key] for key in ("namespace", "name")}
+                view.event("pod-started", self.node_name, pod="{namespace}/{name}".format(**names))
 
     async def _start(
         self, pod: Manifest, place: Placement, api: Api, outside: Outside
@@ -71,11 +66,18 @@ class PodRun:
             volumes = await read_volumes(api, pod)
         except MissingVolume as missing:
             return Obstacle(CREATING, str(missing))
-        if not place.host.pulls_images:
-            return Obstacle(PULL_FAILED, "failed to resolve reference: i/o timeout")
+        if spec.get("runtimeClassName") == nvidia.RUNTIME and not nvidia.has_runtime(place.host):
+            return Obstacle(CREATING, f'no runtime for "{nvidia.RUNTIME}" is configured')
         started = []
         for each in spec.get("initContainers", []) + spec["containers"]:
-            container = Container(each, pod, mounted_files(each, volumes), place, api, outside)
+            if reason := place.host.pull(each["image"]):
+                cause = f'failed to resolve reference "{each["image"]}": {reason}'
+                return Obstacle(PULL_FAILED, cause, each["name"])
+            files, inherited = (
+                mounted_files(each, volumes),
+                await inherited_variables(api, pod, each),
+            )
+            container = Container(each, pod, files, inherited, place, api, outside)
             try:
                 programs.check_capabilities(container)
                 if each in spec["containers"] and (program := await programs.start(container)):

@@ -60,6 +60,20 @@ def pod_status(
     return status
 
 
+def completed_status(pod: Manifest, succeeded: bool) -> Manifest:
+    ending = {"exitCode": int(not succeeded), "reason": "Completed" if succeeded else "Error"}
+    state = {"state": {"terminated": ending}}
+    return {
+        "phase": "Succeeded" if succeeded else "Failed",
+        "conditions": with_conditions(pod, {"Ready": False}),
+        "containerStatuses": [_container_status(each, state) for each in pod["spec"]["containers"]],
+    }
+
+
+def is_finished(pod: Manifest) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
 def with_conditions(pod: Manifest, wanted: dict[str, bool]) -> list[Manifest]:
     conditions = {each["type"]: each for each in pod["status"].get("conditions", [])}
     for name, holds in wanted.items():

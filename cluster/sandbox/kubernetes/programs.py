@@ -1,30 +1,33 @@
-"""What the add-ons' programs need in order to start. Any other image just runs."""
+"""Which images hold a simulated program. Any other image just runs."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-
-from cluster.sandbox.kubernetes.cloud_controller import CloudController
+from cluster.sandbox.kubernetes.addons import calico, cilium, proxmox_csi
+from cluster.sandbox.kubernetes.addons.cloud_controller import CloudController
+from cluster.sandbox.kubernetes.addons.longhorn import longhorn_program
+from cluster.sandbox.kubernetes.addons.metallb import MetallbController
+from cluster.sandbox.kubernetes.addons.nvidia import DevicePlugin
+from cluster.sandbox.kubernetes.addons.program import Program
 from cluster.sandbox.kubernetes.containers import Container, Crash
-from cluster.sandbox.kubernetes.proxmox_client import read_cloud_config
 
 # Talos keeps these from every container.
 _WITHHELD_CAPABILITIES = {"SYS_MODULE", "SYS_BOOT"}
 
+# By the end of the image's name, which a mirror keeps.
+_PROGRAMS: dict[str, type[Program]] = {
+    "cilium": cilium.CiliumAgent,
+    "operator-generic": cilium.CiliumOperator,
+    "proxmox-cloud-controller-manager": CloudController,
+    "proxmox-csi-controller": proxmox_csi.ProxmoxCsiController,
+    "proxmox-csi-node": proxmox_csi.ProxmoxCsiNode,
+    "k8s-device-plugin": DevicePlugin,
+    "metallb/controller": MetallbController,
+    "tigera/operator": calico.TigeraOperator,
+    "calico/node": calico.CalicoNode,
+    "calico/kube-controllers": calico.CalicoControllers,
+}
+
 
 class StartError(Crash):
     """The runtime cannot even create the process."""
-
-
-@dataclass(frozen=True)
-class CiliumAgent:
-    replaces_kube_proxy: bool
-
-
-class CiliumOperator:
-    pass
-
-
-Program = CiliumAgent | CiliumOperator | CloudController
 
 
 def check_capabilities(container: Container) -> None:
@@ -39,50 +42,10 @@ def check_capabilities(container: Container) -> None:
 
 
 async def start(container: Container) -> Program | None:
-    """The program, if others depend on it. Raises Crash."""
-    starter = _STARTERS.get(container.program)
-    return await starter(container) if starter else None
-
-
-async def _cilium_agent(container: Container) -> Program:
-    container.reach_kubernetes()
-    namespace = container.pod["metadata"]["namespace"]
-    config = await container.api.find(namespace, "configmaps", "cilium-config")
-    if config is None:
-        raise Crash('configmaps "cilium-config" not found')
-    return CiliumAgent(config.get("data", {}).get("kube-proxy-replacement") == "true")
-
-
-async def _cilium_operator(container: Container) -> Program:
-    container.reach_kubernetes()
-    return CiliumOperator()
-
-
-async def _cloud_controller(container: Container) -> Program:
-    return CloudController(container)
-
-
-async def _csi_controller(container: Container) -> None:
-    # It calls Proxmox only for a volume, so it starts with a bad token too.
-    read_cloud_config(container)
-    container.reach_kubernetes()
-
-
-async def _csi_node(container: Container) -> None:
-    container.reach_kubernetes()
-    labels = container.placement.labels
-    for own, standard in (("region", "region"), ("node", "zone")):
-        if not (
-            labels.get(f"topology.proxmox.sinextra.dev/{own}")
-            or labels.get(f"topology.kubernetes.io/{standard}")
-        ):
-            raise Crash(f"Failed to get region or zone for node: {container.placement.host.name}")
-
-
-_STARTERS: dict[str, Callable[[Container], Awaitable[Program | None]]] = {
-    "cilium": _cilium_agent,
-    "operator-generic": _cilium_operator,
-    "proxmox-cloud-controller-manager": _cloud_controller,
-    "proxmox-csi-controller": _csi_controller,
-    "proxmox-csi-node": _csi_node,
-}
+    """Raises Crash."""
+    known = (made() for image, made in _PROGRAMS.items() if container.is_from(image))
+    is_longhorn = container.is_from("longhorn-manager")
+    program = longhorn_program(container) if is_longhorn else next(known, None)
+    if program:
+        await program.start(container)
+    return program

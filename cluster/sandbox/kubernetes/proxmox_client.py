@@ -1,5 +1,6 @@
 """How the Proxmox CCM and CSI read their config and call Proxmox."""
 
+import asyncio
 import contextlib
 import ipaddress
 import ssl
@@ -33,28 +34,44 @@ class Region:
         self._tls = False if entry.get("insecure") is True else _trust(container)
 
     async def get(self, container: Container, path: str) -> Any:
-        """`container` is the caller as it is now, since its network comes and goes."""
+        return await self._request(container, "GET", path, {})
+
+    async def call(self, container: Container, method: str, path: str, **params: object) -> None:
+        """Waits for the task, if the call starts one."""
+        task = await self._request(container, method, path, params)
+        if isinstance(task, str) and task.startswith("UPID:"):
+            status_path = f"/nodes/{task.split(':')[1]}/tasks/{task}/status"
+            while (status := await self.get(container, status_path))["status"] == "running":
+                await asyncio.sleep(0.05)
+            if status["exitstatus"] != "OK":
+                raise ProxmoxError(f"{method} {path}: {status['exitstatus']}")
+
+    async def _request(
+        self, container: Container, method: str, path: str, params: dict[str, object]
+    ) -> Any:
         name = urlsplit(self._url).hostname or ""
         if not (_is_address(name) or container.resolves(name)):
             raise ProxmoxError(f"dial tcp: lookup {name}: i/o timeout")
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session,
-                session.get(
+                session.request(
+                    method,
                     f"{self._url}{path}",
+                    data=params or None,
                     headers={"Authorization": f"PVEAPIToken={self._token}"},
                     proxy=container.outside.proxy_url,
                     ssl=self._tls,
                 ) as response,
             ):
                 if not response.ok:
-                    raise ProxmoxError(f"GET {path}: {response.status} {response.reason}")
+                    raise ProxmoxError(f"{method} {path}: {response.status} {response.reason}")
                 return (await response.json())["data"]
         except aiohttp.ClientConnectorCertificateError as error:
             reason = error.certificate_error
             raise ProxmoxError(f"tls: failed to verify certificate: {reason}") from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise ProxmoxError(f"GET {self._url}{path}: {type(error).__name__}") from None
+            raise ProxmoxError(f"{method} {self._url}{path}: {type(error).__name__}") from None
 
 
 def read_cloud_config(container: Container) -> tuple[list[Region], dict[str, Any]]:

@@ -14,7 +14,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   activeDeadlineSeconds: 900
-  backoffLimit: 1
+  backoffLimit: 0
   template:
     spec:
       restartPolicy: {{ ternary "Never" "OnFailure" (eq $command "uninstall") }}

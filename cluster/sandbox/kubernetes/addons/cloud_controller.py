@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from cluster.sandbox.kubernetes.addons.program import Program
 from cluster.sandbox.kubernetes.api import Manifest
 from cluster.sandbox.kubernetes.containers import Container, Crash
+from cluster.sandbox.kubernetes.kinds import NODE, name_of
 from cluster.sandbox.kubernetes.node_objects import with_taints
 from cluster.sandbox.kubernetes.proxmox_client import ProxmoxError, Region, read_cloud_config
+from cluster.sandbox.kubernetes.view import View
 
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
@@ -22,18 +25,29 @@ class Instance:
         return with_taints(node | {"metadata": metadata, "spec": spec}, taints)
 
 
-class CloudController:
+class CloudController(Program):
     """Only a bad config stops it. With a bad token it runs on, and initialises nothing."""
 
-    def __init__(self, container: Container) -> None:
+    async def start(self, container: Container) -> None:
         self._regions, self._features = read_cloud_config(container)
         if not isinstance(self._features.get("network", {}), dict):
             raise Crash("failed to read config: invalid cloud config")
         container.reach_kubernetes()
         controllers = (container.flag("controllers") or "*").split(",")
-        self.initializes_nodes = bool({"*", "cloud-node", "cloud-node-controller"} & {*controllers})
+        self._initializes = bool({"*", "cloud-node", "cloud-node-controller"} & {*controllers})
 
-    async def instance_of(self, container: Container, node: Manifest) -> Instance:
+    async def lead(self, container: Container, view: View) -> None:
+        for node in filter(_awaits_us, view.all(NODE) if self._initializes else []):
+            if view.may("initialize", name_of(node), (self, container.placement, node)):
+                try:
+                    instance = await self._instance_of(container, node)
+                except ProxmoxError as error:
+                    view.tell("ccm-failed", name_of(node), str(error))
+                else:
+                    with view.refusals_logged(name_of(node)):
+                        await view.replace(NODE, node, instance.initialize(node))
+
+    async def _instance_of(self, container: Container, node: Manifest) -> Instance:
         """The VM's SMBIOS UUID must be the node's, and its name must begin with the node's."""
         name = node["metadata"]["name"]
         uuid = node["status"]["nodeInfo"]["systemUUID"].lower()
@@ -62,5 +76,5 @@ class CloudController:
         return Instance(f"proxmox://{identity}", labels)
 
 
-def awaits_cloud_controller(node: Manifest) -> bool:
+def _awaits_us(node: Manifest) -> bool:
     return any(taint["key"] == _UNINITIALIZED for taint in node["spec"].get("taints", []))

@@ -1,0 +1,1 @@
+"""What the add-ons' programs do, one module each."""
