@@ -42,7 +42,7 @@ def _prepare() -> tuple[ClusterPlan, dict[str, Token]]:
     settings = {key: config.get(key) for key in (*prepare.FILE_KEYS, *TOKEN_KEYS)}
     spec, tokens = prepare.load(*prepare.files(settings), settings)
     plan = prepare.live_plan(spec, tokens, PulumiStack(_stack_name()))
-    check_plugin_trust(spec, tokens[PROXMOX_TOKEN])
+    check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
     return plan, tokens
 
 

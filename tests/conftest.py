@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from cluster.clients.toolbox import search_path
-from tests.support import Project
+from tests.support import Project, after_building, empty_site
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,3 +15,9 @@ os.environ["PATH"] = search_path()
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def built(project):
+    """What is observed once the reference build stands."""
+    return after_building(project.plan(empty_site()))

@@ -9,8 +9,10 @@ import yaml
 
 from cluster.plan.observed import (
     Bootstrap,
+    Bridge,
     Guest,
     Host,
+    InstalledChart,
     LiveNode,
     Observed,
     Site,
@@ -20,6 +22,7 @@ from cluster.plan.observed import (
     Storage,
 )
 from cluster.plan.planner import make_plan
+from cluster.render.addons import releases
 from cluster.spec.load import load_spec
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import Token
@@ -100,7 +103,8 @@ COUNTED = {
 
 def host(free_gib=128, online=True, **storages):
     usual = {"local": Storage(frozenset({"import"})), "local-lvm": Storage(frozenset({"images"}))}
-    return Host(online, free_gib * 1024, usual | storages, frozenset({"vmbr0"}))
+    memory_mib = (free_gib + 8) * 1024
+    return Host(online, free_gib * 1024, usual | storages, {"vmbr0": Bridge()}, memory_mib)
 
 
 def empty_site(**hosts):
@@ -129,6 +133,11 @@ def after_building(plan):
         Bootstrap.RECORDED,
         plan.founder.name,
         api_answered=True,
+        endpoint=plan.endpoint,
+        charts={
+            release.name: InstalledChart(release.version, release.values)
+            for release in releases(plan, TOKENS)
+        },
     )
     guests = {
         node.record.vmid: Guest(node.name, node.record.host, "running", frozenset(plan.record.tags))
@@ -149,3 +158,21 @@ def without_answer(observed, *names):
 
 def node_of(plan, name):
     return next(node for node in plan.nodes if node.name == name)
+
+
+def with_stack(observed, **changes):
+    return replace(observed, stack=replace(observed.stack, **changes))
+
+
+def with_site(observed, **changes):
+    return replace(observed, site=replace(observed.site, **changes))
+
+
+def with_live(observed, name, **changes):
+    return replace(
+        observed, nodes=observed.nodes | {name: replace(observed.nodes[name], **changes)}
+    )
+
+
+def said(problems):
+    return "\n".join(map(str, problems))

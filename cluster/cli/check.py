@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.table import Table
 
 from cluster.cli import project
+from cluster.cli.hosts import draw_hosts
 from cluster.clients.stack import PulumiStack
 from cluster.operations.deploy import REFUSED
+from cluster.plan.host_loss import planned_losses
 from cluster.plan.model import ClusterPlan
 from cluster.plan.observed import Observed
 from cluster.spec.problems import Refused
@@ -37,12 +39,14 @@ def check(
     except Refused as refusal:
         if not as_json:
             raise
-        print(json.dumps({"ok": False, "problems": list(map(asdict, refusal.problems))}, indent=2))
+        problems = list(map(asdict, [*refusal.problems, *refusal.warnings]))
+        print(json.dumps({"ok": False, "problems": problems}, indent=2))
         raise typer.Exit(REFUSED) from None
     if as_json:
         print(json.dumps(summary(plan), indent=2))
     else:
         _show(summary(plan))
+        draw_hosts(planned_losses(plan.spec, plan.nodes, plan.site), is_live=live)
         show_warnings(plan)
 
 
@@ -88,6 +92,15 @@ def summary(plan: ClusterPlan) -> dict[str, Any]:
             name: {"storage": each.storage, "default": each.default}
             for name, each in classes.items()
         },
+        "hosts": [
+            {
+                "name": loss.host,
+                "nodes": loss.nodes,
+                "etcd_survives_its_loss": loss.etcd.kept,
+                "proxmox_survives_its_loss": loss.proxmox.kept,
+            }
+            for loss in planned_losses(plan.spec, plan.nodes, plan.site)
+        ],
         "problems": list(map(asdict, plan.warnings)),
     }
 

@@ -26,9 +26,11 @@ def up(
 ) -> None:
     """Build the cluster, or apply edits. Never restarts, replaces or deletes a node."""
     target = PulumiStack(stack)
-    spec, _ = project.load_live(target)
-    command = ["preview"] if dry_run else ["up", *(["--yes"] if yes else [])]
-    raise typer.Exit(deploy.run_pulumi(target, spec, [*command, *(more or [])]))
+    spec, tokens = project.load_live(target)
+    if dry_run:
+        raise typer.Exit(deploy.run_pulumi(target, spec, ["preview", *(more or [])]))
+    arguments = [*(["--yes"] if yes else []), *(more or [])]
+    raise typer.Exit(deploy.up(target, spec, tokens[PROXMOX_TOKEN], arguments))
 
 
 def credentials(stack: project.StackOption = None) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cluster.clients.stack import PASSPHRASE_VARIABLES, PulumiStack
+from cluster.clients.stack import PASSPHRASE_VARIABLES, PulumiStack, stack_file
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.source import read_source
@@ -40,7 +40,7 @@ def offline_files(
                 raise Refused(problem) from None
             stack_files = []
     if stack is not None:
-        stack_files = [_stack_file(stack)]
+        stack_files = [stack_file(stack)]
     settings = {
         key.rpartition(":")[2]: str(value)
         for file in stack_files
@@ -66,13 +66,9 @@ def unlock(stack: PulumiStack) -> None:
     """Ask once for the passphrase that all later calls need, if the stack has one."""
     if any(name in os.environ for name in PASSPHRASE_VARIABLES):
         return
-    file = _stack_file(stack.name or stack.selected())
+    file = stack_file(stack.name or stack.selected())
     if file.exists() and any("encryptionsalt" in each for each in read_source(file).documents):
         if not sys.stdin.isatty():
             remedy = f"Set {' or '.join(PASSPHRASE_VARIABLES)}."
             raise Refused(Problem("the stack's secrets need its passphrase.", remedy))
         os.environ[PASSPHRASE_VARIABLES[0]] = getpass.getpass("The stack's passphrase: ")
-
-
-def _stack_file(stack: str) -> Path:
-    return Path(f"Pulumi.{stack.rpartition('/')[2]}.yaml")

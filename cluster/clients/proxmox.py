@@ -33,7 +33,9 @@ class Unreachable(Failed):
 
 
 class Proxmox:
-    def __init__(self, url: str, token: Token, trust: ssl.SSLContext) -> None:
+    def __init__(
+        self, url: str, token: Token, trust: ssl.SSLContext, seconds: float = _TIMEOUT_SECONDS
+    ) -> None:
         self.url = url
         origin = urlsplit(url)
         user, _, token_name = token.id.partition("!")
@@ -43,7 +45,7 @@ class Proxmox:
             user=user,
             token_name=token_name,
             token_value=token.secret,
-            timeout=_TIMEOUT_SECONDS,
+            timeout=seconds,
         )
         # proxmoxer takes no TLS context of its own.
         self._api._store["session"].mount("https://", ContextAdapter(trust))

@@ -56,7 +56,7 @@ class Bootstrap(pulumi.ComponentResource):
             )
         fetched = talos.cluster.Kubeconfig(
             f"{name}-kubeconfig",
-            node=founder.ip,
+            node=(plan.spokesman or founder).ip,
             client_configuration=secrets.client.apply(
                 lambda client: talos.cluster.KubeconfigClientConfigurationArgs(**client)
             ),
@@ -90,6 +90,8 @@ class Bootstrap(pulumi.ComponentResource):
             # Otherwise a new token deletes the Secret from under the pods that mount it.
             enable_secret_mutable=True,
             enable_config_map_mutable=True,
+            # A run that was killed may have made an object that the state lacks.
+            upsert_existing_objects=True,
             # The provider decides once, when it starts, whether the cluster is reachable.
             opts=pulumi.ResourceOptions(parent=self, depends_on=[self.api]),
         )

@@ -32,6 +32,7 @@ class TalosCluster(pulumi.ComponentResource):
         super().__init__("talos-proxmox:index:TalosCluster", name, None, opts)
         self._plan = plan
         self._child = pulumi.ResourceOptions(parent=self)
+        is_built = plan.has_worked or any(node.built for node in plan.nodes)
         self._record = Record(
             "record",
             plan.record,
@@ -40,7 +41,7 @@ class TalosCluster(pulumi.ComponentResource):
                 # Without it, our own VMs would look like a stranger's.
                 protect=True,
                 # What a VM was built with must stay on record, whatever the config says now.
-                ignore_changes=["facts"] if any(node.built for node in plan.nodes) else [],
+                ignore_changes=["facts"] if is_built else [],
             ),
         )
         self._secrets = MachineSecrets("secrets", plan, self._child)
@@ -58,7 +59,7 @@ class TalosCluster(pulumi.ComponentResource):
         plan, proxmox = self._plan, self._plan.spec.config.proxmox
         provider = proxmoxve.Provider(
             "proxmox",
-            endpoint=proxmox.url,
+            endpoint=plan.proxmox_url,
             api_token=pulumi.Output.secret(token.reveal()),
             insecure=proxmox.tls_verify is False,
             # Nothing is made on Proxmox before the id that marks it as ours is on record.
@@ -66,11 +67,14 @@ class TalosCluster(pulumi.ComponentResource):
         )
         on_proxmox = pulumi.ResourceOptions(parent=self, providers=[provider])
         images = Images("image", plan.images, on_proxmox)
+        vms: dict[str, Vm] = {}
 
         def machine(node: NodePlan) -> NodeConfig:
             image = images.files.get(node.record.image(plan.record.name))
-            after = [self._secrets.resource, *([image] if image else [])]
-            vm = Vm(node.name, VmArgs(plan, node, token, after), on_proxmox)
+            after: list[pulumi.Resource] = [self._secrets.resource, *([image] if image else [])]
+            if node.created_after:
+                after.append(vms[node.created_after].resource)
+            vm = vms[node.name] = Vm(node.name, VmArgs(plan, node, token, after), on_proxmox)
             args = NodeConfigArgs(plan, node, self._secrets, vm.resource)
             return NodeConfig(node.name, args, self._child)
 
@@ -94,8 +98,9 @@ class TalosCluster(pulumi.ComponentResource):
         bootstrap: Bootstrap,
         ready_after: list[pulumi.Resource],
     ) -> None:
-        # An edit reaches control planes one by one, and workers only after all of them.
+        # An edit reaches control planes one by one, then one worker of each pool, then the rest.
         last_control_plane: list[pulumi.Resource] = []
+        canaries: dict[str, list[pulumi.Resource]] = {}
         for node in self._plan.nodes:
             args = NodeUpkeepArgs(
                 plan=self._plan,
@@ -103,9 +108,11 @@ class TalosCluster(pulumi.ComponentResource):
                 config=configs[node.name],
                 talosconfig=self._secrets.talosconfig,
                 kubeconfig=bootstrap.kubeconfig,
-                settings_after=last_control_plane,
+                settings_after=[*last_control_plane, *canaries.get(node.member.pool, [])],
                 ready_after=ready_after,
             )
             upkeep = NodeUpkeep(node.name, args, self._child)
             if node.is_control_plane:
                 last_control_plane = [upkeep.settings]
+            elif node.built and not (node.hold_settings or node.sick):
+                canaries.setdefault(node.member.pool, [upkeep.settings])

@@ -10,6 +10,14 @@ from cluster.components.secrets import MachineSecrets
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.talos import patch_texts
 
+_INSTALL_INPUTS = [
+    "node",
+    "endpoint",
+    "machineConfigurationInput",
+    "clientConfiguration",
+    "timeouts",
+]
+
 
 @dataclass(frozen=True)
 class NodeConfigArgs:
@@ -63,7 +71,7 @@ class NodeConfig(pulumi.ComponentResource):
                 parent=self,
                 depends_on=[booted],
                 # An update could reboot every node at once; NodeUpkeep delivers edits.
-                ignore_changes=["machineConfigurationInput", "clientConfiguration", "timeouts"],
+                ignore_changes=_INSTALL_INPUTS,
             ),
         )
         self.register_outputs({})

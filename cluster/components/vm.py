@@ -15,6 +15,7 @@ _ALWAYS_IGNORED = [
     "disks",  # Any diff here makes the plugin detach every CSI volume.
     "nodeName",  # A VM that was migrated would be replaced.
     "started",  # A VM that was stopped on purpose would be started.
+    "networkDevices",  # Proxmox unplugs a live NIC to change it.
 ]
 _EDITABLE = ["cpu", "memory", "initialization"]
 
@@ -50,7 +51,7 @@ class Vm(pulumi.ComponentResource):
         )
         Disks(
             f"{name}-disks",
-            args.plan.spec,
+            args.plan,
             node,
             args.token,
             pulumi.ResourceOptions(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cluster.plan.observed import Observed, StackNode
+from cluster.plan.observed import Observed, Site, Stack, StackNode
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.spec.config import CLUSTER_LINK
 from cluster.spec.load import Spec
@@ -10,6 +10,7 @@ from cluster.spec.members import Member
 from cluster.spec.problems import Problem
 from cluster.spec.source import KeyPath
 
+_NEW_CLUSTER = "For another network, build a new cluster in another stack."
 _FROZEN_CLUSTER_KEYS: dict[str, KeyPath] = {
     "name": ("name",),
     "region": ("proxmox", "region"),
@@ -32,46 +33,54 @@ def check_cluster(spec: Spec, built: ClusterRecord, wanted: ClusterRecord) -> It
 def check_node(
     spec: Spec, member: Member, built: StackNode, wanted: NodeRecord
 ) -> Iterator[Problem]:
-    for field, path in _frozen_node_keys(spec, member).items():
+    name, source = member.name, spec.config_source
+    for field, (path, way) in _frozen_node_keys(spec, member, built, wanted).items():
         old, new = getattr(built.record, field), getattr(wanted, field)
         if old != new:
-            yield spec.config_source.problem(
+            yield source.problem(
                 path,
-                f"the {field.replace('_', ' ')} of {member.name} cannot change "
+                f"the {field.replace('_', ' ')} of {name} cannot change "
                 f"from {old or 'none'} to {new or 'none'}.",
-                "Undo the edit. A counted node's address follows its pool's place in the file."
-                if member.counted and field == "address"
-                else "Undo the edit. To get a node with the new value, add one.",
+                f"Undo the edit. {way}",
             )
     if member.settings.host not in (None, built.record.host, wanted.host):
-        yield spec.config_source.problem(
+        yield source.problem(
             member.where("host"),
-            f"{member.name} is on {wanted.host}, not on {member.settings.host}.",
-            "Undo the edit, or migrate the VM in Proxmox first.",
+            f"{name} is on {wanted.host}, not on {member.settings.host}.",
+            f"Migrate the VM in Proxmox first, or rebuild it there with `just replace {name}`.",
         )
     if built.disk_gib and member.settings.disk_gib < built.disk_gib:
-        yield spec.config_source.problem(
+        yield source.problem(
             member.where("disk"),
-            f"the disk of {member.name} cannot shrink "
+            f"the disk of {name} cannot shrink "
             f"from {built.disk_gib}GiB to {member.settings.disk_gib}GiB.",
-            f"Give it {built.disk_gib}GiB or more.",
+            f"Give it {built.disk_gib}GiB or more, or rebuild it with `just replace {name}`.",
         )
 
 
-def _frozen_node_keys(spec: Spec, member: Member) -> dict[str, KeyPath]:
+def _frozen_node_keys(
+    spec: Spec, member: Member, built: StackNode, wanted: NodeRecord
+) -> dict[str, tuple[KeyPath, str]]:
+    """The record's fields that must stay, each with its key and the way to another value."""
     proxmox = spec.config.proxmox
-    keys: dict[str, KeyPath] = {
-        "role": member.path,
-        "mac": member.where("mac"),
-        "address": member.where("ip"),
-        "bridge": (*CLUSTER_LINK, proxmox.network.cluster.attachment_key),
-        "vlan": (*CLUSTER_LINK, "vlan"),
-        "storage": member.where("storage"),
+    rebuild = f"Or rebuild the node with `just replace {member.name}`."
+    keys = {
+        "role": (member.path, "For another role, `just remove` the node and add it anew."),
+        "mac": (member.where("mac"), rebuild),
+        "bridge": ((*CLUSTER_LINK, proxmox.network.cluster.attachment_key), _NEW_CLUSTER),
+        "vlan": ((*CLUSTER_LINK, "vlan"), _NEW_CLUSTER),
+        "storage": (member.where("storage"), rebuild),
     }
+    if wanted.address.network != built.record.address.network:
+        keys["address"] = (("network", "cidr"), _NEW_CLUSTER)
+    elif member.counted:
+        keys["address"] = (member.path, "A counted node's address follows its pool's place.")
+    elif not built.installed:
+        keys["address"] = (member.where("ip"), f"It has no config yet to move it by. {rebuild}")
     if member.settings.vmid is not None:
-        keys["vmid"] = member.where("vmid")
+        keys["vmid"] = (member.where("vmid"), rebuild)
     if proxmox.cidata_storage is not None:
-        keys["cidata_storage"] = ("proxmox", "cidata_storage")
+        keys["cidata_storage"] = (("proxmox", "cidata_storage"), rebuild)
     return keys
 
 
@@ -79,19 +88,35 @@ def check_presence(spec: Spec, observed: Observed) -> Iterator[Problem]:
     """Every built node is still in the config, in the state and on Proxmox."""
     wanted = {member.name for member in spec.members}
     for name, node in sorted(observed.built.items()):
-        vmid = node.record.vmid
         if name not in wanted:
             yield Problem(
-                f"{name} (VM {vmid}) is built, but is no longer in the config.",
-                "Put it back under its old name: `pulumi up` never deletes or renames a node.",
+                f"{name} (VM {node.record.vmid}) is built, but is no longer in the config.",
+                f"Run `just remove {name}`, or put it back: `pulumi up` never deletes a node. "
+                "To rename one, add the new node first and then remove the old.",
                 file=spec.config_source.name,
             )
         elif observed.site and not observed.own_vm(name):
+            yield Problem(*_absence(node, observed.site, observed.stack), key=name)
+        elif node.vm_failed:
             yield Problem(
-                f"Proxmox has no VM {vmid} with this cluster's id tag.",
-                "Restore the VM or its tags, and check that the token may audit it. "
-                "`pulumi up` never rebuilds a node."
-                if node.installed
-                else "It never got a config, so after `pulumi refresh` it can be made anew.",
+                "the last change to its VM failed, and the state takes it for made.",
+                "Run `just up`, which corrects the state first.",
                 key=name,
             )
+
+
+def _absence(node: StackNode, site: Site, stack: Stack) -> tuple[str, str]:
+    name, vmid = node.record.name, node.record.vmid
+    if vmid in site.hidden_vmids:
+        return f"the token cannot see VM {vmid}.", "Grant it VM.Audit there; see `just token`."
+    if vmid in site.guests and stack.record:
+        return (
+            f"VM {vmid} lacks the tag `{stack.record.id_tag}`, so it may be someone else's.",
+            f"Restore its tags if it is ours. If not, pick a new `vmid` and `just replace {name}`.",
+        )
+    if not node.installed:
+        return f"VM {vmid} is gone, and never got a config.", "Run `just up`, which makes it anew."
+    return (
+        f"VM {vmid} was deleted.",
+        f"Rebuild it with `just replace {name}`: `pulumi up` never rebuilds a node.",
+    )

@@ -1,10 +1,11 @@
 """Whether Proxmox has what the new VMs need."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cluster.plan.model import NodePlan
 from cluster.plan.observed import Host, Observed, Site
-from cluster.plan.placement import UNPLACED, needed_storages
+from cluster.plan.placement import UNPLACED, csi_owner, needed_storages
 from cluster.plan.records import ClusterRecord
 from cluster.spec.config import CLUSTER_LINK
 from cluster.spec.load import Spec
@@ -28,14 +29,85 @@ def check_fit(
             ("name",),
             f"Proxmox has a cluster `{record.name}` that this stack did not build: "
             f"{', '.join(strangers)}.",
-            "Select that cluster's stack, or restore its state with `pulumi stack import`. "
-            "For a second cluster, use another name.",
+            "Select that cluster's stack, or bring its state back with `just restore FILE` or "
+            "`pulumi stack import`. For a second cluster, use another name.",
         )
         return
-    for node in nodes:
-        if not node.built:
-            yield from _vmid(spec, node, site)
-            yield from _host(spec, node, site)
+    new = [node for node in nodes if not node.built]
+    yield from _unrecorded_vms(record, observed, site)
+    yield from _volume_owners(spec, record, new, site)
+    yield from _listed_hosts(spec, new, site)
+    yield from _volume_storages(spec, site, is_built=bool(observed.built))
+    if new and not site.quorate:
+        yield Problem("Proxmox has no quorum, so no VM can be made.", "Start more of its hosts.")
+    for node in new:
+        yield from _vmid(spec, record, node, site)
+        yield from _host(spec, node, site)
+
+
+def _unrecorded_vms(record: ClusterRecord, observed: Observed, site: Site) -> Iterator[Problem]:
+    known = {node.record.vmid for node in observed.stack.nodes.values()}
+    for vmid, guest in sorted(site.guests.items()):
+        if record.id_tag in guest.tags and vmid not in known:
+            yield Problem(
+                f"VM {vmid} on {guest.host} has this cluster's id tag, but is not in the state.",
+                "If it is a copy, or was left by `just replace`, keep it off or delete it. "
+                "If it is a node, this state is an old one: bring the newest back.",
+                warning=True,
+            )
+
+
+def _volume_owners(
+    spec: Spec, record: ClusterRecord, new: list[NodePlan], site: Site
+) -> Iterator[Problem]:
+    """Deleting a VM can delete every volume of its id, so no VM may have an owner's id."""
+    tags = {tag for guest in site.guests.values() if "talos" in guest.tags for tag in guest.tags}
+    others = {tag.removeprefix("cluster-") for tag in tags if tag.startswith("cluster-")}
+    owners = {csi_owner(name): name for name in others - {record.name}}
+    for node in new:
+        if node.record.vmid in owners:
+            yield spec.config_source.problem(
+                node.member.where("vmid"),
+                f"VMID {node.record.vmid} owns the CSI volumes of `{owners[node.record.vmid]}`.",
+                "Give the node another `vmid`.",
+            )
+    owner = record.csi_owner
+    if owner in owners or owner in site.guests or owner in site.hidden_vmids:
+        rival = f"the cluster `{owners[owner]}`" if owner in owners else "a VM"
+        is_first_run = len(new) == len(spec.members)
+        yield spec.config_source.problem(
+            ("name",),
+            f"id {owner}, which owns this cluster's CSI volumes, is also used by {rival}.",
+            "Use another name." if is_first_run else "Deleting that may delete our volumes.",
+            warning=not is_first_run,
+        )
+
+
+def _listed_hosts(spec: Spec, new: list[NodePlan], site: Site) -> Iterator[Problem]:
+    listed = spec.config.proxmox.nodes
+    spreads = any(node.member.settings.host is None for node in new)
+    for index, name in enumerate(listed):
+        if name not in site.hosts:
+            yield _unknown_host(spec, ("proxmox", "nodes", index), name, site, warning=not spreads)
+    for name, host in sorted(site.hosts.items()):
+        if not host.online and (not listed or name in listed):
+            yield Problem(f"{name} is offline.", "No VM can be made there.", warning=True)
+
+
+def _unknown_host(spec: Spec, path: KeyPath, name: str, site: Site, warning: bool) -> Problem:
+    remedy = f"The hosts are {', '.join(sorted(site.hosts))}."
+    return spec.config_source.problem(path, f"Proxmox has no host {name}.", remedy, warning)
+
+
+def _volume_storages(spec: Spec, site: Site, is_built: bool) -> Iterator[Problem]:
+    csi = spec.config.addons.csi
+    if not csi.enabled or not all(host.online for host in site.hosts.values()):
+        return
+    for name, chosen in csi.storage_classes.items():
+        holder = next((h for h in site.hosts.values() if chosen.storage in h.storages), Host(True))
+        path = ("addons", "proxmox-csi", "storage_classes", name, "storage")
+        for problem in _storage(spec, path, "Proxmox", holder, chosen.storage, "images"):
+            yield replace(problem, warning=is_built)
 
 
 def _own_vmids(spec: Spec, record: ClusterRecord, nodes: tuple[NodePlan, ...]) -> Iterator[Problem]:
@@ -50,18 +122,20 @@ def _own_vmids(spec: Spec, record: ClusterRecord, nodes: tuple[NodePlan, ...]) -
             )
 
 
-def _vmid(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:
+def _vmid(spec: Spec, record: ClusterRecord, node: NodePlan, site: Site) -> Iterator[Problem]:
     # The plugin takes "already exists" for success, and would later delete that VM.
     vmid = node.record.vmid
-    if vmid in site.guests:
-        holder = f"`{site.guests[vmid].name}` on {site.guests[vmid].host}"
+    if vmid in site.guests and record.id_tag in site.guests[vmid].tags:
+        holder = "a VM of this cluster that the state does not have under that name"
+    elif vmid in site.guests:
+        holder = f"`{site.guests[vmid].name}` on {site.guests[vmid].host}, which is not ours"
     elif vmid in site.hidden_vmids:
         holder = "a guest that the token cannot see"
     else:
         return
     yield spec.config_source.problem(
         node.member.where("vmid"),
-        f"VMID {vmid}, for {node.name}, is held by {holder}, which is not ours.",
+        f"VMID {vmid}, for {node.name}, is held by {holder}.",
         "Give the node a free `vmid`.",
     )
 
@@ -73,13 +147,12 @@ def _host(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:
         storages = ", ".join(sorted(needed_storages(spec.config, node.member)))
         yield spec.config_source.problem(
             node.member.path,
-            f"no online host has {node.member.settings.memory_mib} MiB free "
-            f"and the storages {storages} for {node.name}.",
+            f"no online host has {node.member.settings.memory_mib} MiB free, "
+            f"beyond its reserve, and the storages {storages} for {node.name}.",
             "Check the storages and `proxmox.nodes`, lower `memory`, or pin a `host`.",
         )
     elif host is None:
-        remedy = f"The hosts are {', '.join(sorted(site.hosts))}."
-        yield spec.config_source.problem(path, f"Proxmox has no host {name}.", remedy)
+        yield _unknown_host(spec, path, name, site, warning=False)
     elif not host.online:
         message = f"{name} is offline, so {node.name} cannot be made."
         yield spec.config_source.problem(path, message, "Start the host, or pick another.")
@@ -97,27 +170,45 @@ def _storages(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
     if record.cidata_storage != record.storage:
         needs.append((record.cidata_storage, "images", ("proxmox", "cidata_storage")))
     for name, content, path in needs:
-        storage = host.storages.get(name)
-        if storage is None:
-            yield spec.config_source.problem(
-                path,
-                f"{record.host} has no active storage `{name}` that the token can see.",
-                f"It has: {', '.join(sorted(host.storages)) or 'none; see `just token`'}.",
-            )
-        elif content not in storage.content:
-            wanted = ",".join(sorted(storage.content | {content}))
-            yield spec.config_source.problem(
-                path,
-                f"storage `{name}` lacks the content type `{content}`.",
-                f"Pick another, or run on a host: pvesm set {name} --content {wanted}",
-            )
+        yield from _storage(spec, path, record.host, host, name, content)
+
+
+def _storage(
+    spec: Spec, path: KeyPath, where: str, host: Host, name: str, content: str
+) -> Iterator[Problem]:
+    storage = host.storages.get(name)
+    if storage is None:
+        yield spec.config_source.problem(
+            path,
+            f"{where} has no active storage `{name}` that the token can see.",
+            f"It has: {', '.join(sorted(host.storages))}."
+            if host.storages
+            else "Check the name with `pvesm status`, and see `just token`.",
+        )
+    elif content not in storage.content:
+        wanted = ",".join(sorted(storage.content | {content}))
+        yield spec.config_source.problem(
+            path,
+            f"storage `{name}` lacks the content type `{content}`.",
+            f"Pick another, or run on a host: pvesm set {name} --content {wanted}",
+        )
 
 
 def _bridge(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
-    if host.bridges is not None and node.record.bridge not in host.bridges:
-        key = spec.config.proxmox.network.cluster.attachment_key
+    if host.bridges is None:
+        return
+    name, vlan, where = node.record.bridge, node.record.vlan, node.record.host
+    key = spec.config.proxmox.network.cluster.attachment_key
+    if name not in host.bridges:
         yield spec.config_source.problem(
             (*CLUSTER_LINK, key),
-            f"{node.record.host} has no {key} `{node.record.bridge}` that the token may use.",
+            f"{where} has no {key} `{name}` that the token may use.",
             f"It has: {', '.join(sorted(host.bridges)) or 'none; see `just token`'}.",
+        )
+    elif vlan and not any(vlan in span for span in host.bridges[name].vlans):
+        spans = ", ".join(f"{span[0]}-{span[-1]}" for span in host.bridges[name].vlans)
+        yield spec.config_source.problem(
+            (*CLUSTER_LINK, "vlan"),
+            f"`{name}` on {where} cannot carry VLAN {vlan}; it carries {spans or 'no tags'}.",
+            f"Make it VLAN-aware with {vlan} among its VLAN ids, or remove `vlan`.",
         )

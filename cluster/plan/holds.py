@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cluster.plan.observed import Bootstrap, Observed
+from cluster.plan.observed import Bootstrap, Guest, Observed, StackNode
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem
 
@@ -14,17 +14,31 @@ class Holds:
     """Why each of these VMs takes no edit."""
     silent: frozenset[str]
     """Installed nodes that do not answer."""
-    silent_control_planes: frozenset[str]
+    sick: dict[str, str]
+    """Nodes that answer, and the service that ails them. An edit may be their cure."""
+    control_planes: frozenset[str]
+
+    def holds_settings(self, name: str) -> bool:
+        """With one control plane down, a bad edit to another would cost the quorum."""
+        down = self.control_planes & (self.silent | self.sick.keys())
+        exposed = name in self.control_planes and bool(down) and name not in self.sick
+        return name in self.silent or exposed
 
     def warnings(self) -> Iterator[Problem]:
-        for name in sorted(self.silent | self.vms.keys()):
+        for name in sorted(self.silent | self.sick.keys() | self.vms.keys()):
             facts = [self.vms[name]] if name in self.vms else []
+            waiting = ["its VM"] if name in self.vms else []
             if name in self.silent:
                 facts.append("Talos does not answer")
-            who = "it and the other control planes" if name in self.silent_control_planes else "it"
+                waiting.append("its config")
+            elif name in self.sick:
+                facts.append(f"{self.sick[name]} is not healthy")
+            if name in self.control_planes and (name in self.silent or name in self.sick):
+                waiting.append("the other control planes' configs")
+            remedy = f"Edits to {' and '.join(waiting)} wait for a later run; all else applies."
             yield Problem(
                 f"{'; '.join(facts)}.",
-                f"Edits to {who} wait for a later `pulumi up`; all else applies.",
+                remedy if waiting else "See `just talos-health`. Edits still reach it.",
                 key=name,
                 warning=True,
             )
@@ -32,22 +46,33 @@ class Holds:
 
 def find_holds(observed: Observed) -> Holds:
     built = observed.built
-    vms = {}
-    for name, node in built.items():
-        guest = observed.own_vm(name)
-        if guest is None or node.vm_host is None:
-            continue
-        # The plugin starts a stopped VM on any edit, and looks for a moved one in vain.
-        if guest.status != "running":
-            state = "stopped" if guest.status == "stopped" else f"out of reach on {guest.host}"
-            vms[name] = f"the VM is {state}"
-        elif guest.host != node.vm_host:
-            vms[name] = f"the VM has moved to {guest.host}, which `pulumi refresh` records"
+    quorate = observed.site is None or observed.site.quorate
+    vms = {
+        name: obstacle
+        for name, node in built.items()
+        if node.vm_host and (guest := observed.own_vm(name))
+        if (obstacle := _obstacle(node, guest, quorate))
+    }
     silent = frozenset(
         name for name, node in built.items() if node.installed and name not in observed.nodes
     )
-    control_planes = (name for name in silent if built[name].record.role is Role.CONTROL_PLANE)
-    return Holds(vms, silent, frozenset(control_planes))
+    has_worked = observed.stack.api_answered
+    sick = {name: live.sick for name, live in observed.nodes.items() if live.sick and has_worked}
+    control_planes = (n for n, node in built.items() if node.record.role is Role.CONTROL_PLANE)
+    return Holds(vms, silent, sick, frozenset(control_planes))
+
+
+def _obstacle(node: StackNode, guest: Guest, quorate: bool) -> str | None:
+    # The plugin starts a stopped VM on any edit, and looks for a moved one in vain.
+    if guest.status == "unknown":
+        return f"the VM is out of reach on {guest.host}"
+    if guest.status != "running":
+        return f"the VM is {guest.status}"
+    if guest.host != node.vm_host:
+        return f"the VM has moved to {guest.host}, which `just up` records"
+    if guest.lock:
+        return f"the VM is locked ({guest.lock})"
+    return None if quorate else "Proxmox has no quorum"
 
 
 def may_bootstrap(observed: Observed) -> bool:
@@ -62,7 +87,7 @@ def may_bootstrap(observed: Observed) -> bool:
 
 def check_bootstrap(observed: Observed, holds: Holds) -> Iterator[Problem]:
     if observed.stack.bootstrap is Bootstrap.UNCERTAIN and may_bootstrap(observed):
-        for name in sorted(holds.silent_control_planes):
+        for name in sorted(holds.silent & holds.control_planes):
             yield Problem(
                 "does not answer, and an interrupted run may have started etcd on it.",
                 "Bring it back and run again: a second bootstrap would split the cluster.",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from cluster.plan.images import BootImage, installer_image
+from cluster.plan.observed import Site
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
@@ -12,6 +13,7 @@ from cluster.spec.problems import Problem
 from cluster.spec.versions import Version
 
 API_PORT = 6443
+TALOS_PORT = 50000
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,16 @@ class NodePlan:
     talos: Version
     schematic_id: str
     patches: tuple[Patch, ...]
+    host: str = ""
+    """Where its VM is now, or is to be made."""
     hold_vm: bool = False
     """Leave the VM's hardware as it is for now."""
     hold_settings: bool = False
     """Leave the node's machine config as it is for now."""
+    sick: bool = False
+    """It was unhealthy before this run, so an edit cannot be judged by its health."""
+    created_after: str | None = None
+    """The node whose VM must be made first, to spare their storage's lock."""
 
     @property
     def name(self) -> str:
@@ -33,7 +41,12 @@ class NodePlan:
 
     @property
     def ip(self) -> str:
-        return str(self.record.address.ip)
+        """Where it answers now."""
+        return self.record.known_addresses[0]
+
+    @property
+    def is_moving(self) -> bool:
+        return self.ip != str(self.record.address.ip)
 
     @property
     def is_control_plane(self) -> bool:
@@ -59,6 +72,13 @@ class ClusterPlan:
     has_worked: bool
     """Whether the Kubernetes API has ever answered."""
     warnings: tuple[Problem, ...]
+    site: Site | None = None
+    spokesman: NodePlan | None = None
+    """Hands out the kubeconfig in the founder's place."""
+
+    @property
+    def proxmox_url(self) -> str:
+        return (self.site and self.site.url) or self.spec.config.proxmox.url
 
     @property
     def control_planes(self) -> tuple[NodePlan, ...]:

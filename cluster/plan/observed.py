@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
+from typing import Any
 
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.spec.versions import Version
@@ -24,6 +26,14 @@ class StackNode:
     installed: bool = False
     applied: Software | None = None
     """The versions in the config that the node last got from us."""
+    vm_failed: bool = False
+    """The plugin's last step on the VM failed, and the state takes it for done."""
+
+
+@dataclass(frozen=True)
+class InstalledChart:
+    version: str
+    values: dict[str, Any] = field(default_factory=dict)
 
 
 class Bootstrap(Enum):
@@ -45,12 +55,29 @@ class Stack:
     founder: str | None = None
     """The control plane that etcd was, or was about to be, started on."""
     api_answered: bool = False
+    endpoint: str | None = None
+    """Where the Kubernetes API last answered."""
+    charts: dict[str, InstalledChart] = field(default_factory=dict)
+    kubeconfig_is_due: bool = False
+    """Its certificate is in its last month, so the next run fetches a new one."""
 
 
 @dataclass(frozen=True)
 class Storage:
     content: frozenset[str]
     shared: bool = False
+    thin: bool = True
+    size_gib: float = 0
+    promised_gib: float | None = None
+    """The full size of all its volumes; None when not known."""
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """A bridge or a VNet."""
+
+    vlans: tuple[range, ...] = (range(1, 4095),)
+    """The tags that it can carry."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +85,10 @@ class Host:
     online: bool
     free_mib: int = 0
     storages: dict[str, Storage] = field(default_factory=dict)
-    bridges: frozenset[str] | None = None
-    """Bridges and VNets; None when not asked."""
+    bridges: dict[str, Bridge] | None = None
+    """None when the host did not say."""
+    memory_mib: int = 0
+    votes: int = 1
 
 
 @dataclass(frozen=True)
@@ -68,6 +97,21 @@ class Guest:
     host: str
     status: str
     tags: frozenset[str] = frozenset()
+    memory_mib: int = 0
+    lock: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    """What one of our VMs runs with, in Proxmox's own terms."""
+    pending: tuple[str, ...] = ()
+    """The options that wait for a power cycle."""
+
+
+@dataclass(frozen=True)
+class HighAvailability:
+    managed: frozenset[int] = frozenset()
+    apart: tuple[frozenset[int], ...] = ()
+    """The VMs of each negative affinity rule."""
+    confined: dict[int, frozenset[str]] = field(default_factory=dict)
+    """The only hosts that a strict rule or a restricted group allows a VM."""
 
 
 @dataclass(frozen=True)
@@ -75,13 +119,25 @@ class Site:
     hosts: dict[str, Host]
     guests: dict[int, Guest] = field(default_factory=dict)
     hidden_vmids: frozenset[int] = frozenset()
-    """Ids that we want, held by guests that the token cannot see."""
+    """Ids that we use or want, held by guests that the token cannot see."""
+    url: str | None = None
+    """The one that answered."""
+    quorate: bool = True
+    tie_breaker_votes: int = 0
+    """Those of a QDevice."""
+    ha: HighAvailability = HighAvailability()
 
 
 @dataclass(frozen=True)
 class LiveNode:
     software: Software
     runs_etcd: bool = False
+    address: str = ""
+    """Where it answered."""
+    staged: bool = False
+    """Its next boot will use another config."""
+    sick: str | None = None
+    """The vital service that is not healthy."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +147,19 @@ class Observed:
     """None for an offline plan."""
     nodes: dict[str, LiveNode] = field(default_factory=dict)
     """Those that answered with the cluster's certificates."""
+    taken_addresses: frozenset[str] = frozenset()
+    """Those that we are about to use, and at which something answers."""
+    volumes: dict[str, tuple[str, ...]] | None = None
+    """PersistentVolumes by CSI driver. None when Kubernetes was not asked, or did not answer."""
+    rebuilding: bool = False
+    """A recipe is rebuilding a node. Others whose edits need the same wait their turn."""
 
     def own_vm(self, name: str) -> Guest | None:
         known, record = self.stack.nodes.get(name), self.stack.record
         guest = self.site.guests.get(known.record.vmid) if self.site and known else None
         return guest if guest and record and record.id_tag in guest.tags else None
 
-    @property
+    @cached_property
     def built(self) -> dict[str, StackNode]:
         """The nodes that have or had a VM. What they were built with is binding."""
         return {

@@ -1,14 +1,16 @@
 """Which host and which VMID a new node gets."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
+from cluster.plan.capacity import storage_key, unpromised_mib
+from cluster.plan.model import NodePlan
 from cluster.plan.observed import Host, Observed
 from cluster.plan.records import name_hash
 from cluster.spec.config import Config
 from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
-from cluster.spec.problems import Problem
 
 UNPLACED = ""
 
@@ -19,6 +21,17 @@ def wanted_vmid(config: Config, member: Member) -> int:
         return member.settings.vmid
     offset = int(member.settings.ip or 0) - int(config.network.cidr.network_address)
     return (100 + name_hash(config.name) % 900) * 1000 + offset % 1000
+
+
+def free_vmid(config: Config, member: Member, observed: Observed) -> int:
+    """An id of our choosing steps aside for the VM that `just replace` left on a dead host."""
+    vmid, record = wanted_vmid(config, member), observed.stack.record
+    guests = observed.site.guests if observed.site and record else {}
+    while member.settings.vmid is None and record and (guest := guests.get(vmid)):
+        if record.id_tag not in guest.tags or guest.status != "unknown":
+            break
+        vmid += 1_000_000
+    return vmid
 
 
 def csi_owner(cluster: str) -> int:
@@ -37,7 +50,12 @@ def place(spec: Spec, observed: Observed) -> dict[str, str]:
     new = [member for member in spec.members if member.name not in built]
     control_planes = [m.name for m in spec.members if m.role is Role.CONTROL_PLANE]
     known = observed.site.hosts if observed.site else {}
-    free = Counter({name: host.free_mib for name, host in known.items()})
+    free = Counter(
+        {
+            name: min(host.free_mib, unpromised_mib(spec, observed, name))
+            for name, host in known.items()
+        }
+    )
 
     # Pinned nodes go first, so that their memory is reserved before anything is spread.
     for member in sorted(new, key=lambda m: (not m.settings.host, m.role, m.name)):
@@ -69,14 +87,13 @@ def _is_eligible(config: Config, member: Member, name: str, host: Host) -> bool:
     )
 
 
-def stacked_control_planes(spec: Spec, hosts: dict[str, str]) -> Iterator[Problem]:
-    names = [member.name for member in spec.members if member.role is Role.CONTROL_PLANE]
-    for host, count in sorted(Counter(hosts[name] for name in names).items()):
-        if host != UNPLACED and count > 1 and 2 * count >= len(names):
-            yield spec.config_source.problem(
-                ("controlplane",),
-                f"{host} holds {count} of {len(names)} control planes; "
-                "etcd loses quorum when that host goes down.",
-                "Give each control plane a host of its own, where there are enough.",
-                warning=True,
-            )
+def in_turns(nodes: Sequence[NodePlan], spec: Spec, observed: Observed) -> Iterator[NodePlan]:
+    """Queue the new VMs per storage: Proxmox times out those that wait too long for its lock."""
+    limit, queues = spec.config.proxmox.parallel_creates, defaultdict[Hashable, list[str]](list)
+    for node in nodes:
+        if node.built and observed.built[node.name].vm_host:
+            yield node
+            continue
+        queue = queues[storage_key(observed.site, node)]
+        yield replace(node, created_after=queue[-limit] if len(queue) >= limit else None)
+        queue.append(node.name)

@@ -1,31 +1,43 @@
 """From a spec and an observation to the plan."""
 
+from dataclasses import replace
 from ipaddress import IPv4Interface
 
-from cluster.plan import edits
+from cluster.plan import addresses, edits
+from cluster.plan.addon_edits import check_addon_edits
+from cluster.plan.capacity import check_capacity
 from cluster.plan.downloads import Downloads
 from cluster.plan.fit import check_fit
-from cluster.plan.holds import check_bootstrap, find_holds, may_bootstrap
+from cluster.plan.holds import Holds, check_bootstrap, find_holds, may_bootstrap
+from cluster.plan.host_loss import check_spread
 from cluster.plan.images import Schematic
 from cluster.plan.model import ClusterPlan, NodePlan, api_url
-from cluster.plan.observed import Observed
-from cluster.plan.placement import csi_owner, place, stacked_control_planes, wanted_vmid
+from cluster.plan.observed import Observed, StackNode
+from cluster.plan.pending import pending_restarts
+from cluster.plan.placement import csi_owner, free_vmid, in_turns, place
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.plan.software import check_pins, running_software
 from cluster.spec.load import Spec
-from cluster.spec.members import Member, Role
+from cluster.spec.members import Member
 from cluster.spec.problems import Problem, refuse_errors
 from cluster.spec.versions import NEWEST_CONTRACT, Version
 
 
 def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
     """Plan, or raise Refused. `fresh_id` becomes the cluster's id if the stack has none."""
+    plan, problems = draft_plan(spec, observed, fresh_id)
+    refuse_errors(problems)
+    return plan
+
+
+def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPlan, list[Problem]]:
+    """The plan with all that speaks against it, so that further checks can add to one report."""
     stack, built = observed.stack, observed.built
     members = sorted(spec.members, key=lambda member: (member.role, member.name))
     endpoint = _endpoint(spec, members[0])
     record = _cluster_record(spec, endpoint, stack.record.id if stack.record else fresh_id)
     problems = list[Problem]()
-    if built and stack.record:
+    if (built or stack.api_answered) and stack.record:
         problems += edits.check_cluster(spec, stack.record, record)
         # Names and MACs follow from the cluster's name; one refusal says it all.
         if stack.record.name != record.name:
@@ -36,23 +48,28 @@ def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
     running = running_software(spec, observed)
     holds = find_holds(observed)
     images = Downloads(record.name, observed)
-    nodes = []
+    planned = []
     for member in members:
-        known = built.get(member.name)
-        wanted = _node_record(spec, member, hosts[member.name], running.talos)
+        name, known = member.name, built.get(member.name)
+        wanted = _node_record(spec, member, hosts[name], running.talos, observed)
+        refusals = list(edits.check_node(spec, member, known, wanted)) if known else []
+        awaits_rebuild = observed.rebuilding and bool(refusals)
+        problems += (replace(problem, warning=awaits_rebuild) for problem in refusals)
+        hold_vm = awaits_rebuild or name in holds.vms
+        hold_settings = awaits_rebuild or running.kubernetes_is_mixed or holds.holds_settings(name)
         if known:
-            problems += edits.check_node(spec, member, known, wanted)
-            # The record's host is the one last asked for, so a migration is no edit.
-            kept = known.record.model_copy(update={"host": wanted.host})
-            asked_for = member.settings.host == wanted.host or known.vm_host is None
-            node_record = kept if asked_for else known.record
+            node_record = _kept_record(member, known, wanted)
+            # The cloud-init drive and the config both hold the address, and move together.
+            address = (node_record if hold_settings or hold_vm else wanted).address
+            if live := observed.nodes.get(name):
+                node_record = addresses.readdressed(node_record, address, live)
         else:
             node_record = images.assign(wanted)
         images.keep(node_record, needed=not known or known.vm_host is None)
         talos, schematic_id = running.systems.get(
-            member.name, (running.talos, Schematic(node_record.image_extensions).id)
+            name, (running.talos, Schematic(node_record.image_extensions).id)
         )
-        nodes.append(
+        planned.append(
             NodePlan(
                 member=member,
                 record=node_record,
@@ -60,34 +77,62 @@ def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
                 talos=talos,
                 schematic_id=schematic_id,
                 patches=spec.patches_for(member),
-                hold_vm=member.name in holds.vms,
-                hold_settings=running.kubernetes_is_mixed
-                or member.name in holds.silent
-                or (member.role is Role.CONTROL_PLANE and bool(holds.silent_control_planes)),
+                host=hosts[name],
+                hold_vm=hold_vm,
+                hold_settings=hold_settings,
+                sick=name in holds.sick,
             )
         )
+    nodes = tuple(in_turns(planned, spec, observed))
 
     problems += edits.check_presence(spec, observed)
-    problems += check_fit(spec, record, tuple(nodes), observed)
+    problems += addresses.check_addresses(spec, nodes, observed)
+    problems += addresses.check_endpoint(spec, endpoint, nodes, observed)
+    problems += check_addon_edits(spec, observed)
+    problems += check_fit(spec, record, nodes, observed)
+    problems += check_capacity(spec, nodes, observed)
     problems += check_bootstrap(observed, holds)
     problems += check_pins(spec, running)
-    problems += stacked_control_planes(spec, hosts)
+    problems += check_spread(spec, nodes, observed.site)
     problems += holds.warnings()
-    refuse_errors(problems)
-    return ClusterPlan(
+    problems += pending_restarts(nodes, observed)
+    founder = _founder(nodes, observed)
+    plan = ClusterPlan(
         spec=spec,
         record=record,
         endpoint=endpoint,
         kubernetes=min(running.kubernetes),
-        nodes=tuple(nodes),
+        nodes=nodes,
         images=tuple(images.declared),
-        founder=next(
-            (n for n in nodes if n.is_control_plane and n.name == stack.founder), nodes[0]
-        ),
+        founder=founder,
         bootstrap=may_bootstrap(observed),
         has_worked=stack.api_answered,
-        warnings=tuple(problem for problem in (*spec.problems, *problems) if problem.warning),
+        warnings=tuple(dict.fromkeys(p for p in (*spec.problems, *problems) if p.warning)),
+        site=observed.site,
+        spokesman=_spokesman(founder, nodes, observed, holds),
     )
+    return plan, problems
+
+
+def _kept_record(member: Member, known: StackNode, wanted: NodeRecord) -> NodeRecord:
+    """The record's host is the one last asked for, so a migration is no edit."""
+    asked_for = member.settings.host == wanted.host or known.vm_host is None
+    return known.record.model_copy(update={"host": wanted.host} if asked_for else {})
+
+
+def _founder(nodes: tuple[NodePlan, ...], observed: Observed) -> NodePlan:
+    """The recorded one; after its removal, one that has been there before this run."""
+    control_planes = (node for node in nodes if node.is_control_plane)
+    return min(control_planes, key=lambda n: (n.name != observed.stack.founder, not n.built))
+
+
+def _spokesman(
+    founder: NodePlan, nodes: tuple[NodePlan, ...], observed: Observed, holds: Holds
+) -> NodePlan | None:
+    """A dead founder must not fail the run that renews the kubeconfig."""
+    if not (observed.stack.kubeconfig_is_due and founder.name in holds.silent):
+        return None
+    return next((n for n in nodes if n.is_control_plane and n.name in observed.nodes), None)
 
 
 def _endpoint(spec: Spec, first_control_plane: Member) -> str:
@@ -111,14 +156,16 @@ def _cluster_record(spec: Spec, endpoint: str, cluster_id: str) -> ClusterRecord
     )
 
 
-def _node_record(spec: Spec, member: Member, host: str, talos: Version) -> NodeRecord:
+def _node_record(
+    spec: Spec, member: Member, host: str, talos: Version, observed: Observed
+) -> NodeRecord:
     config = spec.config
     link = config.proxmox.network.cluster
     return NodeRecord(
         name=member.name,
         role=member.role,
         host=host,
-        vmid=wanted_vmid(config, member),
+        vmid=free_vmid(config, member, observed),
         mac=member.mac,
         address=IPv4Interface((member.settings.ip, config.network.cidr.prefixlen)),
         bridge=link.bridge or link.vnet or "",

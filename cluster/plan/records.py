@@ -5,7 +5,7 @@ change needs a new `FORMAT` and a migration.
 """
 
 import hashlib
-from ipaddress import IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from pydantic import BaseModel, ConfigDict
 
@@ -59,6 +59,9 @@ class NodeRecord(_Record):
     vmid: int
     mac: str
     address: IPv4Interface
+    """The configured one. After an edit, the node takes it at its next boot."""
+    former_addresses: tuple[IPv4Address, ...] | None = None
+    """Where else it may answer until then, starting with where it was last seen."""
     bridge: str
     vlan: int | None = None
     storage: str
@@ -67,6 +70,11 @@ class NodeRecord(_Record):
     image_extensions: tuple[str, ...] = ()
     image_storage: str
     image_host: str
+
+    @property
+    def known_addresses(self) -> tuple[str, ...]:
+        """Everywhere that it may answer, starting with where it was last seen."""
+        return tuple(map(str, dict.fromkeys((*(self.former_addresses or ()), self.address.ip))))
 
     def image(self, cluster: str) -> BootImage:
         """What the boot disk was first filled from."""

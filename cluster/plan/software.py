@@ -28,10 +28,11 @@ def running_software(spec: Spec, observed: Observed) -> Running:
     built = observed.built
     systems = {name: _system(node, observed) for name, node in built.items()}
     live = [node.software for node in observed.nodes.values()]
-    remembered = [node.applied for node in built.values() if node.applied]
+    remembered = [node.applied for node in observed.stack.nodes.values() if node.applied]
+    last_known = min((each.talos for each in remembered), default=spec.versions.talos)
     kubernetes = frozenset(version for each in live or remembered for version in each.kubernetes)
     return Running(
-        min((talos for talos, _ in systems.values()), default=spec.versions.talos),
+        min((talos for talos, _ in systems.values()), default=last_known),
         kubernetes or frozenset({spec.versions.kubernetes}),
         systems,
     )
@@ -60,7 +61,7 @@ def check_pins(spec: Spec, running: Running) -> Iterator[Problem]:
         yield source.problem(
             ("kubernetes",),
             f"nodes run {versions}, so edits to their machine configs wait.",
-            f"Finish the upgrade: talosctl upgrade-k8s --to {max(running.kubernetes)}",
+            f"Pin {max(running.kubernetes)}, and finish the upgrade with `just talos-upgrade-k8s`.",
             warning=True,
         )
     elif pins.kubernetes not in running.kubernetes:
@@ -69,22 +70,31 @@ def check_pins(spec: Spec, running: Running) -> Iterator[Problem]:
             f"nodes run {versions} and keep it, whatever the pin.",
             f"Pin {versions}."
             if pins.kubernetes < max(running.kubernetes)
-            else f"Upgrade, one minor at a time: talosctl upgrade-k8s --to {pins.kubernetes}",
+            else "Run `just talos-upgrade-k8s`.",
             warning=True,
         )
 
 
 def _talos_upgrades(spec: Spec, running: Running) -> Iterator[Problem]:
-    behind: dict[str, list[Member]] = {}
-    for member in spec.members:
-        wanted = (spec.versions.talos, Schematic(spec.extensions_for(member)).id)
-        if running.systems.get(member.name, wanted) != wanted:
-            behind.setdefault(installer_image(wanted[1], wanted[0]), []).append(member)
-    for installer, members in behind.items():
+    def is_behind(member: Member) -> bool:
+        wanted = (spec.versions.talos, wanted_schematic(spec, member).id)
+        new = (running.talos, wanted[1])
+        return running.systems.get(member.name, new) != wanted
+
+    if behind := sorted(member.name for member in filter(is_behind, spec.members)):
         yield spec.versions_source.problem(
             ("talos",),
-            f"{', '.join(sorted(member.name for member in members))} keep the Talos version "
-            "and extensions that they run, whatever the pin.",
-            f"Upgrade one node at a time: talosctl upgrade --nodes ADDRESS --image {installer}",
+            f"{', '.join(behind)} keep the Talos version and extensions that they run, "
+            "whatever the pin.",
+            "Run `just talos-upgrade`.",
             warning=True,
         )
+
+
+def wanted_schematic(spec: Spec, member: Member) -> Schematic:
+    return Schematic(spec.extensions_for(member))
+
+
+def wanted_installer(spec: Spec, member: Member) -> str:
+    """What an upgrade to the pinned version installs."""
+    return installer_image(wanted_schematic(spec, member).id, spec.versions.talos)

@@ -27,6 +27,8 @@ class Grant:
     role: str
     privileges: tuple[str, ...]
     paths: tuple[str, ...]
+    only_to_build: bool = False
+    """A run that makes no VM can do without it."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ def scope_of(spec: Spec) -> Scope:
 def accounts(scope: Scope) -> tuple[Account, ...]:
     prefix = f"talos-{scope.cluster}"
 
-    def grant(role: str, paths: Iterable[str], *privileges: str) -> Grant:
-        return Grant(f"{prefix}.{role}", privileges, tuple(paths))
+    def grant(role: str, paths: Iterable[str], *privileges: str, build: bool = False) -> Grant:
+        return Grant(f"{prefix}.{role}", privileges, tuple(paths), build)
 
     def storages(*names: str) -> list[str]:
         # Never `/storage` itself: Datastore.Allocate there can delete storage definitions.
@@ -63,12 +65,12 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
     space = ("Datastore.AllocateSpace", "Datastore.Audit")
     files = ("Datastore.Allocate", "Datastore.AllocateTemplate", "Datastore.Audit")
     pulumi = (
-        grant("audit", ["/"], "Sys.Audit", "Datastore.Audit"),
+        grant("audit", ["/"], "Sys.Audit", "Datastore.Audit", build=True),
         grant("vms", ["/vms"], *_MANAGE_VMS),
-        grant("download", ["/nodes"], "Sys.Audit", "Sys.AccessNetwork"),
-        grant("network", ["/sdn/zones"], "SDN.Use"),
+        grant("download", ["/nodes"], "Sys.Audit", "Sys.AccessNetwork", build=True),
+        grant("network", ["/sdn/zones"], "SDN.Use", build=True),
         grant("disks", storages(*scope.disk_storages), *space),
-        grant("images", storages(scope.image_storage), *files),
+        grant("images", storages(scope.image_storage), *files, build=True),
     )
     ccm = (grant("ccm", ["/"], "Sys.Audit", "VM.Audit"),)
     csi = (

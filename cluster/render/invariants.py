@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from cluster.plan.model import TALOS_PORT
 from cluster.render.machine_config import KUBERNETES_IMAGES, MachineConfig
 from cluster.render.talos import LINK
 
 _IN_THE_STACK = "The stack holds the cluster's secrets."
+_VOIDS_TOKENS = "That would void the token of every pod."
 _OWNED = {
     "machine.type": "List the node under `controlplane` or `workers`.",
     "machine.token": _IN_THE_STACK,
@@ -17,6 +19,8 @@ _OWNED = {
     "cluster.etcd.ca": _IN_THE_STACK,
     "cluster.serviceAccount": _IN_THE_STACK,
     "cluster.secretboxEncryptionSecret": _IN_THE_STACK,
+    "cluster.apiServer.extraArgs.service-account-issuer": _VOIDS_TOKENS,
+    "cluster.apiServer.extraArgs.api-audiences": _VOIDS_TOKENS,
     "cluster.clusterName": "Set `name` instead.",
     "cluster.controlPlane.endpoint": "Set `network.endpoint` or `kubeapi_vip` instead.",
     "cluster.network.podSubnets": "Set `network.pod_cidr` instead.",
@@ -24,7 +28,6 @@ _OWNED = {
     "cluster.network.cni": "Cilium is the CNI.",
     "cluster.proxy.disabled": "Cilium replaces kube-proxy.",
 }
-_TALOS_API_PORT = 50000
 
 
 def violations(our_config: str, patched_config: str) -> Iterator[str]:
@@ -46,7 +49,7 @@ def violations(our_config: str, patched_config: str) -> Iterator[str]:
     if patched.is_worker and patched.of_kind("Layer2VIPConfig"):
         yield "it puts a VIP on a worker, where Talos never raises it."
     if _blocks_talos_api(patched):
-        yield f"its firewall has no rule for TCP port {_TALOS_API_PORT}, and would lock us out."
+        yield f"its firewall has no rule for TCP port {TALOS_PORT}, and would lock us out."
 
 
 def _addresses(config: MachineConfig) -> list[str]:
@@ -65,4 +68,4 @@ def _blocks_talos_api(config: MachineConfig) -> bool:
         if selector.get("protocol") == "tcp"
         for ports in selector["ports"]
     )
-    return not any(int(ends[0]) <= _TALOS_API_PORT <= int(ends[-1]) for ends in ranges)
+    return not any(int(ends[0]) <= TALOS_PORT <= int(ends[-1]) for ends in ranges)

@@ -11,6 +11,16 @@ KUBERNETES_IMAGES = (
     "cluster.controllerManager.image",
     "cluster.scheduler.image",
 )
+_KEYS_READ_AT_BOOT = (
+    "machine.disks",
+    "machine.env",
+    "machine.files",
+    "machine.systemDiskEncryption",
+    "machine.udev",
+    "cluster.etcd.extraArgs",
+    "cluster.etcd.image",
+)
+_KINDS_READ_AT_BOOT = ("EnvironmentConfig", "VolumeConfig")
 
 
 class MachineConfig:
@@ -33,6 +43,15 @@ class MachineConfig:
         tag = (self.get(image_key) or "").partition("@")[0].rpartition(":")[2]
         version = tag.removesuffix("-fat").removesuffix("-slim")
         return Version.parse(version) if Version.is_valid(version) else None
+
+    @property
+    def hostname(self) -> str | None:
+        return next((each.get("hostname") for each in self.of_kind("HostnameConfig")), None)
+
+    @property
+    def read_at_boot(self) -> list[Any]:
+        """What a node accepts while it runs, and acts on only when it next boots."""
+        return [*map(self.get, _KEYS_READ_AT_BOOT), *map(self.of_kind, _KINDS_READ_AT_BOOT)]
 
     @property
     def is_worker(self) -> bool:

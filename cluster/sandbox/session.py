@@ -116,7 +116,7 @@ class Sandbox(contextlib.ExitStack):
             folder / "site",
             CallLog(self.log_file),
             layout_for(self._spec),
-            (proxmox.url,),
+            proxmox.urls,
             public_ca,
             proxmox_ca,
             self._pace,

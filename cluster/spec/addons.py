@@ -7,6 +7,7 @@ from pydantic import Field
 from cluster.spec.fields import DnsName, HelmValues, Model, ProxmoxId
 
 DEFAULT_STORAGE_CLASS = "proxmox"
+CSI_DRIVERS = {"proxmox-csi": "csi.proxmox.sinextra.dev", "longhorn": "driver.longhorn.io"}
 
 
 class Addon(Model):
@@ -55,3 +56,6 @@ class Addons(Model):
         return {
             field.alias or name: getattr(self, name) for name, field in Addons.model_fields.items()
         }
+
+    def enabled(self) -> list[str]:
+        return [name for name, addon in self.by_chart().items() if addon.enabled]

@@ -53,7 +53,9 @@ class Links(Model):
 
 
 class Proxmox(Model):
-    url: fields.Origin = Field(description="The API, like `https://pve1.example.net:8006`.")
+    urls: fields.Origins = Field(
+        alias="url", description="The API, like `https://pve1.example.net:8006`, or a list of them."
+    )
     region: fields.Region | None = Field(
         None, description="The nodes' region label; by default the cluster's name."
     )
@@ -74,6 +76,19 @@ class Proxmox(Model):
         True, description="true, false, or the path of a CA file."
     )
     network: Links = Field(description="Where the NICs attach, like `cluster: {bridge: vmbr0}`.")
+    reserved_mib: fields.Size | None = Field(
+        None,
+        alias="reserved_memory",
+        description="What each host keeps for itself; by default a tenth, from 2GiB to 8GiB.",
+    )
+    parallel_creates: int = Field(
+        2, ge=1, description="How many VMs are made at once on one storage."
+    )
+
+    @property
+    def url(self) -> str:
+        """The first, which is the only one that the CCM and CSI get."""
+        return self.urls[0]
 
 
 class Network(Model):
@@ -144,6 +159,8 @@ class Timeouts(Model):
     settle: fields.Seconds = Field(
         30, description="How long a node must stay healthy after an edit before the next gets it."
     )
+    drain: fields.Seconds = Field(600, description="For a node's pods to leave it.")
+    upgrade: fields.Seconds = Field(1200, description="For a node to upgrade and come back.")
 
 
 class Config(Model):

@@ -61,6 +61,12 @@ def _mebibytes(text: str) -> int:
     return round(Fraction(size[1]) * (1 << 10 * "MGT".index(size[2].upper())))
 
 
+def _one_or_more(value: Any) -> Any:
+    if value == []:
+        raise invalid("is empty.", "Give at least one.")
+    return value if isinstance(value, list) else [value]
+
+
 def _memory(text: str) -> int:
     if (mebibytes := _mebibytes(text)) < 1024:
         raise invalid(f"{text} is too little memory for Talos.", "Give at least `1GiB`.")
@@ -158,10 +164,12 @@ Region = Annotated[
 ]
 Vmid = Annotated[int, Field(ge=100, le=999_999_999)]
 Mebibytes = Annotated[int, from_text(_memory, "8GiB")]
+Size = Annotated[int, from_text(_mebibytes, "4GiB")]
 Gibibytes = Annotated[int, from_text(_disk, "50GiB")]
 Seconds = Annotated[int, from_text(_seconds, "10m")]
 Address = Annotated[IPv4Address, from_text(_address, "10.0.0.11")]
 Network = Annotated[IPv4Network, from_text(_network, "10.0.0.0/24")]
 Mac = Annotated[str, from_text(_mac, "02:00:00:00:00:01")]
 Origin = Annotated[str, from_text(_origin, "https://pve1.example.net:8006")]
+Origins = Annotated[tuple[Origin, ...], BeforeValidator(_one_or_more)]
 HelmValues = Annotated[dict[str, Any], BeforeValidator(as_helm_reads)]

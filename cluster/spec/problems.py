@@ -30,14 +30,16 @@ def errors_in(problems: Iterable[Problem]) -> list[Problem]:
 class Refused(Exception):
     """Bad input, or a change that would not be safe. Nothing was changed."""
 
-    def __init__(self, *problems: Problem) -> None:
+    def __init__(self, *problems: Problem, warnings: Iterable[Problem] = ()) -> None:
+        self.warnings = list(warnings)
         self.problems = sorted(dict.fromkeys(problems), key=lambda p: (p.file, p.line))
         super().__init__(*self.problems)
 
     def __str__(self) -> str:
         count = len(self.problems)
         heading = f"{count} problem{'s' if count > 1 else ''}; nothing was changed."
-        return "\n\n".join([heading, *map(str, self.problems)])
+        warnings = (f"warning: {warning}" for warning in self.warnings)
+        return "\n\n".join([heading, *map(str, self.problems), *warnings])
 
 
 class Failed(Exception):

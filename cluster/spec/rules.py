@@ -174,6 +174,14 @@ def _addons(config: Config) -> Iterator[Finding]:
             "is off, but the CSI plugin needs the zone labels that it sets.",
             "Switch it on, or switch `proxmox-csi` off too.",
         )
+    if len(config.proxmox.urls) > 1 and addons.ccm.enabled:
+        yield Finding(
+            ("proxmox", "url"),
+            f"the CCM and CSI use only {config.proxmox.url}. While it is down, "
+            "new nodes stay tainted and volumes cannot move.",
+            "Put a name first that leads to any live host, if you have one.",
+            warning=True,
+        )
     defaults = [name for name, chosen in addons.csi.storage_classes.items() if chosen.default]
     for name in defaults[1:]:
         yield Finding(

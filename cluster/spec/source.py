@@ -44,6 +44,9 @@ class Source:
         return self.lines.get(path, 1)
 
     def problem(self, path: KeyPath, message: str, remedy: str, warning: bool = False) -> Problem:
+        # Where one value may stand for a list of one, the file has no index to show.
+        if path and path[-1] == 0 and path not in self.lines and path[:-1] in self.lines:
+            path = path[:-1]
         return Problem(message, remedy, key_name(path), self.name, self.line(path), warning)
 
 

@@ -7,8 +7,8 @@ from cluster.clients.talosctl import Service, TalosctlError, TalosNode
 from cluster.clients.waiting import NotYet
 
 TOPOLOGY_LABELS = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone")
+UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
-_UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _NOT_FOUND = 404
 
 
@@ -87,9 +87,14 @@ def node_is_ready(api: Kubernetes, name: str, needs_topology: bool) -> None:
     if ready.get("status") != "True":
         agent = _pod_trouble(api, "kube-system", {"k8s-app": "cilium"}, {name})
         raise NotYet(f"it is not Ready ({ready.get('message')}); {agent or 'see its kubelet'}")
-    tainted = any(taint["key"] == _UNINITIALIZED for taint in node["spec"].get("taints", []))
+    if needs_topology:
+        node_has_topology(node)
+
+
+def node_has_topology(node: Any) -> None:
+    tainted = any(taint["key"] == UNINITIALIZED for taint in node["spec"].get("taints", []))
     labelled = all(label in node["metadata"].get("labels", {}) for label in TOPOLOGY_LABELS)
-    if needs_topology and (tainted or not labelled):
+    if tainted or not labelled:
         raise NotYet(
             "the CCM has not given it a region and zone. Its log in kube-system shows whether "
             "it can reach `proxmox.url`, trusts the certificate, and has a working ccmToken"

@@ -1,10 +1,12 @@
 """What the nodes run."""
 
+import contextlib
 from concurrent.futures import Executor
 
-from cluster.clients.talosctl import TalosctlError, talos_node
+from cluster.clients.talosctl import TalosctlError, TalosNode, talos_node
 from cluster.plan.images import Schematic
-from cluster.plan.observed import Bootstrap, LiveNode, Software, StackNode
+from cluster.plan.observed import LiveNode, Software
+from cluster.plan.records import NodeRecord
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem, Refused
@@ -25,21 +27,32 @@ def ask_nodes(state: State, pool: Executor) -> dict[str, LiveNode]:
             )
         )
     talosconfig = state.authorities.talosconfig()
-    about_etcd = state.stack.bootstrap in (Bootstrap.NOT_TRIED, Bootstrap.UNCERTAIN)
-    answers = pool.map(lambda node: _ask(node, talosconfig, about_etcd), installed)
+    answers = pool.map(lambda node: _find(node.record, talosconfig), installed)
     return {node.record.name: live for node, live in zip(installed, answers, strict=True) if live}
 
 
-def _ask(known: StackNode, talosconfig: str, about_etcd: bool) -> LiveNode | None:
-    record = known.record
-    try:
-        with talos_node(str(record.address.ip), talosconfig) as node:
-            software = Software(
-                node.version(),
-                node.schematic_id() or Schematic(()).id,
-                MachineConfig(node.machine_config()).kubernetes_versions,
-            )
-            may_run_etcd = about_etcd and record.role is Role.CONTROL_PLANE
-            return LiveNode(software, may_run_etcd and node.service("etcd").state == "Running")
-    except TalosctlError:
+def _find(record: NodeRecord, talosconfig: str) -> LiveNode | None:
+    for address in record.known_addresses:
+        with contextlib.suppress(TalosctlError), talos_node(address, talosconfig) as node:
+            if live := ask_node(node, record):
+                return live
+    return None
+
+
+def ask_node(node: TalosNode, record: NodeRecord) -> LiveNode | None:
+    active, staged = node.configs()
+    config = MachineConfig(active)
+    # An address that it has left may belong to another node by now.
+    if config.hostname != record.name:
         return None
+    schematic_id = node.schematic_id() or Schematic(()).id
+    services = node.services()
+    vital = ("etcd", "kubelet") if record.role is Role.CONTROL_PLANE else ("kubelet",)
+    ailing = (name for name in vital if name not in services or not services[name].healthy)
+    return LiveNode(
+        Software(node.version(), schematic_id, config.kubernetes_versions),
+        runs_etcd="etcd" in services and services["etcd"].state == "Running",
+        address=node.address,
+        staged=staged is not None,
+        sick=next(ailing, None),
+    )

@@ -1,6 +1,7 @@
 """Load, observe and plan: all that happens before anything is declared."""
 
 import contextlib
+import itertools
 import os
 import secrets
 from collections.abc import Mapping
@@ -8,11 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from cluster.clients.stack import Locked, PulumiStack
-from cluster.plan.model import ClusterPlan
+from cluster.clients import probe
+from cluster.clients.proxmox import ProxmoxError, Unreachable, Untrusted
+from cluster.clients.stack import REBUILD_VARIABLE, Locked, PulumiStack
+from cluster.plan.addon_edits import departing_drivers
+from cluster.plan.addresses import addresses_to_take
+from cluster.plan.model import TALOS_PORT, ClusterPlan
 from cluster.plan.observed import Observed
-from cluster.plan.placement import wanted_vmid
-from cluster.plan.planner import make_plan
+from cluster.plan.planner import draft_plan, make_plan
 from cluster.spec.load import Spec, read_spec
 from cluster.spec.members import Role
 from cluster.spec.problems import Failed, Problem, Refused, errors_in, refuse_errors
@@ -20,12 +24,16 @@ from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_VARIABLE, Token, parse_toke
 from cluster.survey import site
 from cluster.survey.machine_configs import MachineConfigs
 from cluster.survey.nodes import ask_nodes
+from cluster.survey.privileges import check_privileges
+from cluster.survey.site_details import with_details
 from cluster.survey.state import State, read_state
+from cluster.survey.volumes import volumes_by_driver
 
 FILE_KEYS = {"configFile": "config/config.yml", "versionsFile": "versions.yaml"}
 """The stack settings that name its files, with their defaults."""
 
 _QUESTIONS_AT_ONCE = 16
+_PROBES_AT_ONCE = 128
 
 
 def files(
@@ -61,41 +69,65 @@ def with_environment(settings: Mapping[str, str | None]) -> dict[str, str | None
 
 
 def observe(spec: Spec, token: Token, stack: PulumiStack) -> Observed:
-    proxmox = site.connect(spec, token)
-    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
-        listing = pool.submit(site.list_site, proxmox)
-        state = _read(stack)
-        nodes = ask_nodes(state, pool)
+    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool, ThreadPoolExecutor() as beside:
+        reading = beside.submit(read_stack, stack)
+        asking = beside.submit(lambda: ask_nodes(reading.result(), pool))
         try:
-            observed = Observed(state.stack, listing.result(), nodes)
-            built = observed.built
-            new = [wanted_vmid(spec.config, m) for m in spec.members if m.name not in built]
-            if not new:
-                return observed
-            return replace(observed, site=site.with_details(proxmox, listing.result(), new, pool))
-        except Failed as failure:
+            proxmox = site.connect(spec, token)
+            listed = site.list_site(proxmox)
+            state = reading.result()
+            observed = Observed(state.stack, listed)
+            probing = beside.submit(_taken, addresses_to_take(spec, observed))
+            detailed = with_details(proxmox, spec, observed, beside)
+        except (ProxmoxError, Unreachable, Untrusted) as failure:
             raise site.explain(spec, failure) from None
+        volumes = volumes_by_driver(state) if departing_drivers(spec, state.stack) else None
+        nodes, rebuilding = asking.result(), REBUILD_VARIABLE in os.environ
+        return Observed(state.stack, detailed, nodes, probing.result(), volumes, rebuilding)
 
 
 def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:
     """The plan, once Talos has accepted the machine configs that follow from it."""
-    try:
-        plan = make_plan(spec, observed, fresh_id=secrets.token_hex(6))
-    except Refused as refusal:
-        raise Refused(*refusal.problems, *_bad_patches(spec)) from None
-    problems = tuple(dict.fromkeys(MachineConfigs(plan).check()))
-    refuse_errors(problems)
-    return replace(plan, warnings=plan.warnings + problems)
+    return _finished(*_drafted(spec, observed))
 
 
 def live_plan(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack) -> ClusterPlan:
-    with ThreadPoolExecutor() as pool:
-        verdicts = pool.map(lambda key: site.check_token(spec, key, tokens[key]), tokens)
-        refuse_errors(problem for problems in verdicts for problem in problems)
-    return checked_plan(spec, observe(spec, tokens[PROXMOX_TOKEN], stack))
+    """The same, against the site. One refusal names all that speaks against it."""
+    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
+        others = [key for key in tokens if key != PROXMOX_TOKEN]
+        verdicts = {key: pool.submit(site.check_token, spec, key, tokens[key]) for key in others}
+
+        def rejections() -> list[Problem]:
+            return [problem for verdict in verdicts.values() for problem in verdict.result()]
+
+        try:
+            plan, problems = _drafted(spec, observe(spec, tokens[PROXMOX_TOKEN], stack))
+        except Refused as refusal:
+            raise Refused(*refusal.problems, *rejections()) from None
+        rejected = {key for key, verdict in verdicts.items() if verdict.result()}
+        accepted = {key: token for key, token in tokens.items() if key not in rejected}
+        return _finished(plan, [*rejections(), *check_privileges(plan, accepted, pool), *problems])
 
 
-def _read(stack: PulumiStack) -> State:
+def _drafted(spec: Spec, observed: Observed) -> tuple[ClusterPlan, list[Problem]]:
+    plan, problems = draft_plan(spec, observed, fresh_id=secrets.token_hex(6))
+    return plan, [*problems, *MachineConfigs(plan).check()]
+
+
+def _finished(plan: ClusterPlan, problems: list[Problem]) -> ClusterPlan:
+    warnings = tuple(dict.fromkeys(p for p in (*plan.warnings, *problems) if p.warning))
+    if errors := errors_in(problems):
+        raise Refused(*errors, warnings=warnings)
+    return replace(plan, warnings=warnings)
+
+
+def _taken(addresses: list[str]) -> frozenset[str]:
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        replies = pool.map(lambda address: probe.answers(address, TALOS_PORT), addresses)
+        return frozenset(itertools.compress(addresses, replies))
+
+
+def read_stack(stack: PulumiStack) -> State:
     try:
         return read_state(stack.resources())
     except Locked:

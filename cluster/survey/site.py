@@ -1,24 +1,50 @@
 """What Proxmox has."""
 
 import re
-from collections.abc import Collection
-from concurrent.futures import Executor
-from dataclasses import replace
+import ssl
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
+from cluster.clients.proxmox import Proxmox, Unreachable, Untrusted
 from cluster.clients.tls import trusting
 from cluster.plan.observed import Guest, Host, Site, Storage
 from cluster.spec.load import TLS_VERIFY, Spec
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
 
+GIB = 1 << 30
+
 _UNAUTHORIZED, _FORBIDDEN = 401, 403
+_ROLL_CALL_SECONDS = 3
+_THICK_STORAGES = ("lvm", "iscsi", "iscsidirect")
 
 
-def connect(spec: Spec, token: Token) -> Proxmox:
-    proxmox = spec.config.proxmox
-    return Proxmox(proxmox.url, token, trusting(spec.proxmox_ca, proxmox.tls_verify is not False))
+def connect(spec: Spec, token: Token, url: str | None = None) -> Proxmox:
+    """To `url`, or else to the first of the config's that answers."""
+    return Proxmox(url or _answering_url(spec, token), token, _trust(spec))
+
+
+def _answering_url(spec: Spec, token: Token) -> str:
+    urls = spec.config.proxmox.urls
+    if len(urls) == 1:
+        return urls[0]
+
+    def answers(url: str) -> bool:
+        try:
+            Proxmox(url, token, _trust(spec), _ROLL_CALL_SECONDS).get("version")
+        except Failed as failure:
+            return not isinstance(failure, Unreachable)
+        return True
+
+    with ThreadPoolExecutor(len(urls)) as pool:
+        for url, answered in zip(urls, pool.map(answers, urls), strict=True):
+            if answered:
+                return url
+    raise Unreachable(f"none of {', '.join(urls)} answers.")
+
+
+def _trust(spec: Spec) -> ssl.SSLContext:
+    return trusting(spec.proxmox_ca, spec.config.proxmox.tls_verify is not False)
 
 
 def explain(spec: Spec, failure: Failed, key: str = PROXMOX_TOKEN) -> Refused:
@@ -39,21 +65,21 @@ def explain(spec: Spec, failure: Failed, key: str = PROXMOX_TOKEN) -> Refused:
     return Refused(source.problem(("proxmox", "url"), str(failure), remedy))
 
 
-def check_token(spec: Spec, key: str, token: Token) -> list[Problem]:
+def check_token(spec: Spec, key: str, token: Token, url: str | None = None) -> list[Problem]:
     """The add-ons start with a dead token too, and fail only when there is work to do."""
     try:
-        connect(spec, token).get("version")
+        connect(spec, token, url).get("version")
     except Failed as failure:
         return explain(spec, failure, key).problems
     return []
 
 
-def check_plugin_trust(spec: Spec, token: Token) -> None:
+def check_plugin_trust(spec: Spec, token: Token, url: str) -> None:
     """The Proxmox plugin has no CA setting: it trusts only what this process does by default."""
     if spec.proxmox_ca is None:
         return
     try:
-        Proxmox(spec.config.proxmox.url, token, trusting()).get("version")
+        Proxmox(url, token, trusting()).get("version")
     except Untrusted:
         raise Refused(
             spec.config_source.problem(
@@ -72,6 +98,7 @@ def list_site(proxmox: Proxmox) -> Site:
         each["node"]: Host(
             online=each.get("status") == "online",
             free_mib=(each.get("maxmem", 0) - each.get("mem", 0)) >> 20,
+            memory_mib=each.get("maxmem", 0) >> 20,
         )
         for each in resources
         if each["type"] == "node"
@@ -79,35 +106,19 @@ def list_site(proxmox: Proxmox) -> Site:
     guests = {}
     for each in resources:
         if each["type"] == "storage" and each.get("status") == "available":
-            content = frozenset(each.get("content", "").split(",")) - {""}
             hosts[each["node"]].storages[each["storage"]] = Storage(
-                content, bool(each.get("shared"))
+                content=frozenset(each.get("content", "").split(",")) - {""},
+                shared=bool(each.get("shared")),
+                thin=each.get("plugintype") not in _THICK_STORAGES,
+                size_gib=each.get("maxdisk", 0) / GIB,
             )
         elif each["type"] in ("qemu", "lxc"):
-            tags = frozenset(re.findall(r"[^;, ]+", each.get("tags", "")))
-            status = each.get("status", "unknown")
-            guests[int(each["vmid"])] = Guest(each.get("name", "?"), each["node"], status, tags)
-    return Site(hosts, guests)
-
-
-def with_details(proxmox: Proxmox, site: Site, vmids: Collection[int], pool: Executor) -> Site:
-    """Add what only new VMs need: the hosts' bridges, and who else holds these ids."""
-    online = [name for name, host in site.hosts.items() if host.online]
-    unlisted = [vmid for vmid in vmids if vmid not in site.guests]
-    bridges = pool.map(lambda name: _bridges(proxmox, name), online)
-    free = pool.map(proxmox.vmid_is_free, unlisted)
-    hosts = site.hosts | {
-        name: replace(site.hosts[name], bridges=found)
-        for name, found in zip(online, bridges, strict=True)
-    }
-    hidden = frozenset(vmid for vmid, is_free in zip(unlisted, free, strict=True) if not is_free)
-    return Site(hosts, site.guests, hidden)
-
-
-def _bridges(proxmox: Proxmox, host: str) -> frozenset[str] | None:
-    try:
-        links = proxmox.get("nodes", host, "network", type="any_bridge")
-    except (ProxmoxError, Unreachable):
-        # A host in trouble must not block VMs on the others.
-        return None
-    return frozenset(link["iface"] for link in links)
+            guests[int(each["vmid"])] = Guest(
+                name=each.get("name", "?"),
+                host=each["node"],
+                status=each.get("status", "unknown"),
+                tags=frozenset(re.findall(r"[^;, ]+", each.get("tags", ""))),
+                memory_mib=each.get("maxmem", 0) >> 20,
+                lock=each.get("lock"),
+            )
+    return Site(hosts, guests, url=proxmox.url)

@@ -1,10 +1,14 @@
 """What the stack's state says has been built."""
 
+import base64
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from cluster.plan.observed import Bootstrap, Software, Stack, StackNode
+from cryptography import x509
+
+from cluster.plan.observed import Bootstrap, InstalledChart, Software, Stack, StackNode
 from cluster.plan.records import FORMAT, ClusterRecord, NodeRecord
 from cluster.render.certificates import Authorities, Authority
 from cluster.spec.problems import Problem, Refused
@@ -13,6 +17,11 @@ from cluster.spec.versions import Version
 Resource = dict[str, Any]
 
 DYNAMIC_MODULE = "talos-proxmox"
+VM_TYPE = "proxmoxve:index/vmLegacy:VmLegacy"
+RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+
+# The provider renews in the last 30 days; a day's margin covers a run that crosses the line.
+_RENEWAL = timedelta(days=31)
 
 
 @dataclass(frozen=True)
@@ -34,20 +43,22 @@ def read_state(resources: list[Resource]) -> State:
         return outputs(f"pulumi-python:dynamic/{DYNAMIC_MODULE}:{name}")
 
     record = next((_cluster_record(each["facts"]) for each in dynamic("Record")), None)
-    vms = {int(vm["vmId"]): vm["nodeName"] for vm in outputs("proxmoxve:index/vmLegacy:VmLegacy")}
-    installs = outputs("talos:machine/configurationApply:ConfigurationApply")
-    installed = {install["node"] for install in installs}
+    vms = {int(vm["inputs"]["vmId"]): vm for vm in by_type[VM_TYPE]}
+    installs = by_type["talos:machine/configurationApply:ConfigurationApply"]
+    installed = {install["urn"].rpartition("::")[2] for install in installs}
     disks = {each["node"]: int(each["size_gib"]) for each in dynamic("Disks")}
     applied = {each["node"]: _software(each["software"]) for each in dynamic("Settings")}
     nodes = {}
     for each in dynamic("NodeRecord"):
         node = NodeRecord.model_validate(each["facts"])
+        vm = vms.get(node.vmid, {})
         nodes[node.name] = StackNode(
             node,
-            vm_host=vms.get(node.vmid),
+            vm_host=(vm.get("inputs", {}) | (vm.get("outputs") or {})).get("nodeName"),
             disk_gib=disks.get(node.name),
-            installed=str(node.address.ip) in installed,
+            installed=f"{node.name}-install" in installed,
             applied=applied.get(node.name),
+            vm_failed=bool(vm.get("initErrors")),
         )
 
     waits = {wait["condition"]: wait["subject"] for wait in dynamic("Wait")}
@@ -63,7 +74,20 @@ def read_state(resources: list[Resource]) -> State:
     )
     founder = waits.get("etcd", {}).get("node")
     secrets = next(iter(outputs("talos:machine/secrets:Secrets")), {})
-    stack = Stack(record, nodes, images, bootstrap, founder, "api" in waits)
+    stack = Stack(
+        record,
+        nodes,
+        images,
+        bootstrap,
+        founder,
+        api_answered="api" in waits,
+        endpoint=waits.get("api", {}).get("endpoint"),
+        charts={
+            each["name"]: InstalledChart(each.get("version", ""), each.get("values") or {})
+            for each in (release["inputs"] for release in by_type[RELEASE_TYPE])
+        },
+        kubeconfig_is_due=any(map(_is_due, outputs("talos:cluster/kubeconfig:Kubeconfig"))),
+    )
     return State(stack, _authorities(record.name, secrets) if record else None)
 
 
@@ -74,6 +98,14 @@ def stored_software(talos: Version, schematic_id: str, kubernetes: Version) -> d
 def _software(stored: dict[str, str]) -> Software:
     kubernetes = frozenset({Version.parse(stored["kubernetes"])})
     return Software(Version.parse(stored["talos"]), stored["schematic_id"], kubernetes)
+
+
+def _is_due(kubeconfig: Resource) -> bool:
+    encoded = (kubeconfig.get("kubernetesClientConfiguration") or {}).get("clientCertificate")
+    if not encoded:
+        return False
+    certificate = x509.load_pem_x509_certificate(base64.b64decode(encoded))
+    return certificate.not_valid_after_utc - datetime.now(UTC) < _RENEWAL
 
 
 def _cluster_record(facts: dict[str, Any]) -> ClusterRecord:

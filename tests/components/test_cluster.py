@@ -10,7 +10,6 @@ from tests.components.recording import SECRET_MARK, declare
 from tests.support import (
     ONE_NODE,
     Project,
-    after_building,
     empty_site,
     with_guest,
     without_answer,
@@ -22,11 +21,6 @@ NODES = ("cp-1", "cp-2", "cp-3", "worker-1", "worker-2", "worker-3")
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     return declare(Project(tmp_path_factory.mktemp("project")).plan(empty_site()))
-
-
-@pytest.fixture
-def built(project):
-    return after_building(project.plan(empty_site()))
 
 
 def in_the_clear(value):
@@ -77,9 +71,12 @@ def test_exactly_what_cannot_be_rebuilt_is_protected(first):
 @pytest.mark.parametrize(
     ("name", "ignored"),
     [
-        ("cp-1-vm", {"disks", "nodeName", "started"}),
+        ("cp-1-vm", {"disks", "nodeName", "started", "networkDevices"}),
         ("secrets-pki", {"talosVersion"}),
-        ("cp-1-install", {"machineConfigurationInput", "clientConfiguration", "timeouts"}),
+        (
+            "cp-1-install",
+            {"machineConfigurationInput", "clientConfiguration", "node", "endpoint", "timeouts"},
+        ),
         ("bootstrap-etcd", {"node", "endpoint", "timeouts"}),
         ("cp-1-settings", set()),
         ("cp-1-disks", set()),

@@ -7,7 +7,10 @@ import pty
 import re
 import select
 import subprocess
+import tempfile
+import time
 
+import psutil
 import requests
 
 from cluster.cli.sandbox import new_sandbox
@@ -67,6 +70,27 @@ class Rehearsal:
     def up(self, status=0):
         return self.run("just", "up", "--yes", "--skip-preview", status=status)
 
+    def up_until(self, happened):
+        """Kill `just up`, and all that it started, once `happened(entry)` holds for a new entry."""
+        command = ("just", "up", "--yes", "--skip-preview")
+        inside = {"cwd": self.box.project, "env": self.box.environment, "start_new_session": True}
+        with (
+            self.box.log_file.open() as log,
+            tempfile.TemporaryFile("w+") as output,
+            subprocess.Popen(command, stdout=output, stderr=output, **inside) as run,
+        ):
+            log.seek(0, os.SEEK_END)
+            while not ((line := log.readline()) and happened(json.loads(line))):
+                if not line and run.poll() is not None:
+                    output.seek(0)
+                    raise AssertionError(f"It ended before it could be killed: {output.read()}")
+                time.sleep(0 if line else 0.005)
+            started = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
+            for process in started:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        psutil.wait_procs(started, timeout=5)
+
     def expect_no_changes(self, *flags):
         return self.run("just", "up", "--dry-run", "--expect-no-changes", *flags)
 
@@ -108,6 +132,12 @@ class Rehearsal:
         response.raise_for_status()
         return response.json()["data"]
 
+    def finish(self, upid):
+        path = f"/nodes/{upid.split(':')[1]}/tasks/{upid}/status"
+        while (task := self.proxmox("GET", path))["status"] == "running":
+            time.sleep(0.02)
+        assert task["exitstatus"] == "OK"
+
     def vms(self):
         return {vm["name"]: vm for vm in self.proxmox("GET", "/cluster/resources?type=vm")}
 
@@ -136,6 +166,10 @@ def applied(entries):
         for entry in entries
         if entry.get("method") == "ApplyConfiguration" and not entry["params"]["dry_run"]
     ]
+
+
+def calls_of(entries, method):
+    return [entry["node"] for entry in entries if entry.get("method") == method]
 
 
 def is_ready(node):

@@ -10,6 +10,7 @@ import yaml
 from tests.end_to_end.rehearsal import (
     QUICK,
     applied,
+    calls_of,
     events,
     is_ready,
     one_line,
@@ -117,21 +118,44 @@ def test_edits_apply_without_a_restart_and_csi_volumes_stay_attached(site):
         }
     )
     with site.watching() as meanwhile:
-        site.up()
+        assert "worker-1: pending until it restarts: memory" in one_line(site.up())
     config = site.proxmox("GET", "/nodes/pve1/qemu/111/config")
     assert config["scsi1"].startswith(volume)
     assert ("size=120G" in config["scsi0"], int(config["memory"])) == (True, 20480)
     assert events(meanwhile, "boot") == ["worker-4"]
-    live = [node for node, mode in applied(meanwhile) if mode == "no-reboot"]
-    assert (live[:3], sorted(live[3:])) == (CONTROL_PLANES, WORKERS)
+    in_turn = [(name, mode) for name in NODES[:4] for mode in ("try", "no-reboot")]
+    assert [each for each in applied(meanwhile) if each[0] != "worker-4"][:8] == in_turn
+    assert {node for node, mode in applied(meanwhile) if mode == "no-reboot"} == set(NODES)
+    assert calls_of(meanwhile, "Bootstrap") == []
     assert is_ready(site.kubectl("nodes")["worker-4"])
 
 
-def test_a_patch_that_needs_a_reboot_is_only_staged(site):
-    site.edit({"workers/general/nodes/worker-1/patches": [{"machine": {"env": {"A": "b"}}}]})
+def test_a_patch_that_needs_a_reboot_and_a_new_address_are_only_staged(site):
+    edits = {
+        "workers/general/nodes/worker-1/patches": [{"machine": {"env": {"A": "b"}}}],
+        "workers/general/nodes/worker-2/ip": "10.0.0.32",
+    }
+    with site.edited(edits), site.watching() as meanwhile:
+        output = one_line(site.up())
+    assert "worker-1: staged" in output
+    assert "worker-2: pending until it restarts: memory, the address 10.0.0.32" in output
+    assert sorted(applied(meanwhile)) == [("worker-1", "staged"), ("worker-2", "staged")]
+    assert events(meanwhile, "boot") == []
+    assert "10.0.0.32" not in site.machine_config("10.0.0.22")
+
+
+def test_staged_edits_that_were_taken_back_leave_the_nodes_and_a_migration_is_recorded(site):
+    moved = {"target": "pve1", "online": 1, "with-local-disks": 1}
+    site.finish(site.proxmox("POST", "/nodes/pve2/qemu/112/migrate", **moved))
     with site.watching() as meanwhile:
-        assert "worker-1: staged" in site.up()
-    assert (applied(meanwhile), events(meanwhile, "boot")) == ([("worker-1", "staged")], [])
+        assert "worker-2 has moved to pve1" in site.up()
+    assert sorted(applied(meanwhile)) == [("worker-1", "no-reboot"), ("worker-2", "no-reboot")]
+    assert {entry["path"].rpartition("/")[2] for entry in writes(meanwhile)} <= {
+        "config",
+        "cloudinit",
+    }
+    assert site.vms()["worker-2"]["node"] == "pve1"
+    assert "10.0.0.22/24" in site.proxmox("GET", "/nodes/pve1/qemu/112/config")["ipconfig0"]
 
 
 def test_a_patch_that_breaks_a_control_plane_is_undone_and_reaches_no_other(site):
@@ -141,7 +165,7 @@ def test_a_patch_that_breaks_a_control_plane_is_undone_and_reaches_no_other(site
         output = one_line(site.up(status=1))
     assert "cp-1 to be healthy after the edit: etcd is" in output
     assert "It has its previous config back." in output
-    assert applied(meanwhile) == [("cp-1", "no-reboot")] * 2
+    assert applied(meanwhile) == [("cp-1", "try"), ("cp-1", "no-reboot")]
     assert "!10.0.0.0/24" not in site.machine_config("10.0.0.11")
 
 
@@ -174,6 +198,48 @@ def test_a_dead_host_holds_its_own_edits_and_blocks_no_other(site):
     site.up()
     assert 'vm.swappiness: "9"' in site.machine_config("10.0.0.13")
     assert site.proxmox("GET", "/nodes/pve3/qemu/113/config")["cores"] == 6
+
+
+def test_rotated_tokens_and_another_url_replace_nothing_and_restart_the_ccm_and_csi(site):
+    def controllers():
+        pods = site.kubectl("pods", "--all-namespaces")
+        return {name for name in pods if re.match("proxmox-(ccm|csi.*controller)", name)}
+
+    before = controllers()
+    for key, user in (("proxmoxToken", ""), ("ccmToken", ".ccm"), ("csiToken", ".csi")):
+        tokens = f"/access/users/talos-prod{user}@pve/token"
+        new = site.proxmox("POST", f"{tokens}/new", privsep=0)
+        site.proxmox("DELETE", f"{tokens}/api")
+        site.run(
+            "pulumi",
+            "config",
+            "set",
+            "--secret",
+            key,
+            given=f"{new['full-tokenid']}={new['value']}",
+        )
+    site.edit({"proxmox/url": "https://pve2.example.net:8006"})
+    with site.watching() as meanwhile:
+        assert "replace" not in site.up()
+    assert writes(meanwhile) + applied(meanwhile) == []
+    assert controllers()
+    assert not controllers() & before
+
+
+def test_a_stopped_vm_stays_off_and_a_deleted_one_is_not_rebuilt(site):
+    vm = site.vms()["worker-4"]
+    path = f"/nodes/{vm['node']}/qemu/{vm['vmid']}"
+    site.finish(site.proxmox("POST", f"{path}/status/stop"))
+    site.edit({"workers/general/cores": 5})
+    assert "worker-4: the VM is stopped" in site.up()
+    assert site.vms()["worker-4"]["status"] == "stopped"
+    assert site.proxmox("GET", "/nodes/pve1/qemu/111/config")["cores"] == 5
+    site.finish(site.proxmox("DELETE", path))
+    with site.watching() as meanwhile:
+        assert "just replace worker-4" in site.up(status=2)
+        site.run("pulumi", "refresh", "--yes", "--skip-preview")
+        assert "just replace worker-4" in site.up(status=2)
+    assert writes(meanwhile) + applied(meanwhile) == []
 
 
 def test_no_token_or_private_key_was_printed_or_stored_in_the_clear(site):

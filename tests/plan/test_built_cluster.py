@@ -12,6 +12,8 @@ from tests.support import (
     host,
     node_of,
     with_guest,
+    with_live,
+    with_stack,
     without_answer,
 )
 
@@ -24,23 +26,18 @@ def first(project):
     return project.plan(empty_site())
 
 
-@pytest.fixture
-def built(first):
-    return after_building(first)
-
-
 def held(plan):
     return [node.name for node in plan.nodes if node.hold_settings]
+
+
+def remedies(plan):
+    return [warning.remedy for warning in plan.warnings]
 
 
 def running(observed, name, **changes):
     live = observed.nodes[name]
     changed = replace(live, software=replace(live.software, **changes))
     return replace(observed, nodes=observed.nodes | {name: changed})
-
-
-def with_stack(observed, **changes):
-    return replace(observed, stack=replace(observed.stack, **changes))
 
 
 def test_a_second_plan_is_the_first_again(project, first, built):
@@ -68,7 +65,6 @@ def test_spread_nodes_stay_where_they_were_placed(project):
         ({"proxmox/network/cluster/bridge": "vmbr1"}, "from vmbr0 to vmbr1"),
         ({"proxmox/network/cluster/vlan": 7}, "from none to 7"),
         ({f"{CP1}/vmid": 201}, "from 101 to 201"),
-        ({f"{CP1}/ip": "10.0.0.99"}, "from 10.0.0.11/24 to 10.0.0.99/24"),
         ({f"{CP1}/mac": "02:00:00:00:00:01"}, "to 02:00:00:00:00:01"),
         ({f"{CP1}/host": "pve2"}, "is on pve1, not on pve2"),
         ({f"{CP1}/disk": "40GiB"}, "from 50GiB to 40GiB"),
@@ -81,6 +77,31 @@ def test_spread_nodes_stay_where_they_were_placed(project):
 )
 def test_an_edit_that_would_harm_a_built_node_is_refused(project, built, changes, said):
     assert said in "".join(problem.message for problem in project.edit(changes).problems(built))
+
+
+@pytest.mark.parametrize(
+    ("changes", "recipe"),
+    [
+        ({"workers/general/nodes/worker-3": GONE}, "just remove worker-3"),
+        ({CP1: GONE, "controlplane/nodes/renamed": {"ip": "10.0.0.31"}}, "just remove cp-1"),
+        ({f"{CP1}/host": "pve2"}, "just replace cp-1"),
+        ({f"{CP1}/storage": "tank"}, "just replace cp-1"),
+    ],
+)
+def test_a_refusal_names_the_recipe_that_can_do_it(project, built, changes, recipe):
+    assert recipe in "".join(problem.remedy for problem in project.edit(changes).problems(built))
+
+
+def test_another_vnet_is_refused(project, built):
+    project.edit({"proxmox/network/cluster/bridge": GONE, "proxmox/network/cluster/vnet": "lan"})
+    assert "from vmbr0 to lan" in project.problems(built)[0].message
+
+
+def test_pools_may_not_be_reordered_so_that_addresses_shift(project):
+    built = after_building(project.edit(COUNTED).plan(empty_site()))
+    project.edit({"workers": dict(reversed(COUNTED["workers"].items()))})
+    said = "".join(problem.message for problem in project.problems(built))
+    assert "prod-apps-01 cannot change from 10.0.0.61/24 to 10.0.0.111/24" in said
 
 
 def test_mistakes_can_be_corrected_until_a_vm_exists(project, first):
@@ -108,7 +129,7 @@ def test_a_deleted_vm_is_never_rebuilt(project, built, refreshed):
     del built.site.guests[101]
     if refreshed:
         built.stack.nodes["cp-1"] = replace(built.stack.nodes["cp-1"], vm_host=None)
-    assert "no VM 101" in project.problem(without_answer(built, "cp-1")).message
+    assert "just replace cp-1" in project.problem(without_answer(built, "cp-1")).remedy
 
 
 def test_new_pins_change_no_node_and_new_nodes_join_at_the_running_versions(project, first, built):
@@ -116,7 +137,36 @@ def test_new_pins_change_no_node_and_new_nodes_join_at_the_running_versions(proj
     plan = project.plan(built)
     assert {node.installer for node in plan.nodes} == {first.nodes[0].installer}
     assert (plan.kubernetes, plan.images) == (first.kubernetes, first.images)
-    assert ["talosctl upgrade" in warning.remedy for warning in plan.warnings] == [True, True]
+    assert remedies(plan) == ["Run `just talos-upgrade`.", "Run `just talos-upgrade-k8s`."]
+
+
+def test_new_extensions_change_no_node(project, first, built):
+    extensions = ["siderolabs/qemu-guest-agent", "siderolabs/iscsi-tools"]
+    plan = project.pin({"images/base/extensions": extensions}).plan(built)
+    assert [node.installer for node in plan.nodes] == [node.installer for node in first.nodes]
+    assert remedies(plan) == ["Run `just talos-upgrade`."]
+
+
+def test_a_vm_whose_last_change_failed_is_not_taken_for_done(project, built):
+    built.stack.nodes["cp-1"] = replace(built.stack.nodes["cp-1"], vm_failed=True)
+    assert "Run `just up`" in project.problem(built).remedy
+
+
+def test_new_hardware_is_reported_as_pending_until_the_vm_runs_with_it(project, built):
+    built = with_guest(built, 111, options={"cores": "4", "memory": "16384"})
+    assert project.plan(built).warnings == ()
+    (warning,) = project.edit({"workers/general/cores": 6}).plan(built).warnings
+    assert (warning.key, warning.message) == ("worker-1", "pending until it restarts: cores.")
+
+
+def test_a_sick_control_plane_alone_takes_edits_since_one_may_cure_it(project, built):
+    plan = project.plan(with_live(built, "cp-2", sick="etcd"))
+    assert (held(plan), node_of(plan, "cp-2").sick) == (["cp-1", "cp-3"], True)
+
+
+def test_a_dead_founder_does_not_block_the_kubeconfigs_renewal(project, built):
+    due = with_stack(without_answer(built, "cp-1"), kubeconfig_is_due=True)
+    assert project.plan(due).spokesman.name == "cp-2"
 
 
 def test_the_contract_and_the_issuer_stay_as_they_began(project):
@@ -149,7 +199,9 @@ def test_a_silent_worker_holds_itself_and_a_silent_control_plane_holds_all_three
     assert [warning.key for warning in plan.warnings] == ["cp-2"]
 
 
-@pytest.mark.parametrize("change", [{"status": "stopped"}, {"status": "unknown"}, {"host": "pve2"}])
+@pytest.mark.parametrize(
+    "change", [{"status": "stopped"}, {"status": "unknown"}, {"host": "pve2"}, {"lock": "backup"}]
+)
 def test_a_stopped_moved_or_unreachable_vm_is_left_alone(project, built, change):
     plan = project.plan(with_guest(built, 111, **change))
     assert [node.name for node in plan.nodes if node.hold_vm] == ["worker-1"]

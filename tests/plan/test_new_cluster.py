@@ -87,7 +87,7 @@ def test_spread_parts_control_planes_and_gives_workers_the_most_free_memory(proj
 def test_spread_skips_a_host_that_will_not_do_and_says_that_it_stacks(project, changes, first):
     plan = project.edit(COUNTED | changes).plan(empty_site(pve1=first))
     assert set(hosts_of(plan).values()) == {"pve2", "pve3"}
-    assert "holds 2 of 3 control planes" in plan.warnings[0].message
+    assert "holds 2 of 3 control planes" in plan.warnings[-1].message
 
 
 def test_spread_reserves_the_memory_of_pinned_nodes_first(project):

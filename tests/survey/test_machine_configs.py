@@ -92,9 +92,8 @@ def test_a_later_patch_may_mend_an_earlier_one_and_a_mirror_is_no_upgrade(projec
         "ingress": [{"subnet": "10.0.0.0/24"}],
     }
     mirror = {"machine": {"kubelet": {"image": "example.net/kubelet:v1.35.2"}}}
-    assert (
-        checked(project.edit(ONE_NODE | {"talos/patches": [BLOCK, allow, mirror]})).warnings == ()
-    )
+    plan = checked(project.edit(ONE_NODE | {"talos/patches": [BLOCK, allow, mirror]}))
+    assert [warning for warning in plan.warnings if "patches" in warning.key] == []
 
 
 def test_a_document_of_talos_1_13_is_kept_on_1_13_and_refused_on_1_12(project):

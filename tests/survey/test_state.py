@@ -48,10 +48,15 @@ FORMAT_1 = {
     },
     f"{OURS}Wait": {"condition": "etcd", "subject": {"node": "cp-1", "address": "10.0.0.11"}},
 }
+NAMES = {"talos:machine/configurationApply:ConfigurationApply": "cp-1-install"}
 
 
 def stack_of(outputs):
-    return read_state([{"type": key, "outputs": value} for key, value in outputs.items()]).stack
+    resources = [
+        {"type": key, "urn": f"urn::{NAMES.get(key)}", "inputs": value, "outputs": value}
+        for key, value in outputs.items()
+    ]
+    return read_state(resources).stack
 
 
 def test_format_1_opens_whole():

@@ -8,8 +8,7 @@ from pulumi import dynamic
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
 from cluster.components.dynamic.base import Converging, Props
-from cluster.plan.model import NodePlan
-from cluster.spec.load import Spec
+from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import PROXMOX_TOKEN, Token, parse_token
 from cluster.survey.site import list_site
@@ -45,13 +44,19 @@ def _size_gib(drive: str) -> float:
 
 class Disks(dynamic.Resource, module=DYNAMIC_MODULE, name="Disks"):
     def __init__(
-        self, name: str, spec: Spec, node: NodePlan, token: Token, opts: pulumi.ResourceOptions
+        self,
+        name: str,
+        plan: ClusterPlan,
+        node: NodePlan,
+        token: Token,
+        opts: pulumi.ResourceOptions,
     ) -> None:
+        spec = plan.spec
         inputs: Props = {
             "node": node.name,
             "vmid": node.record.vmid,
             "size_gib": node.member.settings.disk_gib,
-            "url": spec.config.proxmox.url,
+            "url": plan.proxmox_url,
             "verify": spec.config.proxmox.tls_verify is not False,
             "ca": spec.proxmox_ca or "",
             "token": pulumi.Output.secret(token.reveal()),

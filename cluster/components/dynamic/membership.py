@@ -19,7 +19,8 @@ _MARK_SECONDS = 60
 
 class MembershipProvider(Converging):
     def outputs(self, inputs: Props) -> Props:
-        return {key: inputs[key] for key in ("node", "labels", "taints")}
+        marks = {key: inputs[key] for key in ("node", "labels", "taints")}
+        return marks | {"without_ccm": None if inputs["needs_topology"] else True}
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
         name, api = inputs["node"], Kubernetes(inputs["kubeconfig"])
@@ -29,6 +30,8 @@ class MembershipProvider(Converging):
                 lambda: conditions.node_is_ready(api, name, inputs["needs_topology"]),
                 inputs["seconds"],
             )
+        elif previous.get("without_ccm") and inputs["needs_topology"]:
+            wait_for(f"the CCM to label {name}", lambda: _hand_over(api, name), inputs["seconds"])
         if previous or inputs["labels"] or inputs["taints"]:
             # Repeated, because it loses to any other write to the Node.
             wait_for(
@@ -36,6 +39,19 @@ class MembershipProvider(Converging):
                 lambda: _mark(api, inputs, previous or {}),
                 _MARK_SECONDS,
             )
+
+
+def _hand_over(api: Kubernetes, name: str) -> None:
+    """The CCM looks only at nodes with the taint that a kubelet sets when it first joins."""
+    path = f"/api/v1/nodes/{name}"
+    node = api.get(path)
+    taints = node["spec"].get("taints", [])
+    is_handed_over = any(taint["key"] == conditions.UNINITIALIZED for taint in taints)
+    if not (is_handed_over or node["spec"].get("providerID")):
+        taints.append({"key": conditions.UNINITIALIZED, "value": "true", "effect": "NoSchedule"})
+        metadata = {"resourceVersion": node["metadata"]["resourceVersion"]}
+        api.patch(path, {"metadata": metadata, "spec": {"taints": taints}})
+    conditions.node_has_topology(node)
 
 
 def _mark(api: Kubernetes, wanted: Props, previous: Props) -> None:

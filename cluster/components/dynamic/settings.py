@@ -11,11 +11,14 @@ from cluster.clients.talosctl import Change, TalosctlError, TalosNode, talos_nod
 from cluster.clients.waiting import wait_for
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import ClusterPlan, NodePlan, api_url
+from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed
 from cluster.survey import conditions
 from cluster.survey.state import DYNAMIC_MODULE, stored_software
 
 HELD_INPUTS = ["config", "software"]
+
+_MARGIN_SECONDS = 60
 
 
 class SettingsProvider(Converging):
@@ -24,7 +27,7 @@ class SettingsProvider(Converging):
         return {"node": inputs["node"], "software": inputs["software"], "digest": digest}
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
-        name, config = inputs["node"], inputs["config"]
+        name = inputs["node"]
         with talos_node(inputs["address"], inputs["talosconfig"]) as node:
             if previous is None:
                 wait_in_turn(
@@ -33,31 +36,49 @@ class SettingsProvider(Converging):
                     inputs["boot_seconds"],
                 )
             try:
-                change = node.rehearse(config)
-                if change is Change.LIVE and inputs["kubeconfig"]:
-                    _apply_or_undo(node, inputs)
-                elif change is Change.NEEDS_REBOOT:
-                    node.apply(config, "staged")
-                    print(f"{name}: staged; it applies at the next reboot.", file=sys.stderr)
-                elif change is Change.LIVE or previous is not None:
-                    # Even with no change: an edit that was taken back may still be staged.
-                    node.apply(config, "no-reboot")
+                _deliver(node, inputs)
             except TalosctlError as error:
                 raise Failed(f"{name} did not take its config: {error}") from None
 
 
-def _apply_or_undo(node: TalosNode, inputs: Props) -> None:
-    before = node.machine_config()
-    node.apply(inputs["config"], "no-reboot")
+def _deliver(node: TalosNode, inputs: Props) -> None:
+    config, guarded = inputs["config"], bool(inputs["kubeconfig"])
+    active, stored = node.configs()
+    change = node.rehearse(config)
+    if change is Change.NONE:
+        # An edit that was taken back is still staged, or a killed run left this one on trial.
+        if stored is not None:
+            if guarded:
+                _await_health(node, inputs)
+            node.apply(config, "no-reboot")
+    elif change is Change.NEEDS_REBOOT or inputs["moving"] or _acts_at_boot(active, config):
+        node.apply(config, "staged")
+        print(f"{inputs['node']}: staged; pending until `just restart`.", file=sys.stderr)
+    elif guarded:
+        _try_then_keep(node, active, inputs)
+    else:
+        node.apply(config, "no-reboot")
+
+
+def _acts_at_boot(active: str, wanted: str) -> bool:
+    """Talos calls some such edits live, and from 1.14 on all of them."""
+    return MachineConfig(active).read_at_boot != MachineConfig(wanted).read_at_boot
+
+
+def _try_then_keep(node: TalosNode, before: str, inputs: Props) -> None:
+    """On trial, so that an edit that cuts the node off undoes itself."""
+    trial_seconds = inputs["health_seconds"] + inputs["settle_seconds"] + _MARGIN_SECONDS
+    node.try_out(inputs["config"], trial_seconds)
     try:
         _await_health(node, inputs)
     except Failed as failure:
-        # The state keeps the old config, so taking the edit back would show no diff.
         try:
             node.apply(before, "no-reboot")
-        except TalosctlError as error:
-            raise Failed(f"{failure} Its previous config could not be put back: {error}") from None
+        except TalosctlError:
+            outcome = f"It goes back to its previous config within {_MARGIN_SECONDS} s."
+            raise Failed(f"{failure} {outcome}") from None
         raise Failed(f"{failure} It has its previous config back.") from None
+    node.apply(inputs["config"], "no-reboot")
 
 
 def _await_health(node: TalosNode, inputs: Props) -> None:
@@ -86,11 +107,12 @@ class Settings(dynamic.Resource, module=DYNAMIC_MODULE, name="Settings"):
         kubeconfig: pulumi.Input[str],
         opts: pulumi.ResourceOptions,
     ) -> None:
-        """`kubeconfig` is empty until the cluster has worked: there is no health to guard yet."""
+        """`kubeconfig` is empty where there is no health to guard, and an edit may be the cure."""
         timeouts = plan.spec.config.timeouts
         inputs: Props = {
             "node": node.name,
             "address": node.ip,
+            "moving": node.is_moving,
             "control_plane": node.is_control_plane,
             "software": stored_software(node.talos, node.schematic_id, plan.kubernetes),
             "config": pulumi.Output.secret(config),

@@ -1,0 +1,132 @@
+"""Bringing the state in line with what happened behind its back. Touches no VM and no node."""
+
+import re
+import socket
+from collections.abc import Collection
+
+import psutil
+
+from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.stack import Export, PulumiStack, resources_in, visible_resources
+from cluster.operations.forget import edit_state, name_of, with_proxmox_inputs, without
+from cluster.plan.observed import Observed
+from cluster.spec.load import Spec
+from cluster.spec.problems import Failed
+from cluster.spec.tokens import Token
+from cluster.survey import prepare, site
+from cluster.survey.state import RELEASE_TYPE, VM_TYPE, Resource, read_state
+
+_LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
+_BEFORE_THE_INSTALL = ("vm", "disks", "boots")
+
+
+def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
+    """Return the URNs of the VMs that only a refresh can correct."""
+    export = stack.export()
+    known = read_state(visible_resources(export)).stack
+    if known.record is None and not _interrupted(export):
+        return []
+    try:
+        observed = Observed(known, site.list_site(site.connect(spec, token)))
+    except Failed:
+        # The program says what is wrong with Proxmox, along with all else.
+        return []
+    moved, unfinished, failed = _moved(observed), _unfinished(observed), _failed(observed)
+    if not (moved or unfinished or failed or _interrupted(export)):
+        return []
+    clear_dead_lock(stack, export)
+    _mend_releases(stack, export)
+
+    def edit(state: Export) -> Export:
+        for vm in filter(lambda each: each["type"] == VM_TYPE, resources_in(state)):
+            if host := moved.get(name_of(vm).removesuffix("-vm")):
+                vm["inputs"]["nodeName"] = vm["outputs"]["nodeName"] = host
+        state["deployment"].pop("pending_operations", None)
+        if failed and observed.site:
+            state = with_proxmox_inputs(state, endpoint=observed.site.url)
+        return without(state, _urns(state, unfinished, _BEFORE_THE_INSTALL))
+
+    if known.record:
+        edit_state(stack, known.record, "up", edit)
+    else:
+        stack.replace_state(edit(export))
+    for name, host in moved.items():
+        print(f"{name} has moved to {host}; the state now says so.")
+    for name in unfinished:
+        print(f"The VM of {name} was left unfinished; this run finishes it.")
+    return _urns(export, failed, ("vm",))
+
+
+def clear_dead_lock(stack: PulumiStack, export: Export) -> bool:
+    """Remove the lock of a run on this machine that is gone. Raise Failed for any other."""
+    if not resources_in(export):
+        return False
+    try:
+        # Refreshing the stack's own resource does nothing but take the lock.
+        stack.refresh(resources_in(export)[0]["urn"])
+    except Failed as failure:
+        holders = _LOCK_HOLDER.findall(str(failure))
+        here = socket.gethostname()
+        if not holders or any(host != here or psutil.pid_exists(int(pid)) for host, pid in holders):
+            raise
+        stack.cancel()
+        print("Removed the lock of a run that was killed.")
+        return True
+    return False
+
+
+def _moved(observed: Observed) -> dict[str, str]:
+    return {
+        name: vm.host
+        for name, node in observed.built.items()
+        if node.vm_host and (vm := observed.own_vm(name)) and vm.host != node.vm_host
+    }
+
+
+def _unfinished(observed: Observed) -> list[str]:
+    """Nodes that never got a config, so there is nothing to lose in making their VM again."""
+    guests = observed.site.guests if observed.site else {}
+    return [
+        name
+        for name, node in observed.built.items()
+        if node.vm_host and not node.installed
+        if node.vm_failed or node.record.vmid not in guests
+    ]
+
+
+def _failed(observed: Observed) -> list[str]:
+    """A refresh forgets a VM that it cannot find, so only those that are in reach."""
+    return [
+        name
+        for name, node in observed.built.items()
+        if node.vm_failed and node.installed
+        if (vm := observed.own_vm(name)) and vm.status != "unknown"
+    ]
+
+
+def _urns(export: Export, nodes: Collection[str], parts: Collection[str]) -> list[str]:
+    names = {f"{node}-{part}" for node in nodes for part in parts}
+    return [r["urn"] for r in resources_in(export) if r.get("custom") and name_of(r) in names]
+
+
+def _interrupted(export: Export) -> list[Resource]:
+    return list((export.get("deployment") or {}).get("pending_operations") or [])
+
+
+def _mend_releases(stack: PulumiStack, export: Export) -> None:
+    """Helm refuses a release that was cut short. Without its records, it adopts what is there."""
+    cut_short = [op for op in _interrupted(export) if op["resource"]["type"] == RELEASE_TYPE]
+    if not cut_short:
+        return
+    state = prepare.read_stack(stack)
+    if not (state.authorities and state.stack.endpoint):
+        return
+    api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint))
+    for operation in cut_short:
+        inputs = operation["resource"]["inputs"]
+        path = f"/api/v1/namespaces/{inputs['namespace']}/secrets"
+        selector = f"owner=helm,name={inputs['name']}"
+        if operation["type"] != "creating":
+            selector += ",status in (pending-install,pending-upgrade,pending-rollback)"
+        for secret in api.get(path, labelSelector=selector)["items"]:
+            api.delete(f"{path}/{secret['metadata']['name']}")

@@ -1,0 +1,130 @@
+"""What Proxmox's one list of resources leaves out. A host in trouble blocks none of it."""
+
+import re
+from collections.abc import Collection, Iterable
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
+from cluster.plan.observed import Bridge, Guest, HighAvailability, Host, Observed, Site
+from cluster.plan.placement import csi_owner, free_vmid
+from cluster.spec.load import Spec
+from cluster.survey.site import GIB
+
+_NATIVE_VLAN = range(1, 2)
+_DEFAULT_VLAN_IDS = "2-4094"
+
+
+def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executor) -> Site:
+    site, built = observed.site, observed.built
+    assert site
+    new = [member for member in spec.members if member.name not in built]
+    vmids = {
+        csi_owner(spec.config.name),
+        *(free_vmid(spec.config, member, observed) for member in new),
+    }
+    unlisted = sorted((vmids | {node.record.vmid for node in built.values()}) - site.guests.keys())
+    running = {
+        node.record.vmid: guest
+        for name, node in built.items()
+        if (guest := observed.own_vm(name)) and guest.status == "running"
+    }
+    storages = {member.storage for member in spec.members}
+    free = pool.map(proxmox.vmid_is_free, unlisted)
+    hosts = pool.map(lambda name: _host(proxmox, name, site.hosts[name], storages), site.hosts)
+    guests = pool.map(lambda vmid: with_options(proxmox, vmid, running[vmid]), running)
+    ha = pool.submit(_high_availability, proxmox)
+    detailed = replace(
+        site,
+        hosts=dict(zip(site.hosts, hosts, strict=True)),
+        guests=site.guests | dict(zip(running, guests, strict=True)),
+        hidden_vmids=frozenset(v for v, is_free in zip(unlisted, free, strict=True) if not is_free),
+        ha=ha.result(),
+    )
+    return with_votes(proxmox, detailed)
+
+
+def with_votes(proxmox: Proxmox, site: Site) -> Site:
+    if len(site.hosts) == 1:
+        return site
+    status = _ask(proxmox, "cluster", "status") or []
+    members = _ask(proxmox, "cluster", "config", "nodes") or []
+    device = _ask(proxmox, "cluster", "config", "qdevice") or {}
+    votes = {each["node"]: int(each.get("quorum_votes", 1)) for each in members}
+    # A QDevice that lets the last host standing win has the votes of all the others.
+    device_votes = len(site.hosts) - 1 if device.get("Algorithm") == "LMS" else int(bool(device))
+    return replace(
+        site,
+        hosts={name: replace(host, votes=votes.get(name, 1)) for name, host in site.hosts.items()},
+        quorate=all(each.get("quorate") for each in status if each["type"] == "cluster"),
+        tie_breaker_votes=device_votes,
+    )
+
+
+def with_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
+    """The plain config would show pending values as if the VM ran with them."""
+    entries = _ask(proxmox, "nodes", guest.host, "qemu", vmid, "pending") or []
+    return replace(
+        guest,
+        options={each["key"]: str(each["value"]) for each in entries if "value" in each},
+        pending=tuple(each["key"] for each in entries if "pending" in each or each.get("delete")),
+    )
+
+
+def _host(proxmox: Proxmox, name: str, host: Host, disk_storages: Collection[str]) -> Host:
+    links = _ask(proxmox, "nodes", name, "network", type="any_bridge") if host.online else None
+    if links is None:
+        return host
+    storages = dict(host.storages)
+    for key in storages.keys() & disk_storages:
+        volumes = _ask(proxmox, "nodes", name, "storage", key, "content")
+        if volumes is not None:
+            promised_gib = sum(int(volume.get("size", 0)) for volume in volumes) / GIB
+            storages[key] = replace(storages[key], promised_gib=promised_gib)
+    return replace(host, storages=storages, bridges={x["iface"]: _bridge(x) for x in links})
+
+
+def _bridge(link: dict[str, Any]) -> Bridge:
+    if link["type"] == "vnet":
+        return Bridge() if int(link.get("vlanaware") or 0) else Bridge(vlans=())
+    if link.get("bridge_vlan_aware"):
+        spans = re.findall(r"(\d+)(?:-(\d+))?", str(link.get("bridge_vids") or _DEFAULT_VLAN_IDS))
+        return Bridge((_NATIVE_VLAN, *(range(int(a), int(b or a) + 1) for a, b in spans)))
+    # On a plain bridge, Proxmox puts the VLAN on the bridge's ports, so it needs one.
+    has_port = link["type"] == "OVSBridge" or link.get("bridge_ports") not in (None, "", "none")
+    return Bridge() if has_port else Bridge(vlans=())
+
+
+def _high_availability(proxmox: Proxmox) -> HighAvailability:
+    listed = _ask(proxmox, "cluster", "ha", "resources") or []
+    managed = {_vmids(each["sid"])[0]: each for each in listed if each.get("state") != "ignored"}
+    if not managed:
+        return HighAvailability()
+    # PVE 9 has rules, and 8 has groups; each answers a request for the other with an error.
+    rules = [r for r in _ask(proxmox, "cluster", "ha", "rules") or [] if not r.get("disable")]
+    groups = {each["group"]: each for each in _ask(proxmox, "cluster", "ha", "groups") or []}
+    confined = {
+        vmid: _host_names(group["nodes"].split(","))
+        for vmid, each in managed.items()
+        if (group := groups.get(each.get("group"), {})).get("restricted")
+    }
+    for rule in filter(lambda rule: rule.get("strict"), rules):
+        confined |= dict.fromkeys(_vmids(rule["resources"]), _host_names(rule["nodes"].split(",")))
+    apart = (frozenset(_vmids(r["resources"])) for r in rules if r.get("affinity") == "negative")
+    return HighAvailability(frozenset(managed), tuple(apart), confined)
+
+
+def _vmids(resources: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", resources)))
+
+
+def _host_names(with_priorities: Iterable[str]) -> frozenset[str]:
+    return frozenset(entry.partition(":")[0] for entry in with_priorities)
+
+
+def _ask(proxmox: Proxmox, *path: str | int, **params: object) -> Any:
+    try:
+        return proxmox.get(*path, **params)
+    except (ProxmoxError, Unreachable):
+        return None

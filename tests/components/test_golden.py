@@ -1,0 +1,47 @@
+"""What users' states and nodes hold. `UPDATE_GOLDEN=1 just test` rewrites the files.
+
+A changed URN replaces that resource in every stack, and a changed config is sent to every node.
+"""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from cluster.render.addons import releases
+from cluster.spec.freeform import to_yaml
+from cluster.survey.machine_configs import MachineConfigs
+from tests.components.recording import declare
+from tests.support import TOKENS, empty_site, node_of
+
+GOLDEN = Path(__file__).parent / "golden"
+SECRET = re.compile(r"^( *(?:crt|key|token|id|secret|\w+Secret)): \S+$", re.MULTILINE)
+
+
+def expect(name, text):
+    if os.environ.get("UPDATE_GOLDEN"):
+        (GOLDEN / name).write_text(text)
+    assert text == (GOLDEN / name).read_text()
+
+
+@pytest.fixture
+def plan(project):
+    return project.plan(empty_site())
+
+
+def test_resource_identities(plan):
+    urns = (each.urn.split("::", 2)[2] for each in declare(plan).resources.values())
+    expect("urns.txt", "".join(f"{urn}\n" for urn in sorted(urns)))
+
+
+@pytest.mark.parametrize("name", ["cp-1", "worker-1"])
+def test_machine_configs(plan, name):
+    expect(
+        f"{name}.yaml",
+        SECRET.sub(r"\1: redacted", MachineConfigs(plan).render(node_of(plan, name))),
+    )
+
+
+def test_helm_values(plan):
+    expect("values.yaml", to_yaml({each.name: each.values for each in releases(plan, TOKENS)}))

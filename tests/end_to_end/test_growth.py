@@ -1,0 +1,96 @@
+"""One node whose first run is killed again and again, which grows to three, beside a neighbour."""
+
+import pytest
+
+from tests.end_to_end.rehearsal import (
+    QUICK,
+    applied,
+    calls_of,
+    events,
+    is_ready,
+    one_line,
+    rehearsing,
+    writes,
+)
+from tests.support import ONE_NODE, Project, edit_yaml
+
+pytestmark = pytest.mark.sandbox
+
+STEPS = (
+    lambda entry: entry.get("event") == "vm-create",
+    lambda entry: entry.get("method") == "ApplyConfiguration",
+    lambda entry: entry.get("event") == "bootstrap",
+)
+NO_CCM = {"addons/proxmox-ccm/enabled": False, "addons/proxmox-csi/enabled": False}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("project")).edit(ONE_NODE | QUICK | NO_CCM)
+    with rehearsing(project.config_file, project.versions_file) as site:
+        for step in STEPS:
+            site.up_until(step)
+        site.last_words = site.up()
+        site.run("just", "credentials")
+        yield site
+
+
+def volumes(site):
+    return sorted(
+        volume["volid"]
+        for storage in ("local", "local-lvm")
+        for volume in site.proxmox("GET", f"/nodes/pve1/storage/{storage}/content")
+    )
+
+
+def test_killed_runs_are_finished_with_no_orphan_and_one_bootstrap(site):
+    assert "Removed the lock of a run that was killed" in site.last_words
+    assert "pending" not in site.last_words
+    assert is_ready(site.kubectl("nodes")["cp-1"])
+    assert (events(site.log(), "boot"), calls_of(site.log(), "Bootstrap")) == (["cp-1"], ["cp-1"])
+    assert len(volumes(site)) == 4, "the image, the disk, the EFI store and the cloud-init drive"
+
+
+def test_the_ccm_can_be_switched_on_later(site):
+    site.edit({"addons": {}})
+    site.up()
+    assert (
+        site.kubectl("nodes")["cp-1"]["metadata"]["labels"]["topology.kubernetes.io/zone"] == "pve1"
+    )
+
+
+def test_one_control_plane_grows_to_three_despite_lock_time_outs(site):
+    more = {f"controlplane/nodes/cp-{n}": {"host": "pve1", "ip": f"10.0.0.1{n}"} for n in (2, 3)}
+    site.edit(more | {"proxmox/network/cluster/kubeapi_vip": "10.0.0.10"})
+    site.edit({"proxmox/parallel_creates": 1})
+    site.run("just", "fault", "lock-timeout", "local-lvm")
+    with site.watching() as meanwhile:
+        assert "Proxmox timed out on a lock" in site.up()
+    assert [entry for entry in writes(meanwhile) if "/101" in entry["path"]] == []
+    assert (events(meanwhile, "boot"), calls_of(meanwhile, "Bootstrap")) == (["cp-2", "cp-3"], [])
+    assert {e["at_once"] for e in meanwhile if e.get("event") == "vm-create"} == {1}
+    assert site.run("talosctl", "etcd", "members").count(":2380") == 3
+    assert len(volumes(site)) == 10
+
+
+def test_a_stack_without_the_state_touches_nothing(site):
+    site.run("pulumi", "stack", "init", "--no-select", "--copy-config-from=sandbox", "other")
+    with site.watching() as meanwhile:
+        output = one_line(site.run("just", "up", "--yes", "--stack=other", status=2))
+    assert "a cluster `prod` that this stack did not build" in output
+    assert "just restore" in output
+    assert writes(meanwhile) + applied(meanwhile) == []
+
+
+def test_a_second_cluster_with_the_same_node_names_comes_and_goes_without_harm(site):
+    file = site.box.project / "config/other.yml"
+    file.write_text((site.box.project / "config/config.yml").read_text())
+    node = {"cp-1": {"host": "pve1", "ip": "10.0.0.41"}}
+    edit_yaml(file, ONE_NODE | {"name": "other", "controlplane/nodes": node})
+    site.run("pulumi", "config", "set", "--stack=other", "configFile", "config/other.yml")
+    before = volumes(site)
+    site.run("just", "up", "--yes", "--skip-preview", "--stack=other")
+    assert len(volumes(site)) == len(before) + 4
+    site.run("just", "destroy", "--yes", "--stack=other")
+    assert volumes(site) == before
+    site.expect_no_changes()
