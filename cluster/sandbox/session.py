@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -112,11 +113,12 @@ class Sandbox(contextlib.ExitStack):
         workspace.copy_config(
             self._spec, self._config_file, self.project, proxmox_ca.certificate_pem
         )
+        layout = layout_for(self._spec)
         settings = SiteSettings(
             folder / "site",
             CallLog(self.log_file),
-            layout_for(self._spec),
-            proxmox.urls,
+            layout,
+            _of_every_host(proxmox.urls, [host.name for host in layout.hosts]),
             public_ca,
             proxmox_ca,
             self._pace,
@@ -160,6 +162,12 @@ class Sandbox(contextlib.ExitStack):
         result = self.run("pulumi", *arguments, "--non-interactive", given=given)
         if result.returncode:
             raise Failed(f"The sandbox's stack could not be set up: {result.stderr.strip()}")
+
+
+def _of_every_host(urls: Sequence[str], hosts: Sequence[str]) -> tuple[str, ...]:
+    """Where `https://pve1.example.net` answers, so does `https://pve2.example.net`."""
+    named = re.compile(rf"(?<=//)({'|'.join(hosts)})(?=[.:]|$)")
+    return tuple(dict.fromkeys([*urls, *(named.sub(host, url) for url in urls for host in hosts)]))
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from tests.end_to_end.rehearsal import (
     rehearsing,
     writes,
 )
-from tests.support import ONE_NODE, Project, edit_yaml
+from tests.support import GONE, ONE_NODE, Project, edit_yaml
 
 pytestmark = pytest.mark.sandbox
 
@@ -21,6 +21,7 @@ STEPS = (
     lambda entry: entry.get("method") == "ApplyConfiguration",
     lambda entry: entry.get("event") == "bootstrap",
 )
+VIP = "proxmox/network/cluster/kubeapi_vip"
 NO_CCM = {"addons/proxmox-ccm/enabled": False, "addons/proxmox-csi/enabled": False}
 
 
@@ -61,7 +62,7 @@ def test_the_ccm_can_be_switched_on_later(site):
 
 def test_one_control_plane_grows_to_three_despite_lock_time_outs(site):
     more = {f"controlplane/nodes/cp-{n}": {"host": "pve1", "ip": f"10.0.0.1{n}"} for n in (2, 3)}
-    site.edit(more | {"proxmox/network/cluster/kubeapi_vip": "10.0.0.10"})
+    site.edit(more | {VIP: "10.0.0.10"})
     site.edit({"proxmox/parallel_creates": 1})
     site.run("just", "fault", "lock-timeout", "local-lvm")
     with site.watching() as meanwhile:
@@ -86,7 +87,7 @@ def test_a_second_cluster_with_the_same_node_names_comes_and_goes_without_harm(s
     file = site.box.project / "config/other.yml"
     file.write_text((site.box.project / "config/config.yml").read_text())
     node = {"cp-1": {"host": "pve1", "ip": "10.0.0.41"}}
-    edit_yaml(file, ONE_NODE | {"name": "other", "controlplane/nodes": node})
+    edit_yaml(file, {"name": "other", "controlplane/nodes": node, VIP: GONE})
     site.run("pulumi", "config", "set", "--stack=other", "configFile", "config/other.yml")
     before = volumes(site)
     site.run("just", "up", "--yes", "--skip-preview", "--stack=other")
