@@ -48,17 +48,47 @@ token *args:
 up *args:
     {{ command }} up "$@"
 
-# Write talosconfig and kubeconfig
+# Write talosconfig and kubeconfig, or merge them into your own
 [no-exit-message]
 credentials *args:
     {{ command }} credentials "$@"
+
+# Report on VMs, Talos, etcd, Nodes, add-ons and certificates
+[no-exit-message]
+talos-health *args:
+    {{ command }} talos-health "$@"
+
+# Compare what the nodes run with the pins
+[no-exit-message]
+talos-versions *args:
+    {{ command }} talos-versions "$@"
+
+# Upgrade Talos, node by node
+[no-exit-message]
+talos-upgrade *args:
+    {{ command }} talos-upgrade "$@"
+
+# Upgrade Kubernetes by one minor at most
+[no-exit-message]
+talos-upgrade-k8s *args:
+    {{ command }} talos-upgrade-k8s "$@"
+
+# Power-cycle the nodes that have something pending, or those named
+[no-exit-message]
+restart *args:
+    {{ command }} restart "$@"
+
+# Drain and stop a host's nodes, or bring them back with --undo
+[no-exit-message]
+evacuate *args:
+    {{ command }} evacuate "$@"
 
 # Delete the cluster's VMs and images
 [no-exit-message]
 destroy *args:
     {{ command }} destroy "$@"
 
-# Install the pinned tools again
+# Install the pinned tools again, or download another talosctl
 [no-exit-message]
 tools *args:
     {{ command }} tools "$@"

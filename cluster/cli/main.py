@@ -4,8 +4,9 @@ import sys
 
 import typer
 
-from cluster.cli import check, deploy, render, sandbox, setup, token
+from cluster.cli import check, credentials, deploy, render, reports, rolling, sandbox, setup, token
 from cluster.operations.deploy import FAILED, REFUSED
+from cluster.operations.lock import LockLost
 from cluster.spec.problems import Failed, Refused
 
 app = typer.Typer(
@@ -26,7 +27,13 @@ app.command()(check.check)
 app.command()(render.render)
 app.command()(token.token)
 app.command(context_settings=_PASSES_ON)(deploy.up)
-app.command()(deploy.credentials)
+app.command()(credentials.credentials)
+app.command()(reports.talos_health)
+app.command()(reports.talos_versions)
+app.command()(rolling.talos_upgrade)
+app.command("talos-upgrade-k8s")(rolling.talos_upgrade_k8s)
+app.command()(rolling.restart)
+app.command()(rolling.evacuate)
 app.command()(deploy.destroy)
 app.command()(setup.tools)
 
@@ -37,7 +44,7 @@ def main() -> None:
     except Refused as refusal:
         print(refusal, file=sys.stderr)
         sys.exit(REFUSED)
-    except (Failed, OSError) as failure:
+    except (Failed, LockLost, OSError) as failure:
         print(failure, file=sys.stderr)
         sys.exit(FAILED)
 

@@ -1,10 +1,13 @@
 """What the commands for a built cluster share: their options, the cluster, and the question."""
 
 import contextlib
+import re
+import shutil
 import signal
 import sys
-from collections.abc import Iterator
-from typing import Annotated
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Annotated, TextIO
 
 import typer
 
@@ -18,24 +21,30 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Show the plan, an
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 NodesArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[NODE]...", help="Names or addresses.")
+    list[str] | None, typer.Argument(metavar="NODE", help="Names or addresses.")
 ]
 PoolOption = Annotated[
-    list[str] | None, typer.Option("--pool", help="A worker pool, or `controlplane`.")
+    list[str] | None,
+    typer.Option("--pool", metavar="POOL", help="A worker pool, or `controlplane`."),
 ]
 
 
 @contextlib.contextmanager
 def opened(stack: str | None) -> Iterator[LiveCluster]:
-    """The stack's cluster. SIGTERM and a closed terminal count as Ctrl-C meanwhile."""
     target = PulumiStack(stack)
     spec, tokens = project.load_live(target)
+    heed_signals()
+    with live_cluster(spec, tokens[PROXMOX_TOKEN], target) as cluster:
+        cluster.say = say
+        yield cluster
+
+
+def heed_signals() -> None:
+    """SIGTERM and a closed terminal count as Ctrl-C from now on."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         # nohup has asked for SIGHUP to be ignored.
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
-    with live_cluster(spec, tokens[PROXMOX_TOKEN], target) as cluster:
-        yield cluster
 
 
 def confirm(yes: bool, question: str = "Go on?") -> None:
@@ -50,9 +59,29 @@ def confirm_by_name(yes: bool, what: str, name: str) -> None:
         raise Refused(Problem(f"that is not `{name}`.", "Type the name, or pass --yes."))
 
 
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Wrapped to the terminal, but never inside a command, which the user may copy."""
+    width = shutil.get_terminal_size().columns
+    for line in text.split("\n"):
+        whole = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), line)
+        indent = " " * max(4, len(line) - len(line.lstrip()))
+        wrapped = textwrap.fill(
+            whole, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+        # One write, so that the lines of parallel nodes do not mix.
+        print(wrapped.replace("\0", " ") + "\n", end="", file=stream, flush=True)
+
+
 def warn(warning: object) -> None:
     sys.stdout.flush()
-    print(f"warning: {warning}", file=sys.stderr, flush=True)
+    say(f"warning: {warning}", sys.stderr)
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """No cell is ever cut or folded, so that a line can be searched for."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    for row in (headings, *rows):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _answer(question: str) -> str:

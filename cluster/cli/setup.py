@@ -6,13 +6,30 @@ from typing import Annotated
 
 import typer
 
+from cluster.clients.talosctl_releases import download_talosctl
 from cluster.clients.toolbox import PREFIX, install_tools, search_path
+from cluster.spec.problems import Problem, Refused
+from cluster.spec.versions import Version
 
 _NEEDED = {"just", "pulumi", "talosctl"}
 
 
-def tools() -> None:
+def tools(
+    talosctl: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="Instead, download this talosctl from Sidero's releases."
+        ),
+    ] = None,
+) -> None:
     """Install the pinned just, Pulumi, talosctl, kubectl, Helm, etcd and kube-apiserver."""
+    if talosctl is not None:
+        if not Version.is_valid(talosctl):
+            problem = Problem(f"{talosctl!r} is not a version.", "Give one like `v1.13.9`.")
+            raise Refused(problem)
+        print(f"Downloaded and verified {download_talosctl(Version.parse(talosctl))}")
+        print("The upgrades use it where they need to. To use it for all, name it in TALOSCTL.")
+        return
     missing = install_tools()
     print(f"The tools are in {PREFIX / 'bin'}")
     for name in missing:

@@ -1,19 +1,120 @@
 """The files with which talosctl and kubectl reach the cluster."""
 
+import os
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from cluster.clients.private import write_private
 from cluster.clients.stack import PulumiStack
+from cluster.plan.observed import Observed
+from cluster.spec.freeform import to_yaml
+from cluster.spec.members import Role
 from cluster.spec.problems import Problem, Refused
+from cluster.survey.state import Resource, read_state
 
-_OUTPUTS = ("talosconfig", "kubeconfig")
+TALOSCONFIG, KUBECONFIG = "talosconfig", "kubeconfig"
+
+_LIFETIME = timedelta(days=365)
+_KUBECONFIG_LISTS = ("clusters", "users", "contexts")
+
+Document = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Credentials:
+    cluster_id: str
+    texts: dict[str, str] = field(repr=False)
+
+
+def stack_outputs(resources: list[Resource]) -> dict[str, Any]:
+    stacks = (each for each in resources if each["type"] == "pulumi:pulumi:Stack")
+    return next((each.get("outputs") or {} for each in stacks), {})
+
+
+def new_credentials(resources: list[Resource]) -> Credentials:
+    """Signed now by the cluster's CAs, since the state's certificates may have expired."""
+    state = read_state(resources)
+    record, authorities = state.stack.record, state.authorities
+    nodes = (node.record for _, node in sorted(Observed(state.stack).built.items()))
+    endpoints = tuple(
+        address
+        for node in nodes
+        if node.role is Role.CONTROL_PLANE
+        for address in reversed(node.known_addresses)
+    )
+    if not (record and authorities and endpoints):
+        raise Refused(Problem("the stack has no cluster yet.", "Run `just up` first."))
+    server = stack_outputs(resources).get("endpoint") or state.stack.endpoint or record.issuer
+    texts = {
+        TALOSCONFIG: authorities.talosconfig(endpoints, _LIFETIME),
+        KUBECONFIG: authorities.kubeconfig(server, _LIFETIME),
+    }
+    return Credentials(record.id, texts)
 
 
 def write_credentials(stack: PulumiStack, folder: Path) -> list[Path]:
-    outputs = stack.outputs()
-    files = {folder / name: outputs[name] for name in _OUTPUTS if outputs.get(name)}
-    if not files:
-        raise Refused(Problem("the stack has no cluster yet.", "Run `just up` first."))
-    for path, text in files.items():
-        write_private(path, text)
-    return list(files)
+    credentials = new_credentials(stack.resources())
+    for name, text in credentials.texts.items():
+        write_private(folder / name, text)
+    return [folder / name for name in credentials.texts]
+
+
+def users_file(kind: str) -> Path:
+    """The one that talosctl or kubectl would read and write."""
+    if kind == TALOSCONFIG:
+        return Path(os.environ.get("TALOSCONFIG") or Path.home() / ".talos/config")
+    listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+    return next((path for path in listed if path.exists()), None) or next(
+        iter(listed), Path.home() / ".kube/config"
+    )
+
+
+def merge_credentials(credentials: Credentials) -> dict[Path, str]:
+    """Into the user's own files. Return the context that is now current in each."""
+    merged = {}
+    for kind, merge in ((TALOSCONFIG, _merge_talosconfig), (KUBECONFIG, _merge_kubeconfig)):
+        path = users_file(kind)
+        try:
+            theirs = (yaml.safe_load(path.read_bytes()) if path.exists() else None) or {}
+            ours = yaml.safe_load(credentials.texts[kind])
+            merged[path] = theirs, merge(theirs, ours, credentials.cluster_id)
+        except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+            # Not the parser's words, which quote the file and its keys.
+            problem = Problem(f"is not a {kind}.", "Mend it, or move it away.", file=str(path))
+            raise Refused(problem) from None
+    for path, (document, _) in merged.items():
+        target = path.resolve()
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_private(target, to_yaml(document))
+    return {path: context for path, (_, context) in merged.items()}
+
+
+def _merge_talosconfig(theirs: Document, ours: Document, cluster_id: str) -> str:
+    name: str = ours["context"]
+    context, contexts = ours["contexts"][name], theirs.get("contexts") or {}
+    # Another cluster of the same name keeps its entry.
+    if name in contexts and contexts[name].get("ca") != context["ca"]:
+        name = f"{name}-{cluster_id}"
+    theirs.update(context=name, contexts={**contexts, name: context})
+    return name
+
+
+def _merge_kubeconfig(theirs: Document, ours: Document, cluster_id: str) -> str:
+    known = {key: {e["name"]: e for e in theirs.get(key) or []} for key in _KUBECONFIG_LISTS}
+    cluster, user, context = entries = [ours[key][0] for key in _KUBECONFIG_LISTS]
+    namesake = known["clusters"].get(cluster["name"], {}).get("cluster", {})
+    authority = "certificate-authority-data"
+    taken = any(e["name"] in known[key] for key, e in zip(known, entries, strict=True))
+    if taken and namesake.get(authority) != cluster["cluster"][authority]:
+        for entry in entries:
+            entry["name"] += f"-{cluster_id}"
+    earlier = known["contexts"].get(context["name"], {}).get("context", {})
+    context["context"] |= earlier | {"cluster": cluster["name"], "user": user["name"]}
+    for key, entry in zip(known, entries, strict=True):
+        theirs[key] = list({**known[key], entry["name"]: entry}.values())
+    theirs.update({"apiVersion": "v1", "kind": "Config", "current-context": context["name"]})
+    return str(context["name"])

@@ -5,6 +5,7 @@ from typing import Any
 from cluster.clients.kubernetes import CONFLICT, NOT_FOUND, Kubernetes, KubernetesError
 from cluster.clients.waiting import NotYet
 from cluster.operations.live import LiveCluster
+from cluster.spec.versions import Version
 
 NODES = "/api/v1/nodes"
 CORDONED_BY = "talos-proxmox/cordoned-by"
@@ -21,6 +22,11 @@ def readiness(manifest: Any) -> str:
 def condition(manifest: Any, kind: str) -> dict[str, str]:
     conditions = (manifest or {}).get("status", {}).get("conditions", [])
     return next((each for each in conditions if each["type"] == kind), {})
+
+
+def kubelet_version(manifest: Any) -> Version | None:
+    version = manifest["status"].get("nodeInfo", {}).get("kubeletVersion", "")
+    return Version.parse(version) if Version.is_valid(version) else None
 
 
 def is_cordoned(node: Any) -> bool:
@@ -62,7 +68,7 @@ def _set_cordon(api: Kubernetes, node: Any, recipe: str | None) -> None:
 
 
 def drain(cluster: LiveCluster, name: str) -> None:
-    """Evict a cordoned node's pods, and wait until they are gone, with a deadline.
+    """Evict a cordoned node's pods, and wait until they are gone, for `timeouts.drain`.
     Returns at once for a dead node, whose pods nobody would end."""
     api = cluster.kubernetes
     # Fixed at first sight: a pod that tolerates the cordon comes back as often as it is evicted.
@@ -81,7 +87,7 @@ def drain(cluster: LiveCluster, name: str) -> None:
             ending = f"{', '.join(map(pod_name, left[:3]))} did not end yet"
             raise NotYet("; ".join(refusals[:3]) or ending)
 
-    cluster.wait(f"{name} to drain", attempt, cluster.timeouts.health)
+    cluster.wait(f"{name} to drain", attempt, cluster.timeouts.drain)
 
 
 def pods_on(api: Kubernetes, name: str) -> list[Any]:

@@ -56,8 +56,8 @@ class Node:
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        """Everywhere that it may answer."""
-        return (str(self.record.address.ip),)
+        """Everywhere that it may answer, starting with where it was last seen."""
+        return self.record.known_addresses
 
 
 @dataclass
@@ -142,7 +142,9 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
     resources = stack.resources()
     state = read_state(resources)
     record, authorities = state.stack.record, state.authorities
-    if record is None or authorities is None or not Observed(state.stack).built:
+    # An interrupted `restore` may have left no built node.
+    has_cluster = state.stack.api_answered or Observed(state.stack).built
+    if record is None or authorities is None or not has_cluster:
         raise Refused(Problem("the stack has no cluster yet.", "Run `just up` first."))
     kubeconfig = authorities.kubeconfig(record.issuer, _CERTIFICATE_LIFETIME)
     with private_file(authorities.talosconfig(lifetime=_CERTIFICATE_LIFETIME)) as talosconfig:
@@ -173,7 +175,6 @@ def at_once(
 
 def _hostname(machine: Machine) -> str | None:
     try:
-        documents = MachineConfig(machine.machine_config()).of_kind("HostnameConfig")
+        return MachineConfig(machine.machine_config()).hostname
     except TalosctlError:
         return None
-    return next((document.get("hostname") for document in documents), None)

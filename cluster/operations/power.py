@@ -6,6 +6,7 @@ from cluster.clients.waiting import NotYet
 from cluster.operations.live import LiveCluster, Node
 from cluster.plan.observed import Guest
 from cluster.spec.problems import Failed
+from cluster.survey import site_details
 
 # A guest that is known to hang gets this long before its power is cut.
 _GRACE_SECONDS = 60
@@ -22,6 +23,10 @@ def own_vm(cluster: LiveCluster, node: Node) -> Guest:
 def vm_path(cluster: LiveCluster, node: Node) -> tuple[str | int, ...]:
     """Raises Failed unless the VM is ours."""
     return "nodes", own_vm(cluster, node).host, "qemu", node.record.vmid
+
+
+def pending_options(cluster: LiveCluster, node: Node, vm: Guest) -> tuple[str, ...]:
+    return site_details.with_options(cluster.proxmox, node.record.vmid, vm).pending
 
 
 def is_running(cluster: LiveCluster, node: Node) -> bool:

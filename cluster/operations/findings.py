@@ -1,0 +1,135 @@
+"""What a look at the cluster's health means, and the next command for each finding."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from cluster.operations.drain import condition, cordoned_by, is_cordoned, readiness
+from cluster.operations.health import Health, KubernetesSight, NodeHealth, wants_secure_boot
+from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on
+from cluster.operations.steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
+from cluster.spec.load import Spec
+from cluster.spec.problems import Failed, Problem
+
+_EXPIRES_SOON = timedelta(days=30)
+
+
+def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
+    """The worst first. Warnings leave the cluster healthy."""
+    found = [*_of_services(health)]
+    for node in health.nodes:
+        found += filter(None, (_fault(health, node), _cordon(health, node)))
+        found += _of_settings(node)
+    found += (*_of_membership(spec, health), *_of_certificates(health, now))
+    return sorted(found, key=lambda finding: finding.warning)
+
+
+def _of_services(health: Health) -> Iterator[Problem]:
+    if isinstance(health.site, Failed):
+        yield Problem(str(health.site), "Run `just check --live`.", "Proxmox")
+    elif not health.site.quorate:
+        yield Problem("has no quorum, so no VM can start.", "See `pvecm status`.", "Proxmox")
+    if not health.etcd.has_quorum:
+        remedy = "Bring the control planes back. If their disks are lost, run `just restore FILE`."
+        yield Problem(f"has no quorum: {health.etcd}.", remedy, "etcd")
+    if isinstance(health.kubernetes, Failed):
+        remedy = "Mend the control planes first; see `talosctl get staticpodstatus`."
+        yield Problem(f"{health.kubernetes}.", remedy, "Kubernetes")
+        return
+    for name, trouble in health.kubernetes.addons.items():
+        if trouble:
+            yield Problem(f"{trouble}.", "Mend that, or its `values`, and run `just up`.", name)
+    for volume in health.kubernetes.weak_volumes:
+        yield Problem(f"{volume}.", "See `kubectl get volumes.longhorn.io -A`.", "Longhorn")
+    manifests = health.kubernetes.manifests.values()
+    if holder := health.kubernetes.lock_holder:
+        yield Problem(f"is held by {holder}.", "Let that run end.", "The lock", warning=True)
+    elif any(mark_on(manifest, UPGRADING_KUBERNETES) for manifest in manifests):
+        yield Problem(
+            "an upgrade was left unfinished.", f"Run `just {UPGRADE_KUBERNETES}`.", "Kubernetes"
+        )
+
+
+def _fault(health: Health, each: NodeHealth) -> Problem | None:
+    """Only the lowest layer that fails, since all above follow from it."""
+    name, vm = each.node.name, each.vm
+    has_api = isinstance(health.kubernetes, KubernetesSight)
+    talosctl = f"talosctl -e {each.node.addresses[0]} -n {each.node.addresses[0]}"
+    replace = f"`just replace {name}`"
+    if vm is None and not isinstance(health.site, Failed):
+        message, remedy = f"has no VM {each.node.record.vmid} in Proxmox", f"Run {replace}."
+    elif vm and vm.status == "unknown":
+        message = f"its host {vm.host} is offline"
+        remedy = f"Start the host. If it is lost, give the node another and run {replace}."
+    elif vm and vm.status != "running" and each.talos.trouble:
+        evacuated = cordoned_by(each.manifest) == EVACUATE
+        message = "is evacuated" if evacuated else f"its VM is {vm.status}"
+        command = f"restart {name}" if has_api and not evacuated else f"evacuate {vm.host} --undo"
+        remedy = f"Run `just {command}` to start it."
+    elif each.talos.trouble:
+        message = f"Talos {each.talos.trouble} at {' or '.join(each.node.addresses)}"
+        remedy = f"See its console. Run `just restart {name}`, or {replace} if its disk is lost."
+    elif trouble := health.etcd.troubles.get(name):
+        message, remedy = trouble, f"See `{talosctl} service etcd`. If it stays so, run {replace}."
+    elif each.talos.api_trouble and has_api:
+        message = f"its API server is not ready: {each.talos.api_trouble}"
+        remedy = f"See `{talosctl} get staticpodstatus`."
+    elif has_api and readiness(each.manifest) != "True":
+        why = condition(each.manifest, "Ready").get("message", "it has not joined").rstrip(".")
+        message = f"is not Ready ({why})"
+        remedy = f"See `{talosctl} service kubelet`, or run `just restart {name}`."
+    else:
+        return None
+    return Problem(f"{message}.", remedy, name)
+
+
+def _cordon(health: Health, each: NodeHealth) -> Problem | None:
+    name, recipe = each.node.name, cordoned_by(each.manifest)
+    if not is_cordoned(each.manifest) or (recipe == EVACUATE and each.talos.trouble):
+        return None
+    if recipe is None:
+        remedy = f"Run `kubectl uncordon {name}` when it should take pods again."
+        return Problem("is cordoned, and not by a recipe.", remedy, name, warning=True)
+    if isinstance(health.kubernetes, KubernetesSight) and health.kubernetes.lock_holder:
+        return None
+    host = (each.vm or each.node.record).host
+    commands = {EVACUATE: f"{EVACUATE} {host} --undo", UPGRADE_KUBERNETES: UPGRADE_KUBERNETES}
+    command = commands.get(recipe, f"{recipe} {name}")
+    return Problem(f"was left cordoned by `{recipe}`.", f"Run `just {command}`.", name)
+
+
+def _of_settings(each: NodeHealth) -> Iterator[Problem]:
+    name = each.node.name
+    if wants_secure_boot(each.node) and each.talos.configured and not each.talos.secure_boot:
+        state = "did not say whether it has" if each.talos.secure_boot is None else "runs without"
+        remedy = f"See the VM's EFI disk and firmware; `just replace {name}` enrols the keys anew."
+        yield Problem(f"{state} SecureBoot, which the config asks for.", remedy, name)
+    if each.pending:
+        message = f"waits for a restart: {', '.join(each.pending)}."
+        yield Problem(message, f"Run `just {RESTART}`.", name, warning=True)
+    if each.node.member is None:
+        yield Problem(
+            "is no longer in the config.", f"Run `just remove {name}`.", name, warning=True
+        )
+
+
+def _of_membership(spec: Spec, health: Health) -> Iterator[Problem]:
+    ours = {each.node.name for each in health.nodes}
+    for member in health.etcd.members:
+        name = member.name or member.id
+        if name not in ours and name in health.etcd.troubles:
+            remedy = f"If it is gone for good, run `talosctl etcd remove-member {member.id}`."
+            yield Problem(f"{health.etcd.troubles[name]}.", remedy, name)
+    if isinstance(health.kubernetes, KubernetesSight):
+        for name in sorted(health.kubernetes.manifests.keys() - ours):
+            remedy = f"If it is gone for good, run `kubectl delete node {name}`."
+            yield Problem("is a Node, but none of this stack's.", remedy, name, warning=True)
+    if missing := [member.name for member in spec.members if member.name not in ours]:
+        yield Problem("not built yet.", "Run `just up`.", ", ".join(missing), warning=True)
+
+
+def _of_certificates(health: Health, now: datetime) -> Iterator[Problem]:
+    for expiry in health.expiries:
+        if expiry.expires - now < _EXPIRES_SOON:
+            message = f"{'expired' if expiry.expires < now else 'expires'} on {expiry.expires:%F}."
+            remedy = f"Run `{expiry.renewal}`." if expiry.renewal else "See `talosctl rotate-ca`."
+            yield Problem(message, remedy, expiry.name, warning=expiry.renewal is not None)

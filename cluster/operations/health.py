@@ -1,0 +1,167 @@
+"""One look at the whole cluster. Everything is asked at once, and nothing raises."""
+
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from cluster.clients.talosctl import TalosctlError
+from cluster.operations.drain import NODES, readiness
+from cluster.operations.etcd import Etcd, look_at_etcd
+from cluster.operations.expiry import Expiry, expiries
+from cluster.operations.gates import weak_volumes
+from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.lock import current_holder
+from cluster.operations.restart import pending
+from cluster.operations.running import Configured, read_config
+from cluster.plan.host_loss import HostLoss, host_losses
+from cluster.plan.model import api_url
+from cluster.plan.observed import Guest, Observed, Site
+from cluster.spec.problems import Failed
+from cluster.survey import conditions, site, site_details
+from cluster.survey.state import RELEASE_TYPE
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class TalosSight:
+    configured: Configured | None = None
+    trouble: str | None = None
+    secure_boot: bool | None = None
+    """None unless the config asks for it and the node said."""
+    api_trouble: str | None = None
+    """Of a control plane's own API server."""
+
+
+@dataclass(frozen=True)
+class KubernetesSight:
+    manifests: dict[str, Any]
+    addons: dict[str, str | None] = field(default_factory=dict)
+    """What is wrong with each, if anything."""
+    weak_volumes: list[str] = field(default_factory=list)
+    lock_holder: str | None = None
+
+
+@dataclass(frozen=True)
+class NodeHealth:
+    node: Node
+    vm: Guest | None
+    talos: TalosSight
+    manifest: Any
+    version: str | None
+    """Of Talos, if it answers."""
+
+    @property
+    def pending(self) -> list[str]:
+        return pending(self.node, self.vm.pending if self.vm else (), self.talos.configured)
+
+
+@dataclass(frozen=True)
+class Health:
+    nodes: list[NodeHealth]
+    etcd: Etcd
+    site: Site | Failed
+    kubernetes: KubernetesSight | Failed
+    expiries: list[Expiry]
+    losses: list[HostLoss]
+
+
+def wants_secure_boot(node: Node) -> bool:
+    return bool(node.member and getattr(node.member.settings, "secure_boot", False))
+
+
+def look_at_health(cluster: LiveCluster) -> Health:
+    nodes = list(cluster.nodes.values())
+    with ThreadPoolExecutor() as pool:
+        proxmox = pool.submit(_attempt, lambda: _look_at_proxmox(cluster))
+        kubernetes = pool.submit(_attempt, lambda: _look_at_kubernetes(cluster))
+        etcd = pool.submit(look_at_etcd, cluster)
+        sights = at_once(lambda node: _look_at_talos(cluster, node), nodes)
+    hosts, api = proxmox.result(), kubernetes.result()
+    observed = Observed(cluster.state.stack, None if isinstance(hosts, Failed) else hosts)
+
+    def put_together(node: Node, sight: TalosSight) -> NodeHealth:
+        manifest = None if isinstance(api, Failed) else api.manifests.get(node.name)
+        version = _version(cluster, sight.configured, manifest) if sight.configured else None
+        return NodeHealth(node, observed.own_vm(node.name), sight, manifest, version)
+
+    healths = at_once(lambda pair: put_together(*pair), zip(nodes, sights, strict=True))
+    losses = _losses(healths, etcd.result(), observed.site) if observed.site else []
+    return Health(healths, etcd.result(), hosts, api, list(expiries(cluster)), losses)
+
+
+def _attempt(look: Callable[[], T]) -> T | Failed:
+    try:
+        return look()
+    except Failed as failure:
+        return failure
+
+
+def _trouble(check: Callable[[], object]) -> str | None:
+    outcome = _attempt(check)
+    return str(outcome) if isinstance(outcome, Failed) else None
+
+
+def _look_at_talos(cluster: LiveCluster, node: Node) -> TalosSight:
+    """One call for most nodes: each costs a process, and there may be hundreds."""
+    try:
+        configured = read_config(cluster, node)
+    except TalosctlError as error:
+        foreign = "certificate" in str(error)
+        return TalosSight(trouble="lacks this cluster's config" if foreign else "does not answer")
+    sight = TalosSight(configured)
+    if wants_secure_boot(node):
+        answer = _attempt(cluster.dial_talos(configured.address).has_secure_boot)
+        sight = replace(sight, secure_boot=None if isinstance(answer, Failed) else answer)
+    if node.is_control_plane:
+        api = cluster.dial_kubernetes(api_url(configured.address))
+        sight = replace(sight, api_trouble=_trouble(api.check_ready))
+    return sight
+
+
+def _version(cluster: LiveCluster, configured: Configured, manifest: Any) -> str | None:
+    """A kubelet that reports has said it already."""
+    if readiness(manifest) == "True" and (
+        found := re.search(r"v\d+\.[\w.-]+", manifest["status"]["nodeInfo"].get("osImage", ""))
+    ):
+        return found[0]
+    version = _attempt(cluster.dial_talos(configured.address).version)
+    return None if isinstance(version, Failed) else str(version)
+
+
+def _look_at_proxmox(cluster: LiveCluster) -> Site:
+    proxmox = cluster.proxmox
+    listed = site.list_site(proxmox)
+    observed = Observed(cluster.state.stack, listed)
+    running = {
+        node.record.vmid: vm
+        for name, node in cluster.nodes.items()
+        if (vm := observed.own_vm(name)) and vm.status == "running"
+    }
+    vms = at_once(lambda vmid: site_details.with_options(proxmox, vmid, running[vmid]), running)
+    guests = listed.guests | dict(zip(running, vms, strict=True))
+    return site_details.with_votes(proxmox, replace(listed, guests=guests))
+
+
+def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
+    api = cluster.kubernetes
+    manifests = {each["metadata"]["name"]: each for each in api.get(NODES)["items"]}
+    releases = {
+        each["inputs"]["name"]: each["inputs"]["namespace"]
+        for each in cluster.resources
+        if each["type"] == RELEASE_TYPE
+    }
+
+    def trouble_of(name: str) -> tuple[str, str | None]:
+        return name, _trouble(lambda: conditions.release_runs(api, name, releases[name]))
+
+    addons = dict(at_once(trouble_of, sorted(releases)))
+    return KubernetesSight(manifests, addons, weak_volumes(api), current_holder(api))
+
+
+def _losses(nodes: list[NodeHealth], etcd: Etcd, hosts: Site) -> list[HostLoss]:
+    placement = {each.node.name: (each.vm or each.node.record).host for each in nodes}
+    control_planes = [each.node.name for each in nodes if each.node.is_control_plane]
+    return host_losses(placement, control_planes, hosts, down=set(control_planes) - etcd.healthy)

@@ -1,0 +1,25 @@
+"""Notes on Node objects, for progress that cannot be told from what is running."""
+
+from typing import Any
+
+from cluster.operations.drain import NODES
+from cluster.operations.live import LiveCluster
+
+RESTARTED_FROM = "talos-proxmox/restarted-from"
+"""The boot that an unfinished `restart` set out to end."""
+UPGRADING_KUBERNETES = "talos-proxmox/upgrading-kubernetes"
+"""talosctl syncs manifests last, when every version is already the new one."""
+
+
+def mark_on(manifest: Any, key: str) -> str | None:
+    annotations: dict[str, str] = manifest["metadata"].get("annotations", {}) if manifest else {}
+    return annotations.get(key)
+
+
+def set_mark(cluster: LiveCluster, name: str, key: str, value: str | None) -> None:
+    def attempt() -> None:
+        manifest = cluster.kubernetes.find(f"{NODES}/{name}")
+        if manifest and mark_on(manifest, key) != value:
+            cluster.kubernetes.patch(f"{NODES}/{name}", {"metadata": {"annotations": {key: value}}})
+
+    cluster.wait(f"the Node {name} to take a note", attempt, cluster.timeouts.health)

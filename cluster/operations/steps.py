@@ -1,0 +1,66 @@
+"""A roll as it is planned: what to do to which node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from cluster.operations.live import Node
+
+UPGRADE, UPGRADE_KUBERNETES = "talos-upgrade", "talos-upgrade-k8s"
+RESTART, EVACUATE = "restart", "evacuate"
+
+
+class Effect(Enum):
+    REBOOTS = auto()
+    STOPS = auto()
+    RETURNS = auto()
+    """The node is only brought back into service, so it needs no drain and costs no quorum."""
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node
+    summary: str
+    effect: Effect
+    act: Callable[[], None] = _nothing
+    """Returns once the node has booted anew, or is off."""
+    read_back: Callable[[], None] = _nothing
+    """Raises Failed unless the node has what was asked for."""
+
+    @property
+    def disrupts(self) -> bool:
+        return self.effect is not Effect.RETURNS
+
+
+@dataclass(frozen=True)
+class Finale:
+    """A last step for the whole cluster, still under the lock."""
+
+    summary: str
+    act: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Roll:
+    recipe: str
+    steps: Sequence[Step]
+    finale: Finale | None = None
+    needs_all_of_etcd: bool = False
+    """Quorum is not enough: every other member must be healthy."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The nodes that it should deal with and cannot, each with the reason."""
+    afterwards: Callable[[], None] = _nothing
+    """Runs once nothing is left to do."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.steps or self.finale)
+
+
+def finishing(node: Node) -> Step:
+    """For a node that has been through its reboot, but was never uncordoned."""
+    return Step(node, "finish an earlier run: check its health and uncordon it", Effect.RETURNS)

@@ -1,0 +1,48 @@
+import base64
+
+import pytest
+
+from cluster.cli.rolling import Run
+from cluster.clients import talosctl_releases
+from cluster.sandbox.pki import KeyPair
+from cluster.spec.versions import Version
+from tests.operations.fakes import World
+
+
+@pytest.fixture(scope="session")
+def authority():
+    pair = KeyPair.authority("Test")
+    return tuple(base64.b64encode(pem).decode() for pem in (pair.certificate_pem, pair.key_pem))
+
+
+@pytest.fixture
+def clients(monkeypatch):
+    """The versions of the talosctl programs that can be found, in their order."""
+    versions = ["v1.12.6"]
+    monkeypatch.setattr(talosctl_releases, "_candidates", lambda: (f"/{v}" for v in versions))
+    monkeypatch.setattr(talosctl_releases, "client_version", lambda path: Version.parse(path[1:]))
+    return versions
+
+
+@pytest.fixture
+def build(project, authority, clients, monkeypatch):
+    """Makes the reference cluster in memory, on Talos 1.12 unless told otherwise."""
+    monkeypatch.chdir(project.folder)
+    for name in ("HOME", "KUBECONFIG", "TALOSCONFIG"):
+        monkeypatch.setenv(name, str(project.folder / f"own-{name}"))
+
+    def make(edits=None, **pins):
+        return World(project.edit(edits or {}).pin({"talos": "v1.12.6"} | pins), authority)
+
+    return make
+
+
+@pytest.fixture
+def carry_out():
+    """Runs a recipe as its command does, on a fresh view of the world."""
+
+    def run(world, plan, *arguments, dry_run=False, yes=True, **options):
+        cluster = world.cluster()
+        Run(cluster, dry_run, yes, **options).carry_out(lambda: plan(cluster, *arguments), "", "")
+
+    return run

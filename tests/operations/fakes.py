@@ -1,0 +1,342 @@
+"""A small cluster in memory, on a clock that only waiting moves."""
+
+import copy
+import hashlib
+import itertools
+import re
+from dataclasses import dataclass, field, replace
+
+from cluster.clients.kubernetes import KubernetesError
+from cluster.clients.machine import EtcdMember, EtcdStatus
+from cluster.clients.talosctl import Service, TalosctlError
+from cluster.clients.waiting import Clock
+from cluster.operations.live import LiveCluster
+from cluster.render.certificates import Authorities, Authority
+from cluster.spec.freeform import to_yaml
+from cluster.spec.versions import Version
+from cluster.survey.state import State
+from tests.support import after_building
+
+REBOOT_SECONDS = 40
+GOING_DOWN_SECONDS = 5
+
+
+@dataclass
+class FakeNode:
+    """Its Talos API, and all that is true of it."""
+
+    world: "World"
+    record: object
+    talos: Version
+    schematic: str
+    kubernetes: Version
+    host: str
+    address: str
+    powered: bool = True
+    boots: int = 1
+    down: tuple[float, float] = (0, 0)
+    next_system: tuple | None = None
+    staged_address: str | None = None
+    pending: list = field(default_factory=list)
+    onboot: int = 1
+    faults: set = field(default_factory=set)
+    secure_boot: bool = False
+    manifest: dict = field(default_factory=lambda: {"annotations": {}, "unschedulable": False})
+
+    @property
+    def name(self):
+        return self.record.name
+
+    @property
+    def is_up(self):
+        now = self.world.now
+        if self.next_system and now >= self.down[0]:
+            (self.talos, self.schematic), self.next_system = self.next_system, None
+            self.boots += 1
+            self.address, self.staged_address = self.staged_address or self.address, None
+        is_rebooting = self.down[0] <= now < self.down[1]
+        return self.powered and not is_rebooting and "dead" not in self.faults
+
+    @property
+    def is_well(self):
+        flaps = "flap" in self.faults and self.boots > 1 and self.world.now % 20 < 5
+        return self.is_up and not flaps
+
+    def reboot(self, system=None):
+        world = self.world
+        self.down = world.now + GOING_DOWN_SECONDS, world.now + REBOOT_SECONDS
+        self.next_system = system or (self.talos, self.schematic)
+        world.record("reboot", self.name)
+
+    def boot_id(self):
+        return f"{self.name}-{self.boots}"
+
+    def stage(self):
+        return "upgrading" if self.next_system else "running"
+
+    def version(self):
+        return self.talos
+
+    def schematic_id(self):
+        return self.schematic
+
+    def has_secure_boot(self):
+        return self.secure_boot
+
+    def machine_config(self):
+        kubelet = {"image": f"mirror.example:5000/kubelet:{self.kubernetes}"}
+        main = {"machine": {"type": "worker", "kubelet": kubelet}}
+        return to_yaml(main, {"kind": "HostnameConfig", "hostname": self.name})
+
+    def configs(self):
+        return self.machine_config(), self.staged_address
+
+    def service(self, name):
+        return Service("Running", self.is_well, "Health check failed")
+
+    def etcd_status(self):
+        return EtcdStatus(self.name, self.world.leader)
+
+    def etcd_members(self):
+        return [EtcdMember(node.name, node.name) for node in self.world.control_planes]
+
+    def save_snapshot(self, file):
+        data = bytes(1024)
+        file.write_bytes(data + hashlib.sha256(data + b"!" * ("rot" in self.faults)).digest())
+        self.world.record("snapshot", self.name)
+
+    def command(self, *arguments, **_):
+        self.world.commands.append(arguments)
+        schematic, version = arguments[2].rpartition("/")[2].split(":")
+        self.reboot(None if "bad-upgrade" in self.faults else (Version.parse(version), schematic))
+
+    def follow(self, *arguments, show, **_):
+        self.world.commands.append(arguments)
+        show('updating "kube-apiserver" to version "1"\n')
+        show("+  token-secret: planted\n")
+        for node in self.world.nodes.values():
+            node.kubernetes, node.staged_address = Version.parse(arguments[2][5:]), None
+        self.world.record("upgrade-k8s", self.name)
+
+
+@dataclass
+class Dialled:
+    world: "World"
+    address: str
+
+    def __getattr__(self, method):
+        def call(*arguments, **options):
+            for node in self.world.nodes.values():
+                if node.is_up and node.address == self.address:
+                    return getattr(node, method)(*arguments, **options)
+            raise TalosctlError("no answer within 5 s")
+
+        return call
+
+
+class World:
+    def __init__(self, project, authority):
+        self.project, self.plan, self.authority = project, project.plan(), authority
+        self.now, self.log, self.commands, self.said, self.triggers = 0.0, [], [], [], {}
+        self.nodes = {
+            n.name: FakeNode(
+                self, n.record, n.talos, n.schematic_id, self.plan.kubernetes, n.record.host, n.ip
+            )
+            for n in self.plan.nodes
+        }
+        self.control_planes = [self.nodes[node.name] for node in self.plan.control_planes]
+        self._leader = self.control_planes[0]
+        self.stack = after_building(self.plan).stack
+        self.offline_hosts, self.most_down = set(), {}
+        self.kubernetes, self.proxmox = FakeKubernetes(self), FakeProxmox(self)
+
+    def cluster(self):
+        """As a new run of a command would see it."""
+        authority = Authority(*self.authority)
+        return LiveCluster(
+            self.project.spec(),
+            None,
+            [],
+            State(self.stack, Authorities("prod", authority, authority)),
+            self.plan.record,
+            connect_proxmox=lambda: self.proxmox,
+            dial_talos=lambda address: Dialled(self, address),
+            dial_kubernetes=lambda *_: self.kubernetes,
+            clock=Clock(lambda: self.now, self.sleep),
+            say=self.said.append,
+        )
+
+    def sleep(self, seconds):
+        self.now += seconds
+        for role in ("cp", "worker"):
+            down = sum(n.name.startswith(role) and not n.is_up for n in self.nodes.values())
+            self.most_down[role] = max(self.most_down.get(role, 0), down)
+
+    @property
+    def leader(self):
+        up = [node for node in self.control_planes if node.is_up]
+        if 2 * len(up) <= len(self.control_planes):
+            return None
+        self._leader = self._leader if self._leader.is_up else up[0]
+        return self._leader.name
+
+    def record(self, event, name):
+        self.log.append((event, name))
+        self.triggers.pop((event, name), lambda: None)()
+
+    def events(self, wanted):
+        return [name for event, name in self.log if event == wanted]
+
+    def cordoned(self):
+        return [name for name, node in self.nodes.items() if node.manifest["unschedulable"]]
+
+    def readdress(self, name, address):
+        """What `up` does after an edit of `ip`."""
+        known = self.stack.nodes[name]
+        old = known.record.address
+        moved = {"address": type(old)(f"{address}/24"), "former_addresses": (old.ip,)}
+        self.stack.nodes[name] = replace(known, record=known.record.model_copy(update=moved))
+        self.nodes[name].staged_address = address
+
+
+class FakeKubernetes:
+    def __init__(self, world):
+        self.world, self.lease, self.pods, self.budgets = world, None, {}, {}
+        self.volumes, self.longhorn, self._versions = [], None, itertools.count()
+
+    def add_pod(self, name, node, owner="ReplicaSet", **spec):
+        owners = [{"kind": owner, "name": name, "controller": True}] if owner else []
+        self.pods[name] = {
+            "metadata": {"name": name, "namespace": "apps", "uid": name, "ownerReferences": owners},
+            "spec": {"nodeName": node, **spec},
+            "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+        }
+
+    def check_ready(self):
+        if self.world.leader is None:
+            raise KubernetesError("https://api does not answer")
+
+    def avoid(self, server):
+        pass
+
+    def find(self, path):
+        self.check_ready()
+        if "longhorn" in path:
+            robustness = self.longhorn and self.longhorn()
+            volume = {"metadata": {"name": "pvc-1"}, "status": {"robustness": robustness}}
+            return robustness and {"items": [volume]}
+        return copy.deepcopy(self.lease) if "leases" in path else self.get(path)
+
+    def get(self, path, fieldSelector=""):  # noqa: N803
+        self.check_ready()
+        kind, _, name = path.removeprefix("/api/v1/").partition("/")
+        if name:
+            return self._node(self.world.nodes[name])
+        node = fieldSelector.partition("=")[2]
+        items = {
+            "nodes": map(self._node, self.world.nodes.values()),
+            "pods": (pod for pod in list(self.pods.values()) if pod["spec"]["nodeName"] == node),
+            "persistentvolumes": self.volumes,
+        }
+        return {"items": list(items[kind])}
+
+    def _node(self, node):
+        ready = "True" if node.is_well else "False" if node.is_up else "Unknown"
+        info = {"bootID": node.boot_id(), "kubeletVersion": str(node.kubernetes)}
+        info["osImage"] = f"Talos ({node.talos})"
+        labels, annotations = {"kubernetes.io/hostname": node.name}, node.manifest["annotations"]
+        return {
+            "metadata": {"name": node.name, "resourceVersion": "1", "labels": labels}
+            | {"annotations": {key: value for key, value in annotations.items() if value}},
+            "spec": {"unschedulable": node.manifest["unschedulable"]},
+            "status": {"conditions": [{"type": "Ready", "status": ready}], "nodeInfo": info},
+        }
+
+    def patch(self, path, changes):
+        self.check_ready()
+        if "leases" in path:
+            if changes["metadata"]["resourceVersion"] != self.lease["metadata"]["resourceVersion"]:
+                raise KubernetesError("conflict", 409)
+            self._store_lease({key: self.lease[key] | changes[key] for key in changes})
+            return
+        name = path.rpartition("/")[2]
+        manifest = self.world.nodes[name].manifest
+        manifest["annotations"] |= changes["metadata"]["annotations"]
+        if "spec" in changes:
+            manifest.update(changes["spec"])
+            self.world.record("cordon" if manifest["unschedulable"] else "uncordon", name)
+
+    def post(self, path, body, dryRun=None):  # noqa: N803
+        self.check_ready()
+        name = body["metadata"]["name"]
+        if "leases" in path:
+            self._store_lease(body)
+        elif budget := self.budgets.get(name):
+            raise KubernetesError("refused", 429, f"The disruption budget {budget} needs 1 pod")
+        elif not dryRun:
+            self.world.record("evict", self.pods.pop(name)["spec"]["nodeName"])
+
+    def _store_lease(self, lease):
+        lease["metadata"]["resourceVersion"] = str(next(self._versions))
+        self.lease = lease
+
+
+class FakeProxmox:
+    url = "https://pve1.example.net:8006"
+
+    def __init__(self, world):
+        self.world = world
+
+    def get(self, *path, **_):
+        if path == ("cluster", "resources"):
+            return [*map(self._host, ("pve1", "pve2", "pve3")), *map(self._vm, self._nodes())]
+        if path[0] == "cluster":
+            return []
+        node = self._node(path)
+        return {
+            "current": {"status": self._vm(node)["status"]},
+            "config": {"onboot": node.onboot},
+            "pending": [{"key": key, "pending": 1} for key in node.pending],
+        }[path[-1]]
+
+    def put(self, *path, onboot):
+        self._node(path).onboot = onboot
+
+    def post(self, *path, **_):
+        node, action = self._node(path), path[-1]
+        node.powered = action in ("start", "reboot")
+        node.faults.discard("dead")
+        if "stuck" not in node.faults:
+            node.pending = []
+        if action == "reboot":
+            node.reboot()
+        else:
+            node.boots += action == "start"
+            self.world.record(action, node.name)
+
+    def finish(self, *_):
+        pass
+
+    def _nodes(self):
+        return self.world.nodes.values()
+
+    def _node(self, path):
+        return next(n for n in self._nodes() if (n.host, n.record.vmid) == (path[1], path[3]))
+
+    def _host(self, name):
+        status = "offline" if name in self.world.offline_hosts else "online"
+        return {"type": "node", "node": name, "status": status}
+
+    def _vm(self, node):
+        status = "running" if node.powered else "stopped"
+        return {
+            "type": "qemu",
+            "vmid": node.record.vmid,
+            "node": node.host,
+            "status": "unknown" if node.host in self.world.offline_hosts else status,
+            "tags": ";".join(self.world.plan.record.tags),
+        }
+
+
+def flat(text):
+    return re.sub(r"\s+", " ", str(text))

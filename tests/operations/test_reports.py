@@ -1,0 +1,125 @@
+"""`talos-health` and `talos-versions`."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from cluster.cli.reports import health_report, show_health
+from cluster.operations import findings, health
+from cluster.operations.drain import cordon
+from cluster.operations.versions import compare_versions
+from cluster.spec.versions import Version
+from tests.operations.fakes import flat
+
+
+@pytest.fixture
+def world(build):
+    return build()
+
+
+@pytest.fixture
+def look(world, capsys):
+    def run(days_later=0):
+        cluster = world.cluster()
+        seen = health.look_at_health(cluster)
+        problems = findings.findings(cluster.spec, seen, datetime.now(UTC) + timedelta(days_later))
+        report = health_report("prod", seen, problems)
+        show_health(report, problems)
+        output = capsys.readouterr().out
+        assert max(map(len, output.splitlines())) <= 80
+        return report["healthy"], flat(output)
+
+    return run
+
+
+def test_a_healthy_cluster_shows_its_leader_and_what_each_host_would_cost(look):
+    healthy, output = look()
+    assert healthy
+    assert "cp-1 pve1 running v1.12.6 leader Ready cp-2 pve2 running v1.12.6 member Ready" in output
+    assert "Without pve3: etcd keeps quorum (2/3), Proxmox keeps quorum (2/3)" in output
+
+
+def test_the_verdict_is_for_where_the_vms_are_now(world, look):
+    world.nodes["cp-3"].host = "pve1"
+    healthy, output = look()
+    assert healthy
+    assert "Without pve1: etcd LOSES quorum (1/3)" in output
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ({"powered": False}, "cp-2: its VM is stopped. Run `just restart cp-2`"),
+        ({"faults": {"dead"}}, "cp-2: Talos does not answer at 10.0.0.12"),
+        ({"faults": {"flap"}, "boots": 2}, "cp-2: has an unhealthy etcd"),
+    ],
+)
+def test_a_node_in_trouble_gets_one_finding_with_the_next_command(world, look, change, advice):
+    vars(world.nodes["cp-2"]).update(change)
+    healthy, output = look()
+    assert not healthy
+    assert advice in output
+    assert output.count("cp-2:") == 1
+    assert "Without pve1: etcd LOSES quorum" in output
+
+
+def test_without_quorum_it_still_reports(world, look):
+    world.offline_hosts.add("pve2")
+    world.nodes["cp-2"].powered = world.nodes["cp-3"].powered = False
+    healthy, output = look()
+    assert not healthy
+    assert "etcd: has no quorum" in output
+    assert "cp-2: its host pve2 is offline" in output
+    assert "Run `just evacuate pve3 --undo` to start it" in output
+    assert "worker-1 pve1 running v1.12.6 - unknown" in output
+
+
+def test_pending_restarts_and_the_users_cordons_are_notes_but_ours_are_faults(world, look):
+    world.nodes["worker-1"].pending = ["cores"]
+    world.nodes["worker-2"].manifest["unschedulable"] = True
+    healthy, output = look()
+    assert healthy
+    assert "worker-1: waits for a restart: cores" in output
+    assert "kubectl uncordon worker-2" in output
+    cordon(world.cluster(), "worker-3", "talos-upgrade")
+    healthy, output = look()
+    assert not healthy
+    assert "Run `just talos-upgrade worker-3`" in output
+
+
+def test_secure_boot_is_read_from_the_node_where_the_config_asks_for_it(world, look, monkeypatch):
+    for module in (health, findings):
+        monkeypatch.setattr(module, "wants_secure_boot", lambda node: node.is_control_plane)
+    world.nodes["cp-1"].secure_boot = world.nodes["cp-2"].secure_boot = True
+    healthy, output = look()
+    assert not healthy
+    assert "cp-3: runs without SecureBoot" in output
+    assert output.count("runs without") == 1
+
+
+def test_credentials_that_run_out_are_named_and_foreign_files_are_not(world, look):
+    authorities = world.cluster().state.authorities
+    Path("talosconfig").write_text(authorities.talosconfig(lifetime=timedelta(days=40)))
+    Path("kubeconfig").write_text(authorities.kubeconfig("https://api", timedelta(days=5)))
+    Path("own-KUBECONFIG").write_text("not: [ours")
+    _, output = look()
+    assert "./kubeconfig: expires on" in output
+    assert "talosconfig" not in output
+    assert "own-" not in output
+    assert "./talosconfig: expired on" in look(days_later=41)[1]
+
+
+def test_versions_show_what_runs_beside_the_pins(world):
+    world.project.pin({"talos": "v1.13.9"})
+    world.nodes["cp-1"].talos = Version.parse("v1.13.9")
+    world.nodes["cp-3"].faults.add("dead")
+    cluster = world.cluster()
+    done, behind, dead = compare_versions(cluster, cluster.control_planes)
+    assert (done.differs, done.talos.shown(), done.kubernetes.shown()) == (
+        False,
+        "v1.13.9",
+        "v1.35.2",
+    )
+    assert (behind.differs, behind.talos.shown()) == (True, "v1.12.6 -> v1.13.9")
+    assert (dead.answers, dead.talos.shown()) == (False, "? -> v1.13.9")

@@ -1,0 +1,161 @@
+import pytest
+
+from cluster.operations.rolling import Stopped
+from cluster.operations.upgrade import plan_upgrade
+from cluster.operations.upgrade_kubernetes import plan_kubernetes_upgrade
+from cluster.plan.images import Schematic
+from cluster.spec.problems import Refused
+from tests.operations.fakes import flat
+
+GPU = ["siderolabs/nvidia-container-toolkit-lts"]
+
+
+def refusal(plan, world, *arguments):
+    with pytest.raises(Refused) as caught:
+        plan(world.cluster(), *arguments)
+    assert world.log == []
+    return flat(caught.value)
+
+
+@pytest.fixture
+def gpu_world(build):
+    world = build({"workers/general/nodes/worker-3/image": "gpu"}, **{"images/gpu/extensions": GPU})
+    world.project.pin({"talos": "v1.13.9"})
+    return world
+
+
+def test_each_node_keeps_its_own_schematic(gpu_world, carry_out):
+    before = {name: node.schematic for name, node in gpu_world.nodes.items()}
+    carry_out(gpu_world, plan_upgrade, (), ())
+    assert {name: node.schematic for name, node in gpu_world.nodes.items()} == before
+    assert before["worker-3"] != before["worker-2"]
+
+
+def test_an_image_after_the_address_must_be_the_nodes_own(gpu_world, carry_out):
+    refused = refusal(plan_upgrade, gpu_world, ("10.0.0.22", "gpu"), ())
+    assert "worker-2 has the image `base`, not `gpu`" in refused
+    carry_out(gpu_world, plan_upgrade, ("10.0.0.23", "gpu"), ())
+    assert gpu_world.events("reboot") == ["worker-3"]
+
+
+def test_a_changed_schematic_is_a_reason_to_upgrade(build, carry_out):
+    world = build()
+    assert plan_upgrade(world.cluster(), (), ()).is_empty
+    world.project.pin({"images/base/extensions": GPU})
+    carry_out(world, plan_upgrade, (), ("general",))
+    assert world.events("reboot") == ["worker-1", "worker-2", "worker-3"]
+    assert world.nodes["worker-1"].schematic == Schematic(tuple(GPU)).id
+
+
+def test_a_newer_talosctl_is_kept_from_draining_and_uncordoning(build, carry_out, clients):
+    world, clients[:] = build(), ["v1.13.9"]
+    world.project.pin({"talos": "v1.13.9"})
+    carry_out(world, plan_upgrade, ("worker-1",), ())
+    assert "--drain=false" in world.commands[0]
+
+
+def test_skipping_a_talos_minor_is_refused_with_every_step(build):
+    world = build(kubernetes="v1.30.4")
+    world.project.pin({"talos": "v1.14.0", "kubernetes": "v1.32.1"})
+    refused = refusal(plan_upgrade, world, (), ())
+    assert "would skip a minor" in refused
+    assert (
+        "1. kubernetes: v1.31.x, then `just talos-upgrade-k8s` "
+        "2. talos: v1.13.x, then `just talos-upgrade` "
+        "3. kubernetes: v1.32.1, then `just talos-upgrade-k8s` "
+        "4. talos: v1.14.0, then `just talos-upgrade`"
+    ) in refused
+
+
+@pytest.mark.parametrize(
+    ("plan", "running", "pins", "words"),
+    [
+        (
+            plan_upgrade,
+            {"kubernetes": "v1.30.4"},
+            ("v1.13.9", "v1.31.2"),
+            "not run Kubernetes v1.30",
+        ),
+        (plan_upgrade, {"talos": "v1.13.9"}, ("v1.12.6", "v1.35.2"), "cannot go back a minor"),
+        (
+            plan_kubernetes_upgrade,
+            {"kubernetes": "v1.33.1"},
+            ("v1.12.6", "v1.35.2"),
+            "1. kubernetes: v1.34.x",
+        ),
+        (plan_kubernetes_upgrade, {}, ("v1.13.9", "v1.36.0"), "1. talos: v1.13.9"),
+        (plan_kubernetes_upgrade, {}, ("v1.12.6", "v1.35.1"), "does not go back"),
+    ],
+)
+def test_a_step_that_the_versions_do_not_allow_is_refused(build, plan, running, pins, words):
+    world = build(**running)
+    world.project.pin(dict(zip(("talos", "kubernetes"), pins, strict=True)))
+    assert words in refusal(plan, world, *(((), ()) if plan is plan_upgrade else ()))
+
+
+@pytest.mark.parametrize(
+    ("words", "pools", "message"),
+    [
+        (["wroker-1"], [], "Did you mean `worker-1`"),
+        ([], ["gpu"], "pools are controlplane, general"),
+    ],
+)
+def test_an_unknown_node_or_pool_is_refused(build, words, pools, message):
+    assert message in refusal(plan_upgrade, build(), words, pools)
+
+
+@pytest.fixture
+def behind(build):
+    world = build(kubernetes="v1.34.3")
+    world.project.pin({"kubernetes": "v1.35.2"})
+    return world
+
+
+def test_staged_configs_are_settled_before_kubernetes_moves(behind, carry_out):
+    behind.nodes["worker-2"].staged_address = "10.0.0.22"
+    carry_out(behind, plan_kubernetes_upgrade)
+    acts = [event for event, _ in behind.log if "cordon" not in event]
+    assert acts == ["snapshot", "reboot", "upgrade-k8s"]
+    assert plan_kubernetes_upgrade(behind.cluster()).is_empty
+
+
+def test_a_config_that_is_staged_meanwhile_is_not_overwritten(behind, carry_out):
+    worker = behind.nodes["worker-2"]
+    behind.triggers["snapshot", "cp-1"] = lambda: setattr(worker, "staged_address", worker.address)
+    with pytest.raises(Stopped, match="worker-2 got a staged config"):
+        carry_out(behind, plan_kubernetes_upgrade)
+    assert behind.commands == []
+
+
+def test_mirrored_images_stay_mirrored_and_manifests_stay_unprinted(behind, carry_out):
+    carry_out(behind, plan_kubernetes_upgrade)
+    assert "--kubelet-image=mirror.example:5000/kubelet" in behind.commands[0]
+    assert any("kube-apiserver" in line for line in behind.said)
+    assert "planted" not in str(behind.said)
+
+
+def test_an_upgrade_that_stopped_after_the_last_kubelet_is_still_finished(behind, carry_out):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    behind.triggers["upgrade-k8s", "cp-1"] = interrupt
+    with pytest.raises(Stopped):
+        carry_out(behind, plan_kubernetes_upgrade)
+    carry_out(behind, plan_kubernetes_upgrade)
+    assert len(behind.commands) == 2
+    assert plan_kubernetes_upgrade(behind.cluster()).is_empty
+
+
+def test_kubernetes_does_not_move_without_every_node(behind):
+    behind.nodes["worker-3"].faults.add("dead")
+    assert "worker-3 does not answer" in refusal(plan_kubernetes_upgrade, behind)
+
+
+def test_kubernetes_needs_a_talosctl_as_new_as_the_nodes(build, clients):
+    world = build(talos="v1.13.9")
+    world.project.pin({"kubernetes": "v1.36.0"})
+    refused = refusal(plan_kubernetes_upgrade, world)
+    assert "talosctl v1.12.6 does not upgrade Kubernetes on Talos v1.13.9" in refused
+    assert "just tools --talosctl v1.13.9" in refused
+    clients.append("v1.13.2")
+    assert "with talosctl v1.13.2" in plan_kubernetes_upgrade(world.cluster()).finale.summary
