@@ -11,6 +11,7 @@ from cluster.components.dynamic.records import Record
 from cluster.components.image import Images
 from cluster.components.node_config import NodeConfig, NodeConfigArgs
 from cluster.components.node_upkeep import NodeUpkeep, NodeUpkeepArgs
+from cluster.components.sdn import Sdn, SdnArgs
 from cluster.components.secrets import MachineSecrets
 from cluster.components.vm import Vm, VmArgs
 from cluster.plan.model import ClusterPlan, NodePlan
@@ -67,11 +68,15 @@ class TalosCluster(pulumi.ComponentResource):
         )
         on_proxmox = pulumi.ResourceOptions(parent=self, providers=[provider])
         images = Images("image", plan.images, on_proxmox)
+        prerequisites: list[pulumi.Resource] = [self._secrets.resource]
+        if plan.sdn:
+            sdn = Sdn("sdn", SdnArgs(plan, plan.sdn, token, self._record), self._child)
+            prerequisites.append(sdn.ready)
         vms: dict[str, Vm] = {}
 
         def machine(node: NodePlan) -> NodeConfig:
             image = images.files.get(node.record.image(plan.record.name))
-            after: list[pulumi.Resource] = [self._secrets.resource, *([image] if image else [])]
+            after: list[pulumi.Resource] = [*prerequisites, *([image] if image else [])]
             if node.created_after:
                 after.append(vms[node.created_after].resource)
             vm = vms[node.name] = Vm(node.name, VmArgs(plan, node, token, after), on_proxmox)

@@ -8,6 +8,7 @@ from pulumiverse_talos import machine
 from cluster.components.dynamic.wait import Wait
 from cluster.components.secrets import MachineSecrets
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.plan.sdn import route_advice
 from cluster.render.talos import patch_texts
 
 _INSTALL_INPUTS = [
@@ -53,6 +54,7 @@ class NodeConfig(pulumi.ComponentResource):
             awaited=f"{node.name} to boot",
             condition="boot",
             subject={"address": node.ip, "vm": f"VM {node.record.vmid}"},
+            advice=route_advice(plan.sdn.overlay) if plan.sdn else None,
             credentials=secrets.talosconfig,
             seconds=seconds,
             opts=pulumi.ResourceOptions(parent=self, depends_on=[args.vm]),

@@ -1,7 +1,8 @@
 """A node's virtual machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pulumi
 import pulumi_proxmoxve as proxmoxve
@@ -9,13 +10,14 @@ import pulumi_proxmoxve as proxmoxve
 from cluster.components.dynamic.disks import BOOT_DISK, Disks
 from cluster.components.dynamic.records import NodeRecord
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.plan.overlay_mtu import HOTPLUG
+from cluster.spec.members import external_mac
 from cluster.spec.tokens import Token
 
 _ALWAYS_IGNORED = [
     "disks",  # Any diff here makes the plugin detach every CSI volume.
     "nodeName",  # A VM that was migrated would be replaced.
     "started",  # A VM that was stopped on purpose would be started.
-    "networkDevices",  # Proxmox unplugs a live NIC to change it.
 ]
 _EDITABLE = ["cpu", "memory", "initialization"]
 
@@ -45,8 +47,7 @@ class Vm(pulumi.ComponentResource):
                 protect=True,
                 # Creating first would collide with its own id, and then delete the only VM.
                 delete_before_replace=True,
-                # Held: any edit would start a stopped VM, and fail on a moved or dead one.
-                ignore_changes=_ALWAYS_IGNORED + (_EDITABLE if node.hold_vm else []),
+                ignore_changes=_ignored(args.plan, node),
             ),
         )
         Disks(
@@ -62,6 +63,23 @@ class Vm(pulumi.ComponentResource):
             ),
         )
         self.register_outputs({})
+
+
+def _ignored(plan: ClusterPlan, node: NodePlan) -> list[str]:
+    # Proxmox unplugs a live NIC to change it, unless the VM was made to keep that pending.
+    may_edit_nics = plan.sdn and node.name in plan.sdn.mtus.editable and not node.hold_vm
+    # Held: any edit would start a stopped VM, and fail on a moved or dead one.
+    held = _EDITABLE if node.hold_vm else []
+    return [*_ALWAYS_IGNORED, *([] if may_edit_nics else ["networkDevices"]), *held]
+
+
+def _nics(plan: ClusterPlan, node: NodePlan) -> Iterator[proxmoxve.VmLegacyNetworkDeviceArgs]:
+    nic, record = partial(proxmoxve.VmLegacyNetworkDeviceArgs, model="virtio"), node.record
+    mtu = plan.sdn.mtus.wanted if plan.sdn else None
+    yield nic(bridge=record.bridge, vlan_id=record.vlan, mac_address=record.mac, mtu=mtu)
+    if external := plan.record.external:
+        mac = external_mac(plan.record.name, node.name)
+        yield nic(bridge=external.bridge, vlan_id=external.vlan, mac_address=mac)
 
 
 def _declare_vm(
@@ -110,11 +128,8 @@ def _declare_vm(
             ip_configs=[proxmoxve.VmLegacyInitializationIpConfigArgs(ipv4=address)],
             dns=proxmoxve.VmLegacyInitializationDnsArgs(servers=list(map(str, plan.nameservers))),
         ),
-        network_devices=[
-            proxmoxve.VmLegacyNetworkDeviceArgs(
-                model="virtio", bridge=record.bridge, vlan_id=record.vlan, mac_address=record.mac
-            )
-        ],
+        network_devices=list(_nics(plan, node)),
+        hotplug=HOTPLUG if plan.sdn else None,
         serial_devices=[proxmoxve.VmLegacySerialDeviceArgs(device="socket")],
         # We know the address, and waiting for the agent's word stalls on a dead node.
         agent=proxmoxve.VmLegacyAgentArgs(

@@ -6,7 +6,6 @@ from ipaddress import IPv4Address, IPv4Interface
 from cluster.plan.model import NodePlan, api_url
 from cluster.plan.observed import LiveNode, Observed
 from cluster.plan.records import NodeRecord
-from cluster.spec.config import CLUSTER_LINK
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 
@@ -26,7 +25,7 @@ def addresses_to_take(spec: Spec, observed: Observed) -> list[str]:
     config, stack = spec.config, observed.stack
     ours = {each for node in observed.built.values() for each in node.record.known_addresses}
     wanted = [str(member.settings.ip) for member in spec.members]
-    vip = config.proxmox.network.cluster.kubeapi_vip
+    vip = config.proxmox.network.kubeapi_vip
     is_moving = not config.network.endpoint and stack.endpoint not in (None, api_url(str(vip)))
     if vip and (is_moving or not observed.built):
         wanted.append(str(vip))
@@ -40,9 +39,9 @@ def check_addresses(spec: Spec, nodes: Sequence[NodePlan], observed: Observed) -
         for name, known in observed.built.items()
         for address in _in_use(known.record, observed.nodes.get(name))
     }
-    vip = spec.config.proxmox.network.cluster.kubeapi_vip
+    links = spec.config.proxmox.network
     wishes = [(str(node.member.settings.ip), node.name, node.member.where("ip")) for node in nodes]
-    for address, user, path in [*wishes, (str(vip), "the VIP", (*CLUSTER_LINK, "kubeapi_vip"))]:
+    for address, user, path in [*wishes, (str(links.kubeapi_vip), "the VIP", links.vip_path)]:
         if holders.get(address, user) != user:
             yield source.problem(
                 path,
@@ -84,7 +83,7 @@ def check_endpoint(
     if behind:
         named = spec.config.network.endpoint
         yield spec.config_source.problem(
-            ("network", "endpoint") if named else (*CLUSTER_LINK, "kubeapi_vip"),
+            ("network", "endpoint") if named else spec.config.proxmox.network.vip_path,
             f"the endpoint cannot move from {old} to {endpoint} now, "
             f"because {', '.join(behind)} would not follow at once.",
             "Move it in a run of its own, once `just talos-health` shows nothing down or pending.",

@@ -7,7 +7,6 @@ from cluster.plan.model import NodePlan
 from cluster.plan.observed import Host, Observed, Site
 from cluster.plan.placement import UNPLACED, csi_owner, needed_storages
 from cluster.plan.records import ClusterRecord
-from cluster.spec.config import CLUSTER_LINK
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 from cluster.spec.source import KeyPath
@@ -158,7 +157,7 @@ def _host(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:
         yield spec.config_source.problem(path, message, "Start the host, or pick another.")
     else:
         yield from _storages(spec, node, host)
-        yield from _bridge(spec, node, host)
+        yield from _bridges(spec, name, host)
 
 
 def _storages(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
@@ -194,21 +193,20 @@ def _storage(
         )
 
 
-def _bridge(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
+def _bridges(spec: Spec, where: str, host: Host) -> Iterator[Problem]:
     if host.bridges is None:
         return
-    name, vlan, where = node.record.bridge, node.record.vlan, node.record.host
-    key = spec.config.proxmox.network.cluster.attachment_key
-    if name not in host.bridges:
-        yield spec.config_source.problem(
-            (*CLUSTER_LINK, key),
-            f"{where} has no {key} `{name}` that the token may use.",
-            f"It has: {', '.join(sorted(host.bridges)) or 'none; see `just token`'}.",
-        )
-    elif vlan and not any(vlan in span for span in host.bridges[name].vlans):
-        spans = ", ".join(f"{span[0]}-{span[-1]}" for span in host.bridges[name].vlans)
-        yield spec.config_source.problem(
-            (*CLUSTER_LINK, "vlan"),
-            f"`{name}` on {where} cannot carry VLAN {vlan}; it carries {spans or 'no tags'}.",
-            f"Make it VLAN-aware with {vlan} among its VLAN ids, or remove `vlan`.",
-        )
+    for path, name, vlan in spec.config.proxmox.network.attachments:
+        if name not in host.bridges:
+            yield spec.config_source.problem(
+                path,
+                f"{where} has no {path[-1]} `{name}` that the token may use.",
+                f"It has: {', '.join(sorted(host.bridges)) or 'none; see `just token`'}.",
+            )
+        elif vlan and not any(vlan in span for span in host.bridges[name].vlans):
+            spans = ", ".join(f"{span[0]}-{span[-1]}" for span in host.bridges[name].vlans)
+            yield spec.config_source.problem(
+                (*path[:-1], "vlan"),
+                f"`{name}` on {where} cannot carry VLAN {vlan}; it carries {spans or 'no tags'}.",
+                f"Make it VLAN-aware with {vlan} among its VLAN ids, or remove `vlan`.",
+            )

@@ -5,6 +5,8 @@ from ipaddress import IPv4Address
 
 from cluster.plan.images import BootImage, installer_image
 from cluster.plan.observed import Site
+from cluster.plan.overlay import Overlay
+from cluster.plan.overlay_mtu import Mtus
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
@@ -58,6 +60,16 @@ class NodePlan:
 
 
 @dataclass(frozen=True)
+class OverlayPlan:
+    overlay: Overlay
+    mtus: Mtus
+    outdated: bool
+    """Whether there is anything to apply or to wait for."""
+    awaited: tuple[str, ...]
+    """The hosts that are to get a VM, and lack the bridge."""
+
+
+@dataclass(frozen=True)
 class ClusterPlan:
     spec: Spec
     record: ClusterRecord
@@ -75,6 +87,15 @@ class ClusterPlan:
     site: Site | None = None
     spokesman: NodePlan | None = None
     """Hands out the kubeconfig in the founder's place."""
+    sdn: OverlayPlan | None = None
+
+    @property
+    def keeps_kube_proxy(self) -> bool:
+        return self.record.keeps_kube_proxy
+
+    @property
+    def cni_mtu(self) -> int | None:
+        return self.sdn.mtus.cni if self.sdn else None
 
     @property
     def proxmox_url(self) -> str:

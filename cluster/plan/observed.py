@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+from cluster.plan.overlay import SiteSdn
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.spec.versions import Version
 
@@ -126,6 +127,8 @@ class Site:
     tie_breaker_votes: int = 0
     """Those of a QDevice."""
     ha: HighAvailability = HighAvailability()
+    sdn: SiteSdn | None = None
+    """None unless the config has a managed SDN."""
 
 
 @dataclass(frozen=True)

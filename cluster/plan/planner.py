@@ -3,7 +3,7 @@
 from dataclasses import replace
 from ipaddress import IPv4Interface
 
-from cluster.plan import addresses, edits
+from cluster.plan import addresses, edits, links
 from cluster.plan.addon_edits import check_addon_edits
 from cluster.plan.capacity import check_capacity
 from cluster.plan.downloads import Downloads
@@ -16,6 +16,7 @@ from cluster.plan.observed import Observed, StackNode
 from cluster.plan.pending import pending_restarts
 from cluster.plan.placement import csi_owner, free_vmid, in_turns, place
 from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.plan.sdn import overlay_record, plan_overlay
 from cluster.plan.software import check_pins, running_software
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
@@ -35,13 +36,14 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     stack, built = observed.stack, observed.built
     members = sorted(spec.members, key=lambda member: (member.role, member.name))
     endpoint = _endpoint(spec, members[0])
-    record = _cluster_record(spec, endpoint, stack.record.id if stack.record else fresh_id)
+    record = _cluster_record(spec, observed, endpoint, fresh_id)
     problems = list[Problem]()
     if (built or stack.api_answered) and stack.record:
         problems += edits.check_cluster(spec, stack.record, record)
         # Names and MACs follow from the cluster's name; one refusal says it all.
         if stack.record.name != record.name:
             refuse_errors(problems)
+        problems += links.check_link_edits(spec, stack.record, record, observed)
         record = stack.record
 
     hosts = place(spec, observed)
@@ -94,6 +96,9 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     problems += check_bootstrap(observed, holds)
     problems += check_pins(spec, running)
     problems += check_spread(spec, nodes, observed.site)
+    problems += links.check_routing_rules(spec, nodes)
+    sdn, sdn_problems = plan_overlay(spec, record, nodes, observed)
+    problems += sdn_problems
     problems += holds.warnings()
     problems += pending_restarts(nodes, observed)
     founder = _founder(nodes, observed)
@@ -110,6 +115,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         warnings=tuple(dict.fromkeys(p for p in (*spec.problems, *problems) if p.warning)),
         site=observed.site,
         spokesman=_spokesman(founder, nodes, observed, holds),
+        sdn=sdn,
     )
     return plan, problems
 
@@ -137,15 +143,15 @@ def _spokesman(
 
 def _endpoint(spec: Spec, first_control_plane: Member) -> str:
     config = spec.config
-    vip = config.proxmox.network.cluster.kubeapi_vip
+    vip = config.proxmox.network.kubeapi_vip
     return api_url(str(config.network.endpoint or vip or first_control_plane.settings.ip))
 
 
-def _cluster_record(spec: Spec, endpoint: str, cluster_id: str) -> ClusterRecord:
+def _cluster_record(spec: Spec, observed: Observed, endpoint: str, fresh_id: str) -> ClusterRecord:
     config = spec.config
     major, minor = min(spec.versions.talos.series, NEWEST_CONTRACT)
     return ClusterRecord(
-        id=cluster_id,
+        id=observed.stack.record.id if observed.stack.record else fresh_id,
         name=config.name,
         contract=f"v{major}.{minor}",
         issuer=endpoint,
@@ -153,6 +159,8 @@ def _cluster_record(spec: Spec, endpoint: str, cluster_id: str) -> ClusterRecord
         pod_cidr=config.network.pod_cidr,
         service_cidr=config.network.service_cidr,
         csi_owner=csi_owner(config.name),
+        overlay=overlay_record(spec, observed),
+        external=links.external_record(spec),
     )
 
 
@@ -168,7 +176,7 @@ def _node_record(
         vmid=free_vmid(config, member, observed),
         mac=member.mac,
         address=IPv4Interface((member.settings.ip, config.network.cidr.prefixlen)),
-        bridge=link.bridge or link.vnet or "",
+        bridge=link.sdn.id_for(config.name) if link.sdn else link.bridge or link.vnet or "",
         vlan=link.vlan,
         storage=member.storage,
         cidata_storage=member.cidata_storage,

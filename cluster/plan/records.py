@@ -23,6 +23,22 @@ class _Record(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
+class OverlayRecord(_Record):
+    name: str
+    controller: str
+    asn: int
+    vrf_tag: int
+    tag: int
+    usual_mtu: int
+    """What the hosts' links left for it at the first run. It counts while the zone has no MTU."""
+
+
+class ExternalRecord(_Record):
+    bridge: str
+    vlan: int | None = None
+    kube_proxy: bool
+
+
 class ClusterRecord(_Record):
     format: int = FORMAT
     id: str
@@ -35,6 +51,13 @@ class ClusterRecord(_Record):
     service_cidr: IPv4Network
     csi_owner: int
     """The VMID, held by no VM, that owns this cluster's CSI volumes."""
+    overlay: OverlayRecord | None = None
+    external: ExternalRecord | None = None
+
+    @property
+    def keeps_kube_proxy(self) -> bool:
+        """The external NIC's connection marks need netfilter's NAT, which eBPF would bypass."""
+        return bool(self.external and self.external.kube_proxy)
 
     @property
     def name_tag(self) -> str:

@@ -20,6 +20,7 @@ class Scope:
     disk_storages: tuple[str, ...] = ("local-lvm",)
     image_storage: str = "local"
     volume_storages: tuple[str, ...] = ("local-lvm",)
+    manages_sdn: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def scope_of(spec: Spec) -> Scope:
         tuple(sorted(disks | {member.storage for member in spec.members})),
         proxmox.iso_storage,
         tuple(sorted({storage_class.storage for storage_class in classes})),
+        manages_sdn=proxmox.network.cluster.sdn is not None,
     )
 
 
@@ -64,6 +66,8 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
 
     space = ("Datastore.AllocateSpace", "Datastore.Audit")
     files = ("Datastore.Allocate", "Datastore.AllocateTemplate", "Datastore.Audit")
+    # On both paths, because the ACL for SDN.Use replaces what `/sdn/zones` would inherit.
+    sdn = grant("sdn", ["/sdn", "/sdn/zones"], "SDN.Allocate", "SDN.Audit")
     pulumi = (
         grant("audit", ["/"], "Sys.Audit", "Datastore.Audit", build=True),
         grant("vms", ["/vms"], *_MANAGE_VMS),
@@ -71,6 +75,7 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
         grant("network", ["/sdn/zones"], "SDN.Use", build=True),
         grant("disks", storages(*scope.disk_storages), *space),
         grant("images", storages(scope.image_storage), *files, build=True),
+        *([sdn] if scope.manages_sdn else []),
     )
     ccm = (grant("ccm", ["/"], "Sys.Audit", "VM.Audit"),)
     csi = (

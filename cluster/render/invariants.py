@@ -26,7 +26,7 @@ _OWNED = {
     "cluster.network.podSubnets": "Set `network.pod_cidr` instead.",
     "cluster.network.serviceSubnets": "Set `network.service_cidr` instead.",
     "cluster.network.cni": "Cilium is the CNI.",
-    "cluster.proxy.disabled": "Cilium replaces kube-proxy.",
+    "cluster.proxy.disabled": "Cilium replaces kube-proxy, unless `ingress_pool` needs it.",
 }
 
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.documents import Document, document, link_alias
+from cluster.render.external import external_documents, static_pods
 from cluster.render.node_metadata import split_labels
 from cluster.spec.freeform import to_yaml
-
-Document = dict[str, Any]
 
 KUBEPRISM_PORT = 7445
 INSTALL_DISK = "/dev/sda"
@@ -21,7 +20,9 @@ def patch_texts(plan: ClusterPlan, node: NodePlan) -> list[str]:
 
 def own_patch(plan: ClusterPlan, node: NodePlan) -> list[Document]:
     main = {"machine": _machine(node), "cluster": _cluster(plan, node)}
-    return [main, *_network(plan, node)]
+    if pods := static_pods(plan, node):
+        main["machine"]["pods"] = pods
+    return [main, *_network(plan, node), *external_documents(plan, node)]
 
 
 def _machine(node: NodePlan) -> Document:
@@ -49,7 +50,7 @@ def _cluster(plan: ClusterPlan, node: NodePlan) -> Document:
             "podSubnets": [str(plan.record.pod_cidr)],
             "serviceSubnets": [str(plan.record.service_cidr)],
         },
-        "proxy": {"disabled": True},
+        "proxy": {"disabled": not plan.keeps_kube_proxy},
     }
     if plan.spec.config.addons.ccm.enabled:
         cluster["externalCloudProvider"] = {"enabled": True}
@@ -66,22 +67,18 @@ def _cluster(plan: ClusterPlan, node: NodePlan) -> Document:
 
 def _network(plan: ClusterPlan, node: NodePlan) -> Iterator[Document]:
     config = plan.spec.config
-    yield _document("HostnameConfig", hostname=node.name, auto="off")
-    # Talos's mac() gives lower case; an upper-case address validates and matches nothing.
-    selector = f'mac(link.permanent_addr) == "{node.record.mac.lower()}"'
-    yield _document("LinkAliasConfig", name=LINK, selector={"match": selector})
-    yield _document(
+    yield document("HostnameConfig", hostname=node.name, auto="off")
+    yield link_alias(LINK, node.record.mac)
+    mtu = plan.sdn.mtus.inside(node.name) if plan.sdn else None
+    yield document(
         "LinkConfig",
         name=LINK,
         up=True,
+        **({"mtu": mtu} if mtu else {}),
         addresses=[{"address": str(node.record.address)}],
         routes=[{"gateway": str(config.network.router)}],
     )
-    yield _document("ResolverConfig", nameservers=[{"address": str(a)} for a in plan.nameservers])
+    yield document("ResolverConfig", nameservers=[{"address": str(a)} for a in plan.nameservers])
     vip = config.proxmox.network.cluster.kubeapi_vip
     if vip and node.is_control_plane:
-        yield _document("Layer2VIPConfig", name=str(vip), link=LINK)
-
-
-def _document(kind: str, **fields: object) -> Document:
-    return {"apiVersion": "v1alpha1", "kind": kind, **fields}
+        yield document("Layer2VIPConfig", name=str(vip), link=LINK)

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
-from cluster.sandbox.layout import HostLayout, SiteLayout, StorageLayout
+from cluster.sandbox.layout import BridgeLayout, HostLayout, SiteLayout, StorageLayout
 from cluster.spec.load import Spec
 
 _USUAL_HOSTS = ("pve1", "pve2", "pve3")
 _HEADROOM_MIB = 128 * 1024
+_VXLAN_OVERHEAD = 50
 
 
 def layout_for(spec: Spec) -> SiteLayout:
@@ -14,15 +15,26 @@ def layout_for(spec: Spec) -> SiteLayout:
     return SiteLayout(
         hosts=_hosts(spec),
         storages=_storages(spec),
-        bridges=tuple(sorted({"vmbr0", link.bridge or "vmbr0"})),
+        bridges=_bridges(spec),
         vnets=(link.vnet,) if link.vnet else (),
     )
+
+
+def _bridges(spec: Spec) -> tuple[BridgeLayout, ...]:
+    link, external = spec.config.proxmox.network.cluster, spec.config.proxmox.network.external
+    overlay_mtu = (link.sdn and link.sdn.mtu) or 0
+    underlay = BridgeLayout("vmbr0", mtu=max(BridgeLayout.mtu, overlay_mtu + _VXLAN_OVERHEAD))
+    others = {link.bridge, external.bridge if external else None} - {underlay.name}
+    return (underlay, *map(BridgeLayout, sorted(filter(None, others))))
 
 
 def _hosts(spec: Spec) -> tuple[HostLayout, ...]:
     pinned = [member.settings.host for member in spec.members]
     names = {*spec.config.proxmox.nodes, *filter(None, pinned)}
-    if not spec.config.proxmox.nodes and not (pinned and all(pinned)):
+    sdn = spec.config.proxmox.network.cluster.sdn
+    if sdn:
+        names.update(filter(None, (*sdn.nodes, *sdn.exit_nodes, sdn.primary_exit_node)))
+    if not (spec.config.proxmox.nodes or (sdn and sdn.nodes)) and not (pinned and all(pinned)):
         unused = [name for name in _USUAL_HOSTS if name not in names]
         names.update(unused[: max(0, len(_USUAL_HOSTS) - len(names))])
     memory_mib = _HEADROOM_MIB + sum(m.settings.memory_mib for m in spec.members) // len(names)

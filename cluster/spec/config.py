@@ -7,13 +7,17 @@ from pydantic import BeforeValidator, Field
 
 from cluster.spec import fields
 from cluster.spec.addons import Addons
+from cluster.spec.external import AddressRange, External
 from cluster.spec.fields import Model
 from cluster.spec.freeform import BOOLEANS
 from cluster.spec.scheduling import Labels, Taints
+from cluster.spec.sdn import Sdn
 from cluster.spec.source import KeyPath
 
 BASE_IMAGE = "base"
 CLUSTER_LINK: KeyPath = ("proxmox", "network", "cluster")
+EXTERNAL_LINK: KeyPath = ("proxmox", "network", "external")
+SDN: KeyPath = (*CLUSTER_LINK, "sdn")
 
 
 def _switch_or_path(text: str) -> bool | str:
@@ -38,6 +42,7 @@ Patches = Annotated[
 class ClusterLink(Model):
     bridge: fields.ProxmoxId | None = Field(None, description="A bridge that every host has.")
     vnet: fields.ProxmoxId | None = Field(None, description="An existing SDN VNet.")
+    sdn: Sdn | None = Field(None, description="An EVPN network that we make; `{}` will do.")
     vlan: int | None = Field(None, ge=1, le=4094, description="A VLAN tag, from 1 to 4094.")
     kubeapi_vip: fields.Address | None = Field(
         None, description="An address that the control planes share for the Kubernetes API."
@@ -45,11 +50,35 @@ class ClusterLink(Model):
 
     @property
     def attachment_key(self) -> str:
-        return "vnet" if self.vnet else "bridge"
+        return "sdn" if self.sdn else "vnet" if self.vnet else "bridge"
 
 
 class Links(Model):
-    cluster: ClusterLink = Field(description="The first NIC's `bridge` or `vnet`.")
+    cluster: ClusterLink = Field(description="The first NIC's `bridge`, `vnet` or `sdn`.")
+    external: External | None = Field(None, description="A second NIC, on a routed subnet.")
+
+    @property
+    def kubeapi_vip(self) -> IPv4Address | None:
+        return self.cluster.kubeapi_vip or (self.external.kubeapi_vip if self.external else None)
+
+    @property
+    def vip_path(self) -> KeyPath:
+        is_external = self.external and self.external.kubeapi_vip
+        return (*(EXTERNAL_LINK if is_external else CLUSTER_LINK), "kubeapi_vip")
+
+    @property
+    def ingress_pool(self) -> AddressRange | None:
+        return self.external.ingress_pool if self.external else None
+
+    @property
+    def attachments(self) -> list[tuple[KeyPath, str, int | None]]:
+        """The bridges and VNets that must exist already: each one's key, name and VLAN."""
+        link, external = self.cluster, self.external
+        name = link.bridge or link.vnet
+        return [
+            *([((*CLUSTER_LINK, link.attachment_key), name, link.vlan)] if name else []),
+            *([((*EXTERNAL_LINK, "bridge"), external.bridge, external.vlan)] if external else []),
+        ]
 
 
 class Proxmox(Model):
@@ -158,6 +187,9 @@ class Timeouts(Model):
     )
     settle: fields.Seconds = Field(
         30, description="How long a node must stay healthy after an edit before the next gets it."
+    )
+    bridge: fields.Seconds = Field(
+        60, description="For a managed SDN's bridge to be on every host."
     )
     drain: fields.Seconds = Field(600, description="For a node's pods to leave it.")
     upgrade: fields.Seconds = Field(1200, description="For a node to upgrade and come back.")

@@ -8,11 +8,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from cluster.spec.config import Config
+from cluster.spec.external_rules import check_external
 from cluster.spec.members import Member, expand, pools
 from cluster.spec.parse import Parsed, closest, parse
 from cluster.spec.patches import Patch, read_patch
 from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.rules import check_config
+from cluster.spec.sdn_rules import check_sdn
 from cluster.spec.source import KeyPath, Source, read_source
 from cluster.spec.versions import Versions, check_pair
 
@@ -73,7 +75,8 @@ def read_spec(config_file: Path, versions_file: Path) -> Spec:
     problems = config.problems + versions.problems
     problems += (
         config_source.problem(found.path, found.message, found.remedy, found.warning)
-        for found in check_config(config.model, members)
+        for check in (check_config, check_sdn, check_external)
+        for found in check(config.model, members)
         if config.trusts(*((found.path,) if found.reads is None else found.reads))
     )
     if versions.trusts(("talos",), ("kubernetes",)):

@@ -10,7 +10,6 @@ from cluster.spec.config import Config, Node, Pool, Settings
 from cluster.spec.source import KeyPath
 
 _CONTROL_PLANE_OFFSET = 10
-_FIRST_WORKER_OFFSET = 60
 _POOL_BLOCK = 50
 
 
@@ -57,10 +56,7 @@ def expand(config: Config) -> tuple[Member, ...]:
     """Every node, in the order of the file."""
     members = []
     for position, (pool_path, pool) in enumerate(pools(config)):
-        offset = _FIRST_WORKER_OFFSET + _POOL_BLOCK * (position - 1)
-        listed = pool.nodes or _counted(
-            config, str(pool_path[-1]), pool, offset if position else _CONTROL_PLANE_OFFSET
-        )
+        listed = pool.nodes or _counted(config, str(pool_path[-1]), pool, _block(position).start)
         for name, node in listed.items():
             settings = _inherit(pool, node)
             storage = settings.storage or config.proxmox.storage
@@ -82,6 +78,20 @@ def expand(config: Config) -> tuple[Member, ...]:
     return tuple(members)
 
 
+def reserved_offsets(config: Config) -> dict[str, range]:
+    """By pool, where in `network.cidr` its counted nodes go."""
+    return {str(path[-1]): _block(position) for position, (path, _) in enumerate(pools(config))}
+
+
+def external_mac(cluster: str, node: str) -> str:
+    return _derived_mac(cluster, node, nic=1)
+
+
+def _block(position: int) -> range:
+    first = _CONTROL_PLANE_OFFSET + _POOL_BLOCK * position
+    return range(first, first + _POOL_BLOCK)
+
+
 def _counted(config: Config, pool_name: str, pool: Pool, offset: int) -> dict[str, Node]:
     first = int(config.network.cidr.network_address) + offset
     return {
@@ -98,6 +108,6 @@ def _inherit(pool: Pool, node: Node) -> Node:
     return node.model_copy(update=from_pool | {"labels": pool.labels | node.labels})
 
 
-def _derived_mac(cluster: str, node: str) -> str:
-    digest = hashlib.sha256(f"{cluster}/{node}/0".encode()).digest()
+def _derived_mac(cluster: str, node: str, nic: int = 0) -> str:
+    digest = hashlib.sha256(f"{cluster}/{node}/{nic}".encode()).digest()
     return (b"\x02" + digest[:5]).hex(":").upper()

@@ -20,8 +20,6 @@ _HINTS = {
     "token_id": _IN_THE_STACK,
     "token_secret": _IN_THE_STACK,
     "token": _IN_THE_STACK,
-    "sdn": "Managed SDN is not supported; name an existing `vnet` or a `bridge`.",
-    "external": "A second, external NIC is not supported; remove it.",
 }
 _SYNONYMS = {"node": "host", "config_patches": "patches", "cpu": "cores", "ram": "memory"}
 _SHAPES = {

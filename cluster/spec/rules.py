@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from cluster.spec.config import CLUSTER_LINK, Config
+from cluster.spec.config import CLUSTER_LINK, EXTERNAL_LINK, Config
 from cluster.spec.members import Member, Role, pools
 from cluster.spec.source import KeyPath, key_name
 
@@ -49,10 +49,13 @@ def _pools(config: Config) -> Iterator[Finding]:
 
 def _link(config: Config) -> Iterator[Finding]:
     link = config.proxmox.network.cluster
-    if (link.bridge is None) == (link.vnet is None):
+    if sum(each is not None for each in (link.bridge, link.vnet, link.sdn)) != 1:
         reads = tuple((*CLUSTER_LINK, key) for key in ("bridge", "vnet", "sdn"))
         yield Finding(
-            CLUSTER_LINK, "needs one attachment.", "Set either `bridge` or `vnet`.", reads
+            CLUSTER_LINK,
+            "needs one attachment.",
+            "Set either `bridge` or `vnet`, or else `sdn: {}`: exactly one.",
+            reads,
         )
 
 
@@ -140,12 +143,12 @@ def _duplicates(
 
 def _control_planes(config: Config, members: tuple[Member, ...]) -> Iterator[Finding]:
     count = sum(member.role is Role.CONTROL_PLANE for member in members)
-    if count > 1 and not (config.proxmox.network.cluster.kubeapi_vip or config.network.endpoint):
+    if count > 1 and not (config.proxmox.network.kubeapi_vip or config.network.endpoint):
         yield Finding(
             _VIP,
             f"is missing, and {count} control planes need one address for the Kubernetes API.",
             "Set it to a free address, or set `network.endpoint` to a name that leads to them.",
-            (_VIP, ("network", "endpoint")),
+            (_VIP, (*EXTERNAL_LINK, "kubeapi_vip"), ("network", "endpoint")),
         )
     if count and count % 2 == 0:
         yield Finding(

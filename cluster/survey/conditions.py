@@ -12,7 +12,7 @@ UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _NOT_FOUND = 404
 
 
-def node_has_booted(node: TalosNode, vm: str) -> None:
+def node_has_booted(node: TalosNode, vm: str, advice: str | None = None) -> None:
     """It awaits a config, or has ours from a run that was interrupted."""
     if node.in_maintenance():
         return
@@ -23,9 +23,10 @@ def node_has_booted(node: TalosNode, vm: str) -> None:
             raise NotYet(
                 f"a Talos node of another cluster answers at {node.address}; free that address"
             ) from None
+        cause = advice or "the bridge or VLAN is wrong, or this machine has no route to it"
         raise NotYet(
             f"nothing answers at {node.address}:50000. Open the console of {vm}: if Talos shows "
-            "that address, the bridge or VLAN is wrong, or this machine has no route to it"
+            f"that address, {cause}"
         ) from None
 
 

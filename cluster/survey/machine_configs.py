@@ -10,12 +10,15 @@ from pathlib import Path
 from cluster.clients.private import private_file
 from cluster.clients.talosctl import TalosctlError, client_version, talosctl
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.documents import Document
 from cluster.render.invariants import violations
-from cluster.render.talos import Document, own_patch
+from cluster.render.talos import own_patch
+from cluster.spec.config import EXTERNAL_LINK
 from cluster.spec.freeform import to_yaml
 from cluster.spec.members import Role
 from cluster.spec.patches import Patch
 from cluster.spec.problems import Problem
+from cluster.spec.source import KeyPath
 
 _NEW_IN_1_13 = {
     "BlackholeRouteConfig",
@@ -37,7 +40,8 @@ class MachineConfigs:
 
     def render(self, node: NodePlan) -> str:
         merged = self._patched(self._ours(node), node.patches)
-        unread = [each for patch in node.patches for each in self._unreadable(patch)]
+        documents = [*own_patch(self.plan, node), *(d for p in node.patches for d in p.documents)]
+        unread = list(filter(self._is_unreadable, documents))
         return f"{merged}---\n{to_yaml(*unread)}" if unread else merged
 
     def check(self) -> Iterator[Problem]:
@@ -92,30 +96,37 @@ class MachineConfigs:
 
     def _too_new(self, node: NodePlan) -> Iterator[Problem]:
         source = self.plan.spec.config_source
+        # Ours are on the external NIC alone, and the plan refuses them on Talos 1.12.
+        unread = filter(self._is_unreadable, own_patch(self.plan, node))
+        yield from (self._unvalidated(EXTERNAL_LINK, each) for each in unread)
         for patch in node.patches:
-            for kind in (each["kind"] for each in patch.documents if _is_new(each)):
+            for each in filter(_is_new, patch.documents):
                 if node.talos.series < (1, 13):
-                    message = f"{kind} needs Talos 1.13, not {node.talos}."
+                    message = f"{each['kind']} needs Talos 1.13, not {node.talos}."
                     yield source.problem(patch.path, message, "Upgrade first, or remove it.")
-                elif self._unreadable(patch):
-                    message = f"{kind} was not validated: this talosctl is older than 1.13."
-                    yield source.problem(patch.path, message, "Set TALOSCTL to a newer one.", True)
+                elif self._is_unreadable(each):
+                    yield self._unvalidated(patch.path, each)
 
-    def _unreadable(self, patch: Patch) -> list[Document]:
-        return [each for each in patch.documents if _is_new(each) and self._client_series < (1, 13)]
+    def _unvalidated(self, path: KeyPath, document: Document) -> Problem:
+        message = f"{document['kind']} was not validated: this talosctl is older than 1.13."
+        remedy = "Set TALOSCTL to a newer one."
+        return self.plan.spec.config_source.problem(path, message, remedy, warning=True)
+
+    def _is_unreadable(self, document: Document) -> bool:
+        return _is_new(document) and self._client_series < (1, 13)
+
+    def _readable(self, documents: Sequence[Document]) -> list[Document]:
+        return [each for each in documents if not self._is_unreadable(each)]
 
     def _patched(self, config: str, patches: Sequence[Patch]) -> str:
-        readable = (
-            [each for each in patch.documents if each not in self._unreadable(patch)]
-            for patch in patches
-        )
+        readable = (self._readable(patch.documents) for patch in patches)
         return _merge(config, [documents for documents in readable if documents])
 
     def _ours(self, node: NodePlan) -> str:
         role = node.record.role
         if role not in self._bases:
             self._bases[role] = self._generate(role)
-        return _merge(self._bases[role], [own_patch(self.plan, node)])
+        return _merge(self._bases[role], [self._readable(own_patch(self.plan, node))])
 
     def _generate(self, role: Role) -> str:
         plan = self.plan

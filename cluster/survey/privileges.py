@@ -49,11 +49,16 @@ def _used_below(root: str, plan: ClusterPlan) -> list[str]:
         return sorted({f"/nodes/{r.image_host}" for r in records if r.image_host in hosts})
     if root != "/sdn/zones":
         return [root]
-    link = plan.spec.config.proxmox.network.cluster
-    if link.bridge:
-        return [f"{root}/localnetwork/{link.bridge}" + (f"/{link.vlan}" if link.vlan else "")]
-    # A VNet's zone is hidden from the token, but the VNet shows only to those who may use it.
-    return [] if any(link.vnet in (host.bridges or ()) for host in hosts.values()) else [root]
+    if plan.sdn:
+        return [root, f"{root}/{plan.sdn.overlay.name}/{plan.sdn.overlay.name}"]
+    paths = []
+    for key, name, vlan in plan.spec.config.proxmox.network.attachments:
+        if key[-1] == "bridge":
+            paths.append(f"{root}/localnetwork/{name}" + (f"/{vlan}" if vlan else ""))
+        # A VNet's zone is hidden from the token, but the VNet shows only to those who may use it.
+        elif not any(name in (host.bridges or ()) for host in hosts.values()):
+            paths.append(root)
+    return paths
 
 
 def _gaps(

@@ -10,6 +10,7 @@ from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.plan.observed import Bridge, Guest, HighAvailability, Host, Observed, Site
 from cluster.plan.placement import csi_owner, free_vmid
 from cluster.spec.load import Spec
+from cluster.survey.sdn import survey_sdn
 from cluster.survey.site import GIB
 
 _NATIVE_VLAN = range(1, 2)
@@ -41,6 +42,7 @@ def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executo
         guests=site.guests | dict(zip(running, guests, strict=True)),
         hidden_vmids=frozenset(v for v, is_free in zip(unlisted, free, strict=True) if not is_free),
         ha=ha.result(),
+        sdn=survey_sdn(proxmox, spec, site, pool),
     )
     return with_votes(proxmox, detailed)
 

@@ -1,8 +1,9 @@
 """What our dynamic providers share."""
 
+import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
@@ -24,6 +25,16 @@ def wait_in_turn(awaited: str, check: Callable[[], object], seconds: float) -> N
     except Failed:
         _run_has_failed.set()
         raise
+
+
+@contextlib.contextmanager
+def plainly() -> Iterator[None]:
+    """Pulumi prints whatever traceback it can get, which would bury the message."""
+    try:
+        yield
+    except (Failed, Refused) as failure:
+        sys.tracebacklimit = 0
+        raise RuntimeError(str(failure)) from None
 
 
 class Converging(ResourceProvider):
@@ -49,10 +60,6 @@ class Converging(ResourceProvider):
         return UpdateResult(self._converged(_news, _olds))
 
     def _converged(self, inputs: Props, previous: Props | None) -> Props:
-        try:
+        with plainly():
             self.converge(inputs, previous)
-        except (Failed, Refused) as failure:
-            # Pulumi prints whatever traceback it can get, which would bury the message.
-            sys.tracebacklimit = 0
-            raise RuntimeError(str(failure)) from None
         return self.outputs(inputs)

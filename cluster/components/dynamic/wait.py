@@ -13,7 +13,7 @@ from cluster.survey import conditions
 from cluster.survey.state import DYNAMIC_MODULE
 
 _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
-    "boot": lambda node, subject: conditions.node_has_booted(node, subject["vm"]),
+    "boot": lambda node, it: conditions.node_has_booted(node, it["vm"], it["advice"]),
     "etcd": lambda node, _: conditions.etcd_can_start(node),
     "member": lambda node, _: conditions.service_is_healthy(node, "etcd"),
 }
@@ -28,7 +28,10 @@ class WaitProvider(Converging):
         return {"condition": inputs["condition"], "subject": inputs["subject"]}
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
-        condition, subject = inputs["condition"], inputs["subject"]
+        condition, subject = (
+            inputs["condition"],
+            inputs["subject"] | {"advice": inputs.get("advice")},
+        )
         awaited, seconds = inputs["awaited"], inputs["seconds"]
         if condition in _TALOS_CHECKS:
             with talos_node(subject["address"], inputs["credentials"]) as node:
@@ -49,6 +52,7 @@ class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name="Wait"):
         credentials: pulumi.Input[str],
         seconds: int,
         opts: pulumi.ResourceOptions,
+        advice: str | None = None,
     ) -> None:
         """`credentials` is the kubeconfig for `api` and `release`, and else the talosconfig."""
         inputs: Props = {
@@ -57,5 +61,6 @@ class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name="Wait"):
             "subject": subject,
             "credentials": pulumi.Output.secret(credentials),
             "seconds": seconds,
+            "advice": advice,
         }
         super().__init__(WaitProvider(), name, inputs, opts)
