@@ -39,6 +39,21 @@ class PulumiStack:
     scratch: Path | None = None
     """A folder that stands in for both the project and the backend."""
 
+    def backend(self) -> str | None:
+        """Where the state is kept; None before `pulumi login`."""
+        try:
+            return str(json.loads(self._query("whoami", "--json", about_stack=False))["url"])
+        except Failed as failure:
+            if "PULUMI_ACCESS_TOKEN" not in str(failure):
+                raise
+            return None
+
+    def log_in(self, url: str) -> None:
+        self._query("login", url, about_stack=False)
+
+    def select(self) -> None:
+        self._query("stack", "select")
+
     def exists(self) -> bool:
         listed = json.loads(self._query("stack", "ls", "--json", about_stack=False))
         wanted = short_name(self.name or self.selected())
