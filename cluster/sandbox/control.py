@@ -6,18 +6,22 @@ from collections.abc import Callable, Mapping
 import requests
 from aiohttp import web
 
+from cluster.sandbox import aging
 from cluster.sandbox.janitor import LOG_VARIABLE
 from cluster.sandbox.proxmox import ProxmoxError
 from cluster.spec.problems import Problem, Refused
 
 HOST = "sandbox.invalid"
+_AGE = "Takes a number of days: the stack's client certificates become that much older"
+_OLDEST_DAYS = 3000
 
 
 def faults_app(faults: Mapping[str, tuple[str, Callable[[str], None]]]) -> web.Application:
     """`faults` gives each name its description and its action."""
 
     async def describe(_: web.Request) -> web.Response:
-        lines = (f"{name:12} {description}" for name, (description, _) in faults.items())
+        described = {name: description for name, (description, _) in faults.items()} | {"age": _AGE}
+        lines = (f"{name:12} {description}" for name, description in described.items())
         return web.Response(text="\n".join(lines))
 
     async def apply(request: web.Request) -> web.Response:
@@ -42,12 +46,24 @@ def catalogue() -> str:
 
 
 def inject(name: str, target: str) -> str:
-    return _ask("POST", {"name": name, "target": target})
+    if name != "age":
+        return _ask("POST", {"name": name, "target": target})
+    _need_sandbox()
+    if not (target.isdecimal() and int(target) <= _OLDEST_DAYS):
+        raise Refused(
+            Problem(f"`age` needs up to {_OLDEST_DAYS} days.", "Try `just fault age 400`.")
+        )
+    aging.age_project(int(target))
+    return f"{name} {target}: done"
+
+
+def _need_sandbox() -> None:
+    if LOG_VARIABLE not in os.environ:
+        raise Refused(Problem("faults exist in the sandbox only.", "Run `just sandbox` first."))
 
 
 def _ask(method: str, params: dict[str, str]) -> str:
-    if LOG_VARIABLE not in os.environ:
-        raise Refused(Problem("faults exist in the sandbox only.", "Run `just sandbox` first."))
+    _need_sandbox()
     response = requests.request(method, f"https://{HOST}/", params=params, timeout=30)
     if not response.ok:
         raise Refused(Problem(f"{response.text}.", "`just fault` lists the faults."))

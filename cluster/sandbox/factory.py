@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -31,8 +32,8 @@ _SCHEMATIC: dict[str, Any] = {
 _ALWAYS_WRITTEN = ("customization", "image", "name", "key", "value")
 _IMAGE_PATH = re.compile(r"/image/(?P<schematic>[^/]+)/(?P<version>[^/]+)/(?P<file>[^/]+)")
 _IMAGE_FILE = re.compile(
-    r"(?P<platform>metal|nocloud)-(amd64|arm64)(-secureboot)?"
-    r"\.(iso|(raw|qcow2|vhd|ova)(\.(xz|zst|gz|tar\.gz))?)"
+    r"(?P<platform>metal|nocloud)-(amd64|arm64)(?P<signed>-secureboot)?"
+    r"\.((?P<iso>iso)|(raw|qcow2|vhd|ova)(\.(xz|zst|gz|tar\.gz))?)"
 )
 _EXTENSIONS = """
     amazon-ena amd-ucode amdgpu binfmt-misc bird2 bnx2-bnx2x btrfs cachefilesd chelsio-drivers
@@ -60,9 +61,12 @@ class _Refusal(Exception):
 
 
 class ImageFactory:
-    def __init__(self, log: CallLog) -> None:
+    def __init__(self, log: CallLog, host: str = HOST, known: Iterable[object] = ()) -> None:
+        """`host` may have a port. Each factory signs with keys of its own."""
+        self.host = host
         self._schematics: dict[str, dict[str, Any]] = {}
-        self._store(_normalized({}, _SCHEMATIC, "schematic"))
+        for schematic in ({}, *known):
+            self._store(_normalized(schematic, _SCHEMATIC, "schematic"))
 
         @web.middleware
         async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -72,7 +76,7 @@ class ImageFactory:
                 response = web.Response(status=refusal.status, text=f"{refusal}\n")
             except web.HTTPException as error:
                 response = web.Response(status=error.status, text=error.text)
-            log.call("factory", request.method, request.path, {}, status=response.status)
+            log.call("factory", request.method, request.path, {}, status=response.status, host=host)
             return response
 
         self.app = web.Application(middlewares=[record])
@@ -83,8 +87,11 @@ class ImageFactory:
     def image(self, url: str) -> Image | None:
         """What a download of that URL would hold, or None if the factory would refuse it."""
         parts = urlsplit(url)
+        return self.built(parts.path) if parts.netloc == self.host else None
+
+    def built(self, path: str) -> Image | None:
         try:
-            return self._build(parts.path) if parts.hostname == HOST else None
+            return self._build(path)
         except _Refusal:
             return None
 
@@ -112,9 +119,8 @@ class ImageFactory:
         )
 
     def _store(self, schematic: dict[str, Any]) -> str:
-        schematic_id = hashlib.sha256(_written(schematic).encode()).hexdigest()
-        self._schematics[schematic_id] = schematic
-        return schematic_id
+        self._schematics[id_of(schematic)] = schematic
+        return id_of(schematic)
 
     def _schematic(self, schematic_id: str) -> dict[str, Any]:
         if schematic_id not in self._schematics:
@@ -137,7 +143,21 @@ class ImageFactory:
             if name not in _OFFICIAL_EXTENSIONS:
                 missing = f'official extension "{name}" is not available'
                 raise _Refusal(400, f"{missing} for Talos version {version}")
-        return Image(wanted["schematic"], version, file["platform"], tuple(extensions))
+        return Image(
+            wanted["schematic"],
+            version,
+            file["platform"],
+            tuple(extensions),
+            tuple(customization.get("extraKernelArgs", [])),
+            secure_boot=bool(file["signed"]),
+            is_iso=bool(file["iso"]),
+            signer=Image.signer if self.host == HOST else self.host,
+        )
+
+
+def id_of(schematic: object) -> str:
+    written = _written(_normalized(schematic, _SCHEMATIC, "schematic"))
+    return hashlib.sha256(written.encode()).hexdigest()
 
 
 def _normalized(value: object, shape: Any, name: str) -> Any:

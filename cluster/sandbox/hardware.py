@@ -1,7 +1,7 @@
 """Where the simulated Proxmox ends and the simulated guests begin."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface
 from typing import Protocol
 
@@ -18,6 +18,8 @@ class Image:
     secure_boot: bool = False
     """Signed. Only an ISO also carries the keys that an empty store enrols."""
     is_iso: bool = False
+    signer: str = "talos"
+    """Whose keys those are. A factory of one's own has its own."""
 
 
 @dataclass
@@ -26,7 +28,28 @@ class BootDisk:
 
     image: Image | None = None
     machine_config: str | None = None
-    has_etcd_data: bool = False
+    previous_image: Image | None = None
+    """The other boot slot."""
+    on_trial: bool = False
+    """An upgrade has not been seen running and ready yet."""
+    volumes: dict[str, bool] = field(default_factory=dict)
+    """Talos's volumes on it, and whether each is encrypted."""
+    etcd_member: int | None = None
+    pulled: set[str] = field(default_factory=set)
+    kubelet_joined: bool = False
+
+    def wipe(self, volume: str) -> None:
+        self.volumes.pop(volume, None)
+        if volume == "STATE":
+            self.machine_config = None
+        elif volume == "EPHEMERAL":
+            self.etcd_member, self.pulled, self.kubelet_joined = None, set(), False
+
+    def revert(self) -> None:
+        self.image, self.previous_image, self.on_trial = self.previous_image, None, False
+
+    def wipe_all(self) -> None:
+        vars(self).update(vars(BootDisk()))
 
 
 @dataclass
@@ -35,7 +58,7 @@ class EfiStore:
 
     supports_secure_boot: bool
     keys: str | None = None
-    """Whose keys are enrolled: `microsoft`, `talos`, or none yet."""
+    """Whose keys are enrolled: `microsoft`, an image's signer, or none yet."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +111,9 @@ class Guests(Protocol):
     def power_on(self, machine: Machine) -> None: ...
 
     def power_off(self, vmid: int) -> None: ...
+
+    def obeys_shutdown(self, vmid: int) -> bool:
+        """Whether anything in the VM would notice the power button."""
 
     def agent_addresses(self, vmid: int) -> dict[str, list[IPv4Interface]] | None:
         """Addresses by MAC, or None while no guest agent runs."""

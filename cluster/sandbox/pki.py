@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -80,6 +81,26 @@ class KeyPair:
         if names := [_general_name(host) for host in dict.fromkeys(hosts)]:
             builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
         return KeyPair(_sign(builder, self.key), key)
+
+    def has_issued(self, certificate: x509.Certificate) -> bool:
+        try:
+            certificate.verify_directly_issued_by(self.certificate)
+        except (ValueError, TypeError, InvalidSignature):
+            return False
+        return True
+
+    def backdated(self, certificate: x509.Certificate, by: timedelta) -> bytes:
+        """The PEM of the same certificate, had it been issued that much earlier."""
+        builder = x509.CertificateBuilder(
+            issuer_name=certificate.issuer,
+            subject_name=certificate.subject,
+            public_key=certificate.public_key(),
+            serial_number=certificate.serial_number,
+            not_valid_before=certificate.not_valid_before_utc - by,
+            not_valid_after=certificate.not_valid_after_utc - by,
+            extensions=list(certificate.extensions),
+        )
+        return _sign(builder, self.key).public_bytes(serialization.Encoding.PEM)
 
     def present_in(self, context: ssl.SSLContext) -> ssl.SSLContext:
         """Make this the identity of `context`, which can only load one from a file."""

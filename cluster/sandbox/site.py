@@ -1,8 +1,9 @@
 """The whole simulated site, on one event loop and behind one proxy."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,16 +12,19 @@ from aiohttp import web
 
 from cluster.sandbox import control
 from cluster.sandbox.calls import CallLog
-from cluster.sandbox.charts import ChartRepositories
+from cluster.sandbox.charts import ChartRepositories, ChartSource
 from cluster.sandbox.factory import HOST as FACTORY_HOST
 from cluster.sandbox.factory import ImageFactory
+from cluster.sandbox.hardware import Image
 from cluster.sandbox.https import serve_https
-from cluster.sandbox.layout import SiteLayout
+from cluster.sandbox.intranet import Intranet
+from cluster.sandbox.layout import Reach, SiteLayout
 from cluster.sandbox.pace import Pace
 from cluster.sandbox.pki import KeyPair
 from cluster.sandbox.proxmox import Proxmox
 from cluster.sandbox.proxy import LOOPBACK, serve_proxy
 from cluster.sandbox.talos import Nodes, Outside
+from cluster.sandbox.talos.uplink import Uplink
 
 _HTTPS_PORT = 443
 
@@ -35,6 +39,10 @@ class SiteSettings:
     """Stands for the internet's roots."""
     proxmox_ca: KeyPair
     pace: Pace
+    chart_sources: tuple[ChartSource, ...] = ()
+    intranet: Intranet = field(default_factory=Intranet)
+    schematics: tuple[Mapping[str, object], ...] = ()
+    """Those that the factories know already, as behind an image that is on Proxmox."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Site:
 
 @contextlib.asynccontextmanager
 async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
-    log, public_ca = settings.log, settings.public_ca
+    log, public_ca, intranet = settings.log, settings.public_ca, settings.intranet
     ports: dict[tuple[str, int], int] = {}
     hosts = {host.name for host in settings.layout.hosts}
 
@@ -57,30 +65,51 @@ async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
 
     async with contextlib.AsyncExitStack() as running:
 
-        async def serve(app: web.Application, ca: KeyPair, *names: str, port: int) -> None:
-            local = await running.enter_async_context(
-                serve_https(app, ca.issue(names[0], hosts=names))
-            )
-            ports.update({(name, port): local for name in names})
+        async def serve(app: web.Application, ca: KeyPair, url: str) -> None:
+            name, port = str(urlsplit(url).hostname), urlsplit(url).port or _HTTPS_PORT
+            server = serve_https(app, ca.issue(name, hosts=[name]))
+            ports[name, port] = await running.enter_async_context(server)
+
+        async def publish(app: web.Application, netloc: str) -> None:
+            """The proxy refuses, and logs, whatever an air gap leaves unserved."""
+            inside = intranet.has(str(urlsplit(f"//{netloc}").hostname))
+            if inside or not intranet.air_gapped:
+                await serve(
+                    app, (intranet.authority if inside else None) or public_ca, f"//{netloc}"
+                )
+
+        def find_image(url: str) -> Image | None:
+            return next(filter(None, (each.image(url) for each in factories.values())), None)
 
         proxy_port = await running.enter_async_context(serve_proxy(route, log))
         proxy_url = f"http://{LOOPBACK}:{proxy_port}"
         outside = Outside(proxy_url, public_ca.certificate_pem)
-        nodes = Nodes(settings.folder, log, settings.pace, outside)
+        netlocs = {FACTORY_HOST, urlsplit(intranet.factory_url or "").netloc or FACTORY_HOST}
+        factories = {each: ImageFactory(log, each, settings.schematics) for each in sorted(netlocs)}
+        nodes = Nodes(settings.folder, log, settings.pace, outside, Uplink(intranet, factories))
         running.push_async_callback(nodes.close)
-        factory, charts = ImageFactory(log), ChartRepositories(log)
-        proxmox = Proxmox(settings.layout, nodes, factory.image, log, settings.pace)
+        charts = ChartRepositories(log, settings.chart_sources)
+        proxmox = Proxmox(_layout(settings), nodes, find_image, log, settings.pace)
         running.push_async_callback(proxmox.close)
 
-        faults = control.faults_app(_faults(proxmox, nodes))
-        for api in map(urlsplit, settings.proxmox_urls):
-            await serve(
-                proxmox.app, settings.proxmox_ca, str(api.hostname), port=api.port or _HTTPS_PORT
-            )
-        await serve(factory.app, public_ca, FACTORY_HOST, port=_HTTPS_PORT)
-        await serve(charts.app, public_ca, *charts.HOSTS, port=_HTTPS_PORT)
-        await serve(faults, public_ca, control.HOST, port=_HTTPS_PORT)
+        for url in settings.proxmox_urls:
+            await serve(proxmox.app, settings.proxmox_ca, url)
+        for factory in factories.values():
+            await publish(factory.app, factory.host)
+        for source in {*settings.chart_sources, *map(ChartSource, charts.HOSTS)}:
+            await publish(charts.app, f"{source.host}:{source.port}")
+        await serve(control.faults_app(_faults(proxmox, nodes)), public_ca, f"//{control.HOST}")
         yield Site(proxy_url, proxmox)
+
+
+def _layout(settings: SiteSettings) -> SiteLayout:
+    """An air gap holds for the Proxmox hosts too."""
+    layout, intranet = settings.layout, settings.intranet
+    if not intranet.air_gapped:
+        return layout
+    own = {*intranet.servers, urlsplit(intranet.factory_url or "").hostname or ""}
+    servers = dict.fromkeys(own, Reach.TRUSTED) | dict(layout.web_servers)
+    return dataclasses.replace(layout, web_servers=servers, other_web_servers=Reach.UNREACHABLE)
 
 
 def _faults(proxmox: Proxmox, nodes: Nodes) -> dict[str, tuple[str, Callable[[str], None]]]:

@@ -62,6 +62,10 @@ class RecordingGuests:
     def power_off(self, vmid):
         del self.running[vmid]
 
+    def obeys_shutdown(self, vmid):
+        machine = self.running.get(vmid)
+        return bool(machine and ((machine.disk and machine.disk.image) or machine.iso()))
+
     def agent_addresses(self, vmid):
         return self.addresses.get(vmid)
 

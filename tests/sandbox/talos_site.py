@@ -15,14 +15,19 @@ from aiohttp import web
 
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.charts import ChartRepositories
+from cluster.sandbox.factory import HOST as FACTORY
+from cluster.sandbox.factory import ImageFactory
 from cluster.sandbox.hardware import BootDisk, Image, Machine, Nic
 from cluster.sandbox.https import serve_https
+from cluster.sandbox.intranet import Intranet
 from cluster.sandbox.pace import Pace
 from cluster.sandbox.pki import KeyPair
 from cluster.sandbox.proxy import serve_proxy
 from cluster.sandbox.talos import Nodes, Outside
+from cluster.sandbox.talos.uplink import Uplink
 
 SCHEMATIC = "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515"
+AGENT = {"systemExtensions": {"officialExtensions": ["siderolabs/qemu-guest-agent"]}}
 VIP = "192.0.2.10"
 PROXMOX = "pve.example.net"
 TOKEN = {"token_id": "kubernetes@pve!test", "token_secret": "right"}
@@ -40,6 +45,10 @@ def machine(name, number, version="v1.13.9", platform="nocloud"):
     image = Image(SCHEMATIC, version, platform, ("siderolabs/qemu-guest-agent",))
     nic = Nic(mac(number), "vmbr0", None, IPv4Interface(f"{address(number)}/24"), None)
     return Machine(number, name, str(uuid.uuid4()), 4, 8192, (nic,), BootDisk(image))
+
+
+def installer(version, kind="nocloud-installer", host=FACTORY):
+    return f"{host}/{kind}/{SCHEMATIC}:{version}"
 
 
 def document(kind, **fields):
@@ -66,8 +75,9 @@ def eventually(probe, patience=90):
 class Site:
     """Runs the simulators on a loop in another thread, and the real tools against them."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, intranet=None):
         self.folder = folder
+        self.intranet = intranet or Intranet()
         self.log = CallLog(folder / "log.jsonl")
         self.machines = {}
         self.public_ca = KeyPair.authority("public")
@@ -102,7 +112,9 @@ class Site:
             "KUBECONFIG": str(self.folder / "kubeconfig"),
         }
         outside = Outside(proxy, self.public_ca.certificate_pem)
-        self.nodes = Nodes(self.folder / "nodes", self.log, Pace.INSTANT, outside)
+        factory = ImageFactory(self.log, known=[{"customization": AGENT}])
+        uplink = Uplink(self.intranet, {FACTORY: factory})
+        self.nodes = Nodes(self.folder / "nodes", self.log, Pace.INSTANT, outside, uplink)
         self._stack.push_async_callback(self.nodes.close)
         charts = ChartRepositories(self.log)
         await self._serve(charts.app, self.public_ca, charts.HOSTS, 443)
@@ -167,7 +179,11 @@ class Site:
         entries = map(json.loads, self.log.path.read_text().splitlines())
         return [entry for entry in entries if wanted.items() <= entry.items()]
 
-    def run(self, *command, stdin="", check=True):
+    def after(self, since, **wanted):
+        """The first such entry since that time, once there is one."""
+        return eventually(lambda: [e for e in self.logged(**wanted) if e["time"] >= since])[0]
+
+    def run(self, *command, stdin="", check=True, timeout=120):
         result = subprocess.run(
             command,
             input=stdin,
@@ -175,7 +191,7 @@ class Site:
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=timeout,
         )
         assert not (check and result.returncode), result.stderr
         return result
@@ -193,6 +209,10 @@ class Site:
         arguments = ["apply-config", "-f", "/dev/stdin", *flags]
         return self.talosctl(vm, *arguments, stdin=config, **options).stderr
 
+    def resource(self, vm, *selector, **options):
+        shown = self.talosctl(vm, "get", *selector, "-o", "json", **options).stdout
+        return json.loads(shown)["spec"]
+
     def kubernetes(self, *arguments):
         result = self.run("kubectl", "get", *arguments, "-o", "json", check=False)
         return None if result.returncode else json.loads(result.stdout)
@@ -207,9 +227,9 @@ class Site:
 class Configs:
     """The machine configs of one new cluster. Its talosconfig becomes the site's."""
 
-    def __init__(self, site, endpoint=f"https://{VIP}:6443"):
+    def __init__(self, site, endpoint=f"https://{VIP}:6443", kubernetes="1.35.2"):
         self._site = site
-        flags = ["--with-docs=false", "--with-examples=false", "--kubernetes-version=1.35.2"]
+        flags = ["--with-docs=false", "--with-examples=false", f"--kubernetes-version={kubernetes}"]
         site.run("talosctl", "gen", "config", "test", endpoint, "--force", *flags)
         self._texts = {
             role: (site.folder / f"{role}.yaml").read_text() for role in ("controlplane", "worker")

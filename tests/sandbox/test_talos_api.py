@@ -147,8 +147,16 @@ def test_auto_reboots_where_no_reboot_refuses(site, configs, node):
     assert "can't be applied in immediate mode" in said
     assert boots(site, node) == 1
     assert "with a reboot" in site.apply(node, config, "--mode=auto")
+    assert eventually(lambda: boots(site, node) == 2)
     assert held_config(site, node) == config
-    assert boots(site, node) == 2
+
+
+def test_1_14_never_reboots_for_a_config(site, configs, boot):
+    vm, config = boot(version="v1.14.0"), configs.make("controlplane", **NEEDS_REBOOT)
+    site.apply(vm, configs.make("controlplane"), "--insecure")
+    assert "REBOOT mode is not supported" in site.apply(vm, config, "--mode=reboot", check=False)
+    assert "without a reboot" in site.apply(vm, config)
+    assert held_config(site, vm) == config
 
 
 def test_a_staged_config_waits_for_the_next_boot(site, configs, node):

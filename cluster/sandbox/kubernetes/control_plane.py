@@ -16,18 +16,22 @@ from cluster.sandbox.proxy import LOOPBACK
 DATABASE = Path("etcd/member/snap/db")
 _SERVING = "serving.pem"
 _CONTROLLERS = (
+    "attachdetach",
     "clusterrole-aggregation",
     "daemonset",
     "deployment",
     "disruption",
     "garbagecollector",
+    "job",
     "namespace",
+    "persistentvolume-binder",
     "podgc",
     "pv-protection",
     "pvc-protection",
     "replicaset",
     "root-ca-cert-publisher",
     "serviceaccount",
+    "serviceaccount-token",
     "statefulset",
     "taint-eviction-controller",
 )
@@ -43,6 +47,7 @@ _CLIENT_FLAGS = (
 @dataclass(frozen=True)
 class ControlPlane:
     port: int
+    etcd_url: str
     api: Api
     processes: Processes
 
@@ -82,11 +87,10 @@ async def run_control_plane(
                 processes.check()
                 await asyncio.sleep(0.1)
             controllers = f"--controllers={','.join(_CONTROLLERS)}"
-            processes.start(
-                "kube-controller-manager", [*_CLIENT_FLAGS, controllers, "--root-ca-file=ca.crt"]
-            )
+            keys = "--root-ca-file=ca.crt", "--service-account-private-key-file=service-account.key"
+            processes.start("kube-controller-manager", [*_CLIENT_FLAGS, controllers, *keys])
             processes.start("kube-scheduler", _CLIENT_FLAGS)
-            yield ControlPlane(port, api, processes)
+            yield ControlPlane(port, etcd_url, api, processes)
 
 
 async def _listens(port: int) -> bool:

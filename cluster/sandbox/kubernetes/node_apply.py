@@ -10,6 +10,8 @@ from cluster.sandbox.kubernetes.settings import Host
 
 Value = TypeVar("Value")
 
+_OWN_CORDON = "talos.dev/cordoned"
+
 
 def with_configured_entries(node: Manifest, host: Host) -> Manifest:
     """They all go into one update, so a single forbidden entry blocks the rest."""
@@ -39,5 +41,11 @@ def with_configured_entries(node: Manifest, host: Host) -> Manifest:
         for key, value in (annotations | ownership).items()
         if not (key in ownership and value == "[]")
     }
+    spec = dict(node["spec"])
+    # Talos lifts no cordon but its own.
+    if host.cordoned and not spec.get("unschedulable"):
+        spec["unschedulable"], annotations[_OWN_CORDON] = True, "true"
+    elif not host.cordoned and spec.get("unschedulable") and annotations.pop(_OWN_CORDON, None):
+        del spec["unschedulable"]
     described = metadata | {"labels": labels, "annotations": annotations}
-    return with_taints(node | {"metadata": described}, taints)
+    return with_taints(node | {"metadata": described, "spec": spec}, taints)

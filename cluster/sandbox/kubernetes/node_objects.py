@@ -51,7 +51,7 @@ def reported_status(host: Host, status: Manifest, has_cni: bool) -> Manifest:
         "capacity": status.get("capacity", {}) | resources,
         "allocatable": status.get("allocatable", {}) | resources,
         "addresses": [
-            {"type": "InternalIP", "address": host.address},
+            *({"type": "InternalIP", "address": a} for a in (host.address, *host.other_addresses)),
             {"type": "Hostname", "address": host.name},
         ],
         "nodeInfo": status.get("nodeInfo", {})

@@ -5,21 +5,12 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cluster.sandbox.janitor import LOG_VARIABLE
+from cluster.sandbox.lifeline import tied_to_us
 from cluster.sandbox.proxy import LOOPBACK
-
-# PR_SET_PDEATHSIG survives exec. A launcher sets it, since preexec_fn is unsafe among threads.
-_DIE_WITH_PARENT = """
-import ctypes, os, signal, sys
-if sys.platform == "linux":
-    ctypes.CDLL(None).prctl(1, signal.SIGKILL)
-if os.getppid() == int(sys.argv[1]):
-    os.execvp(sys.argv[2], sys.argv[2:])
-"""
 
 
 class ProcessExited(Exception):
@@ -46,10 +37,9 @@ class Processes:
             process.wait()
 
     def start(self, program: str, flags: Sequence[str]) -> None:
-        launcher = [sys.executable, "-ISc", _DIE_WITH_PARENT, str(os.getpid())]
         with self._log(program).open("wb") as log:
             self._running[program] = subprocess.Popen(
-                [*launcher, program, *flags],
+                tied_to_us(program, *flags),
                 cwd=self._folder,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,

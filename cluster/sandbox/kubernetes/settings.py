@@ -42,6 +42,31 @@ class Taint:
 
 
 @dataclass(frozen=True)
+class StaticPod:
+    manifest: Mapping[str, Any]
+    pull_failure: str | None
+    crash: str | None
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+    @property
+    def runs(self) -> bool:
+        return not (self.pull_failure or self.crash)
+
+
+@dataclass(frozen=True)
+class NodeSeen:
+    """What Talos reads back from a Node."""
+
+    boot_id: str
+    kubelet_version: str
+    is_ready: bool
+    is_cordoned: bool
+
+
+@dataclass(frozen=True)
 class Host:
     """A machine whose kubelet runs."""
 
@@ -72,6 +97,12 @@ class Host:
     kubelet_mounts: tuple[Mapping[str, Any], ...] = ()
     """`machine.kubelet.extraMounts`, as written."""
     pci_mappings: tuple[str, ...] = ()
+    other_addresses: tuple[str, ...] = ()
+    static_pods: tuple[StaticPod, ...] = ()
+    kubelet_run: int = 0
+    """Grows with each restart of the kubelet, which then registers again."""
+    cordoned: bool = False
+    """By Talos itself, on its way down."""
 
 
 @dataclass(frozen=True)
@@ -82,3 +113,4 @@ class Machines:
     has_quorum: bool
     flannel: bool
     kube_proxy: bool
+    manifests: tuple[str, ...] = ()

@@ -37,14 +37,6 @@ def machine(datacenter: Datacenter, vm: Vm, halt: Callable[[], None]) -> Machine
     )
 
 
-def has_system(datacenter: Datacenter, vm: Vm) -> bool:
-    """Whether there is anything to boot."""
-    drive = vm.boot_drive
-    if drive and drives.has_volume(drive) and datacenter.hosts[vm.host].volume(drive["file"]).image:
-        return True
-    return _iso(datacenter, vm) is not None
-
-
 def _drive(host: Host, slot: str, disk: dict[str, str]) -> Drive:
     volume = host.volume(disk["file"])
     serial = unquote(disk["serial"]) if "serial" in disk else None

@@ -1,7 +1,9 @@
 # mypy: ignore-errors
 import datetime
 
+from google.protobuf import any_pb2 as _any_pb2
 from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -19,11 +21,32 @@ class ApplyMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     NO_REBOOT: _ClassVar[ApplyMode]
     STAGED: _ClassVar[ApplyMode]
     TRY: _ClassVar[ApplyMode]
+
+class Stage(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    UNKNOWN: _ClassVar[Stage]
+    BOOTING: _ClassVar[Stage]
+    INSTALLING: _ClassVar[Stage]
+    MAINTENANCE: _ClassVar[Stage]
+    RUNNING: _ClassVar[Stage]
+    REBOOTING: _ClassVar[Stage]
+    SHUTTING_DOWN: _ClassVar[Stage]
+    RESETTING: _ClassVar[Stage]
+    UPGRADING: _ClassVar[Stage]
 REBOOT: ApplyMode
 AUTO: ApplyMode
 NO_REBOOT: ApplyMode
 STAGED: ApplyMode
 TRY: ApplyMode
+UNKNOWN: Stage
+BOOTING: Stage
+INSTALLING: Stage
+MAINTENANCE: Stage
+RUNNING: Stage
+REBOOTING: Stage
+SHUTTING_DOWN: Stage
+RESETTING: Stage
+UPGRADING: Stage
 
 class Empty(_message.Message):
     __slots__ = ()
@@ -90,10 +113,185 @@ class ApplyReply(_message.Message):
     def __init__(self, warnings: _Optional[_Iterable[str]] = ..., mode: _Optional[_Union[ApplyMode, str]] = ..., mode_details: _Optional[str] = ...) -> None: ...
 
 class BootstrapRequest(_message.Message):
-    __slots__ = ("recover_etcd",)
+    __slots__ = ("recover_etcd", "recover_skip_hash_check")
     RECOVER_ETCD_FIELD_NUMBER: _ClassVar[int]
+    RECOVER_SKIP_HASH_CHECK_FIELD_NUMBER: _ClassVar[int]
     recover_etcd: bool
-    def __init__(self, recover_etcd: _Optional[bool] = ...) -> None: ...
+    recover_skip_hash_check: bool
+    def __init__(self, recover_etcd: _Optional[bool] = ..., recover_skip_hash_check: _Optional[bool] = ...) -> None: ...
+
+class RebootRequest(_message.Message):
+    __slots__ = ("mode",)
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    mode: int
+    def __init__(self, mode: _Optional[int] = ...) -> None: ...
+
+class ShutdownRequest(_message.Message):
+    __slots__ = ("force",)
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    force: bool
+    def __init__(self, force: _Optional[bool] = ...) -> None: ...
+
+class UpgradeRequest(_message.Message):
+    __slots__ = ("image", "preserve", "stage", "force", "reboot_mode")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    PRESERVE_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    REBOOT_MODE_FIELD_NUMBER: _ClassVar[int]
+    image: str
+    preserve: bool
+    stage: bool
+    force: bool
+    reboot_mode: int
+    def __init__(self, image: _Optional[str] = ..., preserve: _Optional[bool] = ..., stage: _Optional[bool] = ..., force: _Optional[bool] = ..., reboot_mode: _Optional[int] = ...) -> None: ...
+
+class ResetRequest(_message.Message):
+    __slots__ = ("graceful", "reboot", "partitions", "user_disks", "mode")
+    class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ALL: _ClassVar[ResetRequest.Mode]
+        SYSTEM_DISK: _ClassVar[ResetRequest.Mode]
+        USER_DISKS: _ClassVar[ResetRequest.Mode]
+    ALL: ResetRequest.Mode
+    SYSTEM_DISK: ResetRequest.Mode
+    USER_DISKS: ResetRequest.Mode
+    class Partition(_message.Message):
+        __slots__ = ("label", "wipe")
+        LABEL_FIELD_NUMBER: _ClassVar[int]
+        WIPE_FIELD_NUMBER: _ClassVar[int]
+        label: str
+        wipe: bool
+        def __init__(self, label: _Optional[str] = ..., wipe: _Optional[bool] = ...) -> None: ...
+    GRACEFUL_FIELD_NUMBER: _ClassVar[int]
+    REBOOT_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    USER_DISKS_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    graceful: bool
+    reboot: bool
+    partitions: _containers.RepeatedCompositeFieldContainer[ResetRequest.Partition]
+    user_disks: _containers.RepeatedScalarFieldContainer[str]
+    mode: ResetRequest.Mode
+    def __init__(self, graceful: _Optional[bool] = ..., reboot: _Optional[bool] = ..., partitions: _Optional[_Iterable[_Union[ResetRequest.Partition, _Mapping]]] = ..., user_disks: _Optional[_Iterable[str]] = ..., mode: _Optional[_Union[ResetRequest.Mode, str]] = ...) -> None: ...
+
+class TextReply(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
+
+class UpgradeReply(_message.Message):
+    __slots__ = ("ack", "actor_id")
+    ACK_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
+    ack: str
+    actor_id: str
+    def __init__(self, ack: _Optional[str] = ..., actor_id: _Optional[str] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("path",)
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    def __init__(self, path: _Optional[str] = ...) -> None: ...
+
+class ServiceRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class PullRequest(_message.Message):
+    __slots__ = ("reference", "image")
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    reference: str
+    image: str
+    def __init__(self, reference: _Optional[str] = ..., image: _Optional[str] = ...) -> None: ...
+
+class PullResponse(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class InstallRequest(_message.Message):
+    __slots__ = ("source",)
+    class Source(_message.Message):
+        __slots__ = ("image",)
+        IMAGE_FIELD_NUMBER: _ClassVar[int]
+        image: str
+        def __init__(self, image: _Optional[str] = ...) -> None: ...
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    source: InstallRequest.Source
+    def __init__(self, source: _Optional[_Union[InstallRequest.Source, _Mapping]] = ...) -> None: ...
+
+class InstallResponse(_message.Message):
+    __slots__ = ("progress",)
+    class Progress(_message.Message):
+        __slots__ = ("message", "exit_code")
+        MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+        message: str
+        exit_code: int
+        def __init__(self, message: _Optional[str] = ..., exit_code: _Optional[int] = ...) -> None: ...
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    progress: InstallResponse.Progress
+    def __init__(self, progress: _Optional[_Union[InstallResponse.Progress, _Mapping]] = ...) -> None: ...
+
+class EventsRequest(_message.Message):
+    __slots__ = ("tail_events", "with_actor_id")
+    TAIL_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    WITH_ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
+    tail_events: int
+    with_actor_id: str
+    def __init__(self, tail_events: _Optional[int] = ..., with_actor_id: _Optional[str] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("data", "id", "actor_id")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_ID_FIELD_NUMBER: _ClassVar[int]
+    data: _any_pb2.Any
+    id: str
+    actor_id: str
+    def __init__(self, data: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., id: _Optional[str] = ..., actor_id: _Optional[str] = ...) -> None: ...
+
+class SequenceEvent(_message.Message):
+    __slots__ = ("sequence", "error")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    sequence: str
+    error: Status
+    def __init__(self, sequence: _Optional[str] = ..., error: _Optional[_Union[Status, _Mapping]] = ...) -> None: ...
+
+class TaskEvent(_message.Message):
+    __slots__ = ("task",)
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    task: str
+    def __init__(self, task: _Optional[str] = ...) -> None: ...
+
+class MachineStatusEvent(_message.Message):
+    __slots__ = ("stage", "status")
+    class Unmet(_message.Message):
+        __slots__ = ("name", "reason")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        REASON_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        reason: str
+        def __init__(self, name: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    class Readiness(_message.Message):
+        __slots__ = ("ready", "unmet_conditions")
+        READY_FIELD_NUMBER: _ClassVar[int]
+        UNMET_CONDITIONS_FIELD_NUMBER: _ClassVar[int]
+        ready: bool
+        unmet_conditions: _containers.RepeatedCompositeFieldContainer[MachineStatusEvent.Unmet]
+        def __init__(self, ready: _Optional[bool] = ..., unmet_conditions: _Optional[_Iterable[_Union[MachineStatusEvent.Unmet, _Mapping]]] = ...) -> None: ...
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    stage: Stage
+    status: MachineStatusEvent.Readiness
+    def __init__(self, stage: _Optional[_Union[Stage, str]] = ..., status: _Optional[_Union[MachineStatusEvent.Readiness, _Mapping]] = ...) -> None: ...
 
 class VersionReply(_message.Message):
     __slots__ = ("version", "platform", "features")
@@ -175,6 +373,12 @@ class EtcdMembersRequest(_message.Message):
     query_local: bool
     def __init__(self, query_local: _Optional[bool] = ...) -> None: ...
 
+class EtcdRemoveRequest(_message.Message):
+    __slots__ = ("member_id",)
+    MEMBER_ID_FIELD_NUMBER: _ClassVar[int]
+    member_id: int
+    def __init__(self, member_id: _Optional[int] = ...) -> None: ...
+
 class EtcdMembersReply(_message.Message):
     __slots__ = ("hostnames", "members")
     class Member(_message.Message):
@@ -226,14 +430,18 @@ class EtcdStatusReply(_message.Message):
 class DisksReply(_message.Message):
     __slots__ = ("disks",)
     class Disk(_message.Message):
-        __slots__ = ("model", "device_name", "system_disk")
+        __slots__ = ("size", "model", "device_name", "bus_path", "system_disk")
+        SIZE_FIELD_NUMBER: _ClassVar[int]
         MODEL_FIELD_NUMBER: _ClassVar[int]
         DEVICE_NAME_FIELD_NUMBER: _ClassVar[int]
+        BUS_PATH_FIELD_NUMBER: _ClassVar[int]
         SYSTEM_DISK_FIELD_NUMBER: _ClassVar[int]
+        size: int
         model: str
         device_name: str
+        bus_path: str
         system_disk: bool
-        def __init__(self, model: _Optional[str] = ..., device_name: _Optional[str] = ..., system_disk: _Optional[bool] = ...) -> None: ...
+        def __init__(self, size: _Optional[int] = ..., model: _Optional[str] = ..., device_name: _Optional[str] = ..., bus_path: _Optional[str] = ..., system_disk: _Optional[bool] = ...) -> None: ...
     DISKS_FIELD_NUMBER: _ClassVar[int]
     disks: _containers.RepeatedCompositeFieldContainer[DisksReply.Disk]
     def __init__(self, disks: _Optional[_Iterable[_Union[DisksReply.Disk, _Mapping]]] = ...) -> None: ...
@@ -303,6 +511,48 @@ class ResourceResponse(_message.Message):
     resource: Resource
     def __init__(self, resource: _Optional[_Union[Resource, _Mapping]] = ...) -> None: ...
 
+class WatchRequest(_message.Message):
+    __slots__ = ("namespace", "type", "id", "options")
+    class Options(_message.Message):
+        __slots__ = ("bootstrap_contents",)
+        BOOTSTRAP_CONTENTS_FIELD_NUMBER: _ClassVar[int]
+        bootstrap_contents: bool
+        def __init__(self, bootstrap_contents: _Optional[bool] = ...) -> None: ...
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    type: str
+    id: str
+    options: WatchRequest.Options
+    def __init__(self, namespace: _Optional[str] = ..., type: _Optional[str] = ..., id: _Optional[str] = ..., options: _Optional[_Union[WatchRequest.Options, _Mapping]] = ...) -> None: ...
+
+class WatchResponse(_message.Message):
+    __slots__ = ("events",)
+    class Change(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CREATED: _ClassVar[WatchResponse.Change]
+        UPDATED: _ClassVar[WatchResponse.Change]
+        DESTROYED: _ClassVar[WatchResponse.Change]
+        BOOTSTRAPPED: _ClassVar[WatchResponse.Change]
+    CREATED: WatchResponse.Change
+    UPDATED: WatchResponse.Change
+    DESTROYED: WatchResponse.Change
+    BOOTSTRAPPED: WatchResponse.Change
+    class Event(_message.Message):
+        __slots__ = ("resource", "change", "old")
+        RESOURCE_FIELD_NUMBER: _ClassVar[int]
+        CHANGE_FIELD_NUMBER: _ClassVar[int]
+        OLD_FIELD_NUMBER: _ClassVar[int]
+        resource: Resource
+        change: WatchResponse.Change
+        old: Resource
+        def __init__(self, resource: _Optional[_Union[Resource, _Mapping]] = ..., change: _Optional[_Union[WatchResponse.Change, str]] = ..., old: _Optional[_Union[Resource, _Mapping]] = ...) -> None: ...
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    events: _containers.RepeatedCompositeFieldContainer[WatchResponse.Event]
+    def __init__(self, events: _Optional[_Iterable[_Union[WatchResponse.Event, _Mapping]]] = ...) -> None: ...
+
 class DefinitionSpec(_message.Message):
     __slots__ = ("resource_type", "display_type", "default_namespace", "aliases", "all_aliases", "print_columns", "sensitive")
     class Column(_message.Message):
@@ -350,3 +600,38 @@ class ExtensionSpec(_message.Message):
     image: str
     metadata: ExtensionSpec.Metadata
     def __init__(self, image: _Optional[str] = ..., metadata: _Optional[_Union[ExtensionSpec.Metadata, _Mapping]] = ...) -> None: ...
+
+class ImageSpec(_message.Message):
+    __slots__ = ("image",)
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    image: str
+    def __init__(self, image: _Optional[str] = ...) -> None: ...
+
+class OptionalImageSpec(_message.Message):
+    __slots__ = ("enabled", "image")
+    ENABLED_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    enabled: bool
+    image: str
+    def __init__(self, enabled: _Optional[bool] = ..., image: _Optional[str] = ...) -> None: ...
+
+class ServiceSpec(_message.Message):
+    __slots__ = ("running", "healthy", "unknown")
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    HEALTHY_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    running: bool
+    healthy: bool
+    unknown: bool
+    def __init__(self, running: _Optional[bool] = ..., healthy: _Optional[bool] = ..., unknown: _Optional[bool] = ...) -> None: ...
+
+class ManifestSpec(_message.Message):
+    __slots__ = ("items",)
+    class Item(_message.Message):
+        __slots__ = ("object",)
+        OBJECT_FIELD_NUMBER: _ClassVar[int]
+        object: _struct_pb2.Struct
+        def __init__(self, object: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ...) -> None: ...
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[ManifestSpec.Item]
+    def __init__(self, items: _Optional[_Iterable[_Union[ManifestSpec.Item, _Mapping]]] = ...) -> None: ...

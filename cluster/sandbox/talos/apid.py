@@ -1,11 +1,13 @@
 """A node's gRPC server: who is calling, and which nodes the call is for."""
 
+import asyncio
 import contextlib
 import functools
 import socket
-from collections.abc import AsyncIterator
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 from grpclib import GRPCError, Status
 from grpclib.const import Cardinality, Handler
@@ -15,24 +17,24 @@ from grpclib.server import Server, Stream
 from cluster.sandbox.proxy import LOOPBACK
 from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos.apply import mode_name
-from cluster.sandbox.talos.cluster import Cluster
 from cluster.sandbox.talos.node import Node
-from cluster.sandbox.talos.rpcs import RPCS, Call, Rpc
+from cluster.sandbox.talos.rpcs import RPCS, Rpc
+from cluster.sandbox.talos.rpcs.call import Call
 from cluster.sandbox.talos.tls import server_context
 
 TALOS_PORT = 50000
+# talosctl tries again at once, thousands of times, unless a failure takes a moment.
+_UNAVAILABLE_SECONDS = 0.1
+_DIAL_SECONDS = 20
+_SIDES = {False: "UNARY", True: "STREAM"}
 
-
-class Directory(Protocol):
-    def node_at(self, address: str) -> Node | None: ...
-
-    def cluster_of(self, node: Node) -> Cluster | None: ...
+Send = Callable[[Message], Awaitable[None]]
 
 
 class Apid:
-    def __init__(self, node: Node, directory: Directory) -> None:
+    def __init__(self, node: Node, node_at: Callable[[str], Node | None]) -> None:
         self._node = node
-        self._directory = directory
+        self._node_at = node_at
         self._in_maintenance = node.config is None
         self._context = server_context(node)
 
@@ -48,99 +50,112 @@ class Apid:
             server.close()
 
     def __mapping__(self) -> dict[str, Handler]:
+        """An empty message keeps the fields that it does not know, so it can carry any reply."""
         return {
             rpc.path: Handler(
                 functools.partial(self._handle, rpc),
-                Cardinality.UNARY_STREAM if rpc.streams else Cardinality.UNARY_UNARY,
+                Cardinality["_".join(_SIDES[each] for each in (rpc.uploads, rpc.streams))],
                 rpc.request,
-                _response_type(rpc),
+                api.Empty,
             )
             for rpc in RPCS
         }
 
     async def _handle(self, rpc: Rpc, stream: Stream[Message, Message]) -> None:
-        request = await stream.recv_message()
-        assert request is not None
-        assert stream.metadata is not None
+        parts = [part async for part in stream]
+        request = parts[0] if parts else rpc.request()
+        if isinstance(request, api.Data):
+            request.content = b"".join(p.content for p in parts if isinstance(p, api.Data))
         if not self._node.running or self._in_maintenance != (self._node.config is None):
+            await asyncio.sleep(_UNAVAILABLE_SECONDS)
             raise GRPCError(Status.UNAVAILABLE, "the connection is draining")
-        roles = self._roles(stream)
+        roles, (one, many) = self._roles(stream), self._targets(rpc, stream)
+        listed = api.Replies()
+
+        async def send(reply: Message) -> None:
+            if rpc.streams or rpc.is_bare:
+                await stream.send_message(api.Empty.FromString(reply.SerializeToString()))
+            else:
+                listed.replies.append(reply.SerializeToString())
+
+        if many:
+            await asyncio.gather(*(self._tagged(rpc, each, roles, request, send) for each in many))
+        else:
+            await self._run(rpc, one, roles, request, send)
+        if listed.replies:
+            await stream.send_message(api.Empty.FromString(listed.SerializeToString()))
+
+    def _targets(self, rpc: Rpc, stream: Stream[Message, Message]) -> tuple[str, list[str]]:
+        """The one node that the call is for, or the many."""
+        assert stream.metadata is not None
         many = [str(target) for target in stream.metadata.getall("nodes", [])]
         one = [str(target) for target in stream.metadata.getall("node", [])]
         if self._in_maintenance:
-            many = one = []
-        elif not self._node.is_control_plane:
-            targets = many or one
-            if len(targets) > 1 or not all(map(self._is_local, targets)):
+            return LOOPBACK, []
+        if not self._node.is_control_plane:
+            if len(many) > 1 or not all(map(self._is_local, many or one)):
                 raise GRPCError(Status.PERMISSION_DENIED, "no request forwarding")
-            many = one = []
-        if many and rpc.is_cosi:
+            return LOOPBACK, []
+        if many and rpc.is_bare:
             reason = f"one-2-many proxying is not supported for method {rpc.path}"
             raise GRPCError(Status.INVALID_ARGUMENT, reason)
-        if many:
-            replies = [r for each in many for r in await self._tagged(rpc, each, roles, request)]
-        else:
-            replies = await self._run(rpc, one[0] if one else LOOPBACK, roles, request)
-        if not (rpc.streams or rpc.is_cosi):
-            replies = [api.Replies(replies=[reply.SerializeToString() for reply in replies])]
-        for reply in replies:
-            await stream.send_message(_response_type(rpc).FromString(reply.SerializeToString()))
+        return next(iter(one), LOOPBACK), many
 
     async def _tagged(
-        self, rpc: Rpc, target: str, roles: frozenset[str], request: Message
-    ) -> list[Message]:
+        self, rpc: Rpc, target: str, roles: frozenset[str], request: Message, send: Send
+    ) -> None:
         """One node's share of a fan-out, in which a failure is a reply like any other."""
         origin = api.Origin(hostname=target)
+
+        async def send_tagged(answer: Message) -> None:
+            reply = api.Reply.FromString(answer.SerializeToString())
+            reply.origin.CopyFrom(origin)
+            await send(reply)
+
         try:
-            answers = await self._run(rpc, target, roles, request)
+            await self._run(rpc, target, roles, request, send_tagged)
         except GRPCError as error:
             origin.error = f"rpc error: code = {_code(error.status)} desc = {error.message}"
             origin.status.code, origin.status.message = error.status.value, error.message or ""
-            answers = [api.Empty()]
-        replies = [api.Reply.FromString(answer.SerializeToString()) for answer in answers]
-        for reply in replies:
-            reply.origin.CopyFrom(origin)
-        return list(replies)
+            await send_tagged(api.Empty())
 
     async def _run(
-        self, rpc: Rpc, target: str, roles: frozenset[str], request: Message
-    ) -> list[Message]:
-        node = self._node if self._is_local(target) else self._directory.node_at(target)
-        status = Status.UNKNOWN
+        self, rpc: Rpc, target: str, roles: frozenset[str], request: Message, send: Send
+    ) -> None:
+        node = self._node if self._is_local(target) else self._node_at(target)
+        status = Status.CANCELLED
         try:
-            reached = self._reach(node, target)
-            call = Call(reached, self._directory.cluster_of(reached), roles)
-            replies = await rpc.run(call, request)
+            async for reply in rpc.run(Call(await self._reach(node, target), roles), request):
+                await send(reply)
             status = Status.OK
-            return replies
         except GRPCError as error:
             status = error.status
             raise
         finally:
-            self._node.site.log.call(
-                "talos",
-                rpc.name,
-                rpc.path,
-                _loggable(request),
-                node.name if node else None,
-                status=_code(status),
-            )
+            name = node.name if node else None
+            log = self._node.site.log
+            log.call("talos", rpc.name, rpc.path, _loggable(request), name, status=_code(status))
 
-    def _reach(self, node: Node | None, target: str) -> Node:
-        dialing = f"Error while dialing: dial tcp {target}:{TALOS_PORT}: connect:"
+    async def _reach(self, node: Node | None, target: str) -> Node:
+        site = self._node.site
+        dialing = f"Error while dialing: dial tcp {target}:{TALOS_PORT}:"
         if node is None:
-            failure = f"{dialing} no route to host"
+            failure = f"{dialing} connect: no route to host"
         elif node is self._node:
             return node
+        elif not node.running:
+            await asyncio.sleep(_DIAL_SECONDS)
+            failure = f"{dialing} i/o timeout"
         elif node.config and not node.authority:
-            failure = f"{dialing} connection refused"
-        elif self._directory.cluster_of(node) is not self._directory.cluster_of(self._node):
+            failure = f"{dialing} connect: connection refused"
+        elif site.cluster_of(node) is not site.cluster_of(self._node):
             failure = (
                 "authentication handshake failed: tls: failed to verify certificate: "
                 "x509: certificate signed by unknown authority"
             )
         else:
             return node
+        await asyncio.sleep(_UNAVAILABLE_SECONDS)
         raise GRPCError(Status.UNAVAILABLE, f'connection error: desc = "transport: {failure}"')
 
     def _is_local(self, target: str) -> bool:
@@ -155,12 +170,6 @@ class Apid:
         return frozenset(value for key, value in fields if key == "organizationName")
 
 
-def _response_type(rpc: Rpc) -> type[Message]:
-    if rpc.is_cosi:
-        return api.ResourceResponse
-    return api.Reply if rpc.streams else api.Replies
-
-
 def _code(status: Status) -> str:
     return "OK" if status is Status.OK else status.name.title().replace("_", "")
 
@@ -168,4 +177,6 @@ def _code(status: Status) -> str:
 def _loggable(request: Message) -> dict[str, object]:
     if isinstance(request, api.ApplyRequest):
         return {"mode": mode_name(request.mode), "dry_run": request.dry_run}
-    return {field.name: value for field, value in request.ListFields()}
+    if isinstance(request, api.Data):
+        return {"bytes": len(request.content)}
+    return MessageToDict(request, preserving_proto_field_name=True)

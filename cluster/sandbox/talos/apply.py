@@ -1,12 +1,15 @@
-"""ApplyConfiguration, as Talos 1.12 and 1.13 answer it."""
+"""ApplyConfiguration, as Talos 1.12 to 1.14 answer it."""
 
 import asyncio
 
 from grpclib import GRPCError, Status
 
 from cluster.sandbox.talos import api_pb2 as api
+from cluster.sandbox.talos import sequences
 from cluster.sandbox.talos.changes import diff, why_reboot
 from cluster.sandbox.talos.config import MachineConfig
+from cluster.sandbox.talos.disks import install_disk
+from cluster.sandbox.talos.journal import connection_lost
 from cluster.sandbox.talos.node import Node
 from cluster.sandbox.talos.validation import BadConfig, InvalidConfig, UnreadableConfig, validate
 
@@ -48,8 +51,13 @@ async def apply_configuration(node: Node, request: api.ApplyRequest) -> api.Appl
             "the applied machine configuration doesn't contain v1alpha1 config, "
             "did you mean to patch the machine config instead?",
         )
-    obstacle = why_reboot(node.config, config) if node.config else None
-    mode = request.mode
+    mode, may_reboot = request.mode, node.minor < (1, 14)
+    if mode == api.REBOOT and node.config and not may_reboot:
+        raise GRPCError(
+            Status.UNIMPLEMENTED,
+            "the REBOOT mode is not supported, please use AUTO or NO_REBOOT modes instead",
+        )
+    obstacle = why_reboot(node.config, config) if node.config and may_reboot else None
     if mode in (api.NO_REBOOT, api.TRY) and obstacle:
         raise GRPCError(Status.INVALID_ARGUMENT, obstacle)
     if mode == api.AUTO or (mode == api.REBOOT and not node.config):
@@ -99,12 +107,16 @@ async def _validate(node: Node, request: api.ApplyRequest) -> tuple[MachineConfi
     node.applying = True
     try:
         text = request.data.decode(errors="replace")
-        verdict = await asyncio.to_thread(validate, text, node.image.version)
+        installs = node.image.platform == "metal" and not node.installed
+        config, warnings = await asyncio.to_thread(validate, text, node.image.version, installs)
     finally:
         node.applying = False
     if not node.running:
-        raise GRPCError(Status.UNAVAILABLE, "error reading from server: EOF")
-    return verdict
+        raise connection_lost()
+    selects = installs and config.get("machine.install.diskSelector")
+    if selects and not install_disk(node.disks, config):
+        raise BadConfig("no disks matched the expression of machine.install.diskSelector")
+    return config, warnings
 
 
 def _commit(node: Node, config: MachineConfig, mode: int) -> None:
@@ -113,7 +125,9 @@ def _commit(node: Node, config: MachineConfig, mode: int) -> None:
     if mode != api.TRY:
         node.disk.machine_config = config.text
     if mode == api.REBOOT:
-        node.site.reboot(node)
+        sequences.reboot(node)
     elif mode != api.STAGED:
         node.activate(config)
+        if not (node.installed or node.sequence):
+            sequences.install(node, config)
         node.site.changed()

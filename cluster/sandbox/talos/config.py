@@ -10,19 +10,25 @@ from cluster.sandbox.talos.talosctl import Minor
 
 Document = dict[str, Any]
 
-_FIRST_KNOWN_IN: dict[str, Minor] = dict.fromkeys(
-    (
-        "BlackholeRouteConfig",
-        "EnvironmentConfig",
-        "ExternalVolumeConfig",
-        "ImageVerificationConfig",
-        "KubeSpanConfig",
-        "RoutingRuleConfig",
-        "TCPProbeConfig",
-        "VRFConfig",
-    ),
-    (1, 13),
-)
+_NEW_KINDS = {
+    (1, 13): """
+        BlackholeRoute Environment ExternalVolume ImageVerification KubeSpan RoutingRule TCPProbe
+        VRF
+    """,
+    (1, 14): """
+        BGPInstance CRIBaseRuntimeSpec CRICustomization Container DiscoveryIdentity
+        DiscoveryService EtcFile FilesystemScrub FilesystemTrim HTTPProbe ImageCache KernelModule
+        KubeAPIServer KubeAPIServerCA KubeAdmissionControl KubeAggregatorCA KubeAuditPolicy
+        KubeAuthentication KubeAuthorizer KubeCluster KubeControllerManager KubeCoreDNS
+        KubeCredentialProvider KubeEtcdEncryption KubeExternalManifest KubeFlannelCNI
+        KubeInlineManifest KubeNetwork KubeNode KubePrism KubeProxy KubeScheduler
+        KubeServiceAccount KubeStaticPod KubeTalosAPIAccess Kubelet LVMLogicalVolume LVMVolumeGroup
+        RAIDArray SecurityProfile Sysctl Sysfs UdevRules Veth
+    """,
+}
+_FIRST_KNOWN_IN: dict[str, Minor] = {
+    f"{kind}Config": minor for minor, kinds in _NEW_KINDS.items() for kind in kinds.split()
+}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -45,26 +51,36 @@ def kind_of(document: str) -> str:
     return str(parsed.get("kind", "")) if isinstance(parsed, dict) else ""
 
 
+def dig(value: Any, path: str, default: Any = None) -> Any:
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return default if value is None else value
+
+
+def documents_in(text: str) -> list[Any]:
+    return [each for each in yaml.load_all(text, _LOADER) if each]
+
+
 class MachineConfig:
     """A config that has passed validation."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.documents: list[Document] = [each for each in yaml.load_all(text, _LOADER) if each]
+        self.documents: list[Document] = documents_in(text)
         self.v1alpha1: Document = next((each for each in self.documents if "kind" not in each), {})
 
     def get(self, path: str, default: Any = None) -> Any:
         """The value at a dotted path of the v1alpha1 document."""
-        value: Any = self.v1alpha1
-        for key in path.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        return default if value is None else value
+        return dig(self.v1alpha1, path, default)
 
     def pem(self, path: str) -> bytes:
         return base64.b64decode(self.get(path, ""))
 
     def of_kind(self, kind: str) -> list[Document]:
         return [each for each in self.documents if each.get("kind") == kind]
+
+    def named(self, kind: str, name: str) -> Document:
+        return next((each for each in self.of_kind(kind) if each.get("name") == name), {})
 
     @property
     def is_control_plane(self) -> bool:

@@ -4,14 +4,22 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from cluster.sandbox.hardware import BootDisk
+from cluster.sandbox.calls import CallLog
 from cluster.sandbox.kubernetes.cluster import Kubernetes
+from cluster.sandbox.talos import services
 from cluster.sandbox.talos.node import Node
+
+VERSION = "3.6.12"
+NO_LEADER = "etcdserver: no leader"
+_UNHEALTHY = "etcdserver: unhealthy cluster"
+
+
+class EtcdError(Exception):
+    pass
 
 
 @dataclass
 class Member:
-    disk: BootDisk
     hostname: str
     address: str
     id: int = field(default_factory=lambda: secrets.randbits(63) | 1 << 63)
@@ -20,12 +28,15 @@ class Member:
 
 
 class Etcd:
-    def __init__(self, kubernetes: Kubernetes) -> None:
+    def __init__(self, kubernetes: Kubernetes, log: CallLog) -> None:
         self.kubernetes = kubernetes
         self.members: list[Member] = []
         self.leader: Member | None = None
         self.term = 1
         self.accepts_members = False
+        self.vips: dict[str, Node] = {}
+        """Elected through etcd, so nobody holds one without quorum."""
+        self._log = log
 
     @property
     def live_nodes(self) -> list[Node]:
@@ -39,37 +50,103 @@ class Etcd:
         return next((member for member in self.members if member.node is node), None)
 
     def observe(self, control_planes: Iterable[Node]) -> None:
-        """See which members run, and elect a leader if there is none."""
-        runnable = [node for node in control_planes if can_run_etcd(node)]
+        """See which members run, and hold the elections that are due."""
+        runnable = {node.disk.etcd_member: node for node in control_planes if not trouble(node)}
         for member in self.members:
-            holders = (n for n in runnable if n.disk is member.disk and n.disk.has_etcd_data)
-            member.node = next(holders, None)
+            member.node = runnable.get(member.id)
+        if self.has_quorum != (self.leader is not None):
+            self._log.event("quorum", None, held=self.has_quorum)
         if not self.has_quorum:
             self.leader = None
-            return
-        if self.leader is None or self.leader.node is None:
-            self.leader = next(member for member in self.members if member.node)
-            self.term += 1
+        elif self.leader not in self.members or not (self.leader and self.leader.node):
+            self._lead(next(member for member in self.members if member.node))
         for member in self.members:
-            if member.node:
-                member.address = peer_address(member.node) or member.address
+            if member.node and self.has_quorum:
+                member.address = member.node.etcd_address or member.address
+                member.hostname = member.node.network.hostname
+        self._elect_vips()
 
-    def add(self, node: Node) -> bool:
-        """Talos first drops a member of its own name. etcd refuses a peer address twice."""
-        hostname, address = node.network.hostname, peer_address(node)
-        others = [member for member in self.members if member.hostname != hostname]
-        if address is None or any(member.address == address for member in others):
-            return False
-        if self.leader not in others:
-            self.leader = None
-        self.members = [*others, Member(node.disk, hostname, address, node=node)]
-        node.disk.has_etcd_data = True
-        return True
+    def found(self, node: Node) -> None:
+        assert node.etcd_address
+        self.members.append(Member(node.network.hostname, node.etcd_address, node=node))
+        node.disk.etcd_member = self.members[-1].id
+
+    def add(self, node: Node) -> None:
+        """Talos first drops a member of its own name. etcd grows only while all members run."""
+        for namesake in [each for each in self.members if each.hostname == node.network.hostname]:
+            self.remove(namesake, node)
+        if len(self.live_nodes) < len(self.members):
+            raise EtcdError(_UNHEALTHY)
+        if any(member.address == node.etcd_address for member in self.members):
+            raise EtcdError("etcdserver: Peer URLs already exists")
+        self.found(node)
+
+    def remove(self, member: Member, asking: Node) -> None:
+        if not self.has_quorum:
+            raise EtcdError(NO_LEADER)
+        if len(self.members) == 1:
+            raise EtcdError("etcdserver: re-configuration failed due to not enough started members")
+        if member.node and 2 * (len(self.live_nodes) - 1) <= len(self.members) - 1:
+            raise EtcdError(_UNHEALTHY)
+        self.members.remove(member)
+        asking.tell("etcd-remove", member=member.hostname)
+
+    def forfeit(self, member: Member) -> str:
+        """The new leader's name. Talos picks the lowest id, whether that member runs or not."""
+        others = sorted((each for each in self.members if each is not member), key=lambda m: m.id)
+        if not others:
+            raise EtcdError("cannot forfeit leadership, only one member")
+        if self.leader is not member:
+            return ""
+        if others[0].node is None:
+            raise EtcdError("etcdserver: request timed out, leader transfer took too long")
+        self._lead(others[0])
+        return others[0].hostname
+
+    def check_for_upgrade(self) -> None:
+        if len(self.members) == 2:
+            raise EtcdError(
+                "etcd member count(2) is insufficient to maintain quorum if upgrade commences"
+            )
+        for member in self.members:
+            if member.node is None:
+                raise EtcdError(
+                    f"etcd member {member.id:016x} is not healthy; all members must be healthy to "
+                    "perform an upgrade: context deadline exceeded"
+                )
+
+    def _lead(self, member: Member) -> None:
+        assert member.node
+        self.leader = member
+        self.term += 1
+        member.node.tell("leader")
+
+    def _elect_vips(self) -> None:
+        candidates = self.live_nodes if self.has_quorum else []
+        elected = {vip: node for node in reversed(candidates) for vip in node.network.vips}
+        for vip, holder in self.vips.items():
+            if holder in candidates and vip in holder.network.vips:
+                elected[vip] = holder
+        for vip in sorted(elected.keys() | self.vips.keys()):
+            if elected.get(vip) is not self.vips.get(vip):
+                self._log.event("vip", elected[vip].name if vip in elected else None, address=vip)
+        self.vips = elected
 
 
-def peer_address(node: Node) -> str | None:
-    return node.address_within("cluster.etcd.advertisedSubnets")
-
-
-def can_run_etcd(node: Node) -> bool:
-    return node.can_run_workloads and peer_address(node) is not None
+def trouble(node: Node) -> services.Condition | None:
+    """What keeps this node's etcd from starting."""
+    assert node.config
+    if blocker := node.blocker():
+        return services.waiting_for(blocker)
+    subnets = node.config.get("cluster.etcd.advertisedSubnets", [])
+    node.etcd_address = node.etcd_address or node.network.address_within(subnets)
+    if node.etcd_address is None:
+        return services.waiting_for("etcd spec")
+    image = node.config.get("cluster.etcd.image", f"registry.k8s.io/etcd:v{VERSION}")
+    if failure := node.site.uplink.pull(node, image):
+        return services.failed_to_prepare(failure)
+    if node.has_fault("etcd-down"):
+        return services.crashing("etcd")
+    if node.etcd_address not in node.network.addresses:
+        return services.unhealthy("context deadline exceeded")
+    return node.etcd_ended

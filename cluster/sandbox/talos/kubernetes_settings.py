@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from cluster.sandbox.kubernetes.settings import ControlPlaneSettings, Host, Taint
+from cluster.sandbox.talos import api_pb2 as api
+from cluster.sandbox.talos import components
 from cluster.sandbox.talos.config import MachineConfig
 from cluster.sandbox.talos.node import Node
 from cluster.sandbox.talos.validation import image_version
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _UNINITIALIZED = Taint("node.cloudprovider.kubernetes.io/uninitialized", "true", "NoSchedule")
-_LISTED_TAINTS = "machine.kubelet.extraConfig.registerWithTaints"
-_DEFAULT_KUBELETS = {(1, 12): "v1.35.2"}
-_NEWEST_DEFAULT_KUBELET = "v1.36.0"
+_CORDONING = (api.SHUTTING_DOWN, api.UPGRADING, api.RESETTING)
 
 
 def control_plane(config: MachineConfig) -> ControlPlaneSettings:
@@ -43,18 +43,26 @@ def api_names(control_planes: Iterable[Node]) -> frozenset[str]:
     return frozenset(names)
 
 
+def inline_manifests(control_planes: Iterable[Node]) -> tuple[str, ...]:
+    """Each control plane applies its own. Those given by URL are asked for, but hold nothing."""
+    texts = []
+    for node in control_planes:
+        assert node.config
+        get = node.config.get
+        texts += [each.get("contents", "") for each in get("cluster.inlineManifests", [])]
+        for url in get("cluster.extraManifests", []) + get("cluster.network.cni.urls", []):
+            node.site.uplink.fetch(node, url, "manifest")
+    return tuple(dict.fromkeys(texts))
+
+
 def host(node: Node) -> Host | None:
     """None while the node's kubelet cannot start, or is told not to register."""
     config = node.config
-    address = node.address_within("machine.kubelet.nodeIP.validSubnets")
-    if not (config and address and node.can_run_workloads):
+    if config is None or components.kubelet_trouble(node, config):
         return None
     if config.get("machine.kubelet.skipNodeRegistration"):
         return None
-    listed = config.get(_LISTED_TAINTS, [])
-    # Talos validates nothing under extraConfig, and leaves it to the kubelet to fail.
-    if not (isinstance(listed, list) and all(isinstance(taint, dict) for taint in listed)):
-        return None
+    address, *other_addresses = components.kubelet_addresses(node, config)
     arguments = config.get("machine.kubelet.extraArgs", {})
     schedulable = config.get("cluster.allowSchedulingOnControlPlanes") or config.get(
         "cluster.allowSchedulingOnMasters"
@@ -64,8 +72,10 @@ def host(node: Node) -> Host | None:
         [Taint(_CONTROL_PLANE, "", "NoSchedule")] if role_label and not schedulable else []
     )
     prism = config.get("machine.features.kubePrism", {})
+    own_taints = _taints(config.get("machine.nodeTaints", {}).items())
+    schematic = node.image.schematic
     return Host(
-        name=re.sub(r"[^a-z0-9.-]", "", node.network.hostname.lower().replace("_", "-")),
+        name=components.node_name(node),
         vm_name=node.name,
         boot_id=node.boot_id,
         system_uuid=node.machine.uuid.lower(),
@@ -73,18 +83,21 @@ def host(node: Node) -> Host | None:
         cores=node.machine.cores,
         memory_mib=node.machine.memory_mib,
         os_image=f"Talos ({node.image.version})",
-        kubelet_version=image_version(config.get("machine.kubelet.image", ""))
-        or _DEFAULT_KUBELETS.get(node.minor, _NEWEST_DEFAULT_KUBELET),
+        kubelet_version=image_version(components.image_of(node, "kubelet")) or "",
         is_control_plane=config.is_control_plane,
         first_labels=dict(_pairs(arguments.get("node-labels", ""))),
-        first_taints=_first_taints(config, role_taints),
+        first_taints=_first_taints(config, role_taints + own_taints * (node.minor >= (1, 14))),
         labels=_strings(config.get("machine.nodeLabels", {})) | role_label,
         annotations=_strings(config.get("machine.nodeAnnotations", {}))
-        | {"extensions.talos.dev/schematic": node.image.schematic},
-        taints=(*role_taints, *_taints(config.get("machine.nodeTaints", {}).items())),
+        | ({"extensions.talos.dev/schematic": schematic} if schematic else {}),
+        taints=(*role_taints, *own_taints),
         kubeprism_port=prism.get("port", 7445) if prism.get("enabled") else None,
-        pulls_images=not node.site.has_fault("no-registry", node),
-        pull=lambda _: "i/o timeout" if node.site.has_fault("no-registry", node) else None,
+        pulls_images=not node.has_fault("no-registry"),
+        pull=lambda image: pull_for_pod(node, image),
+        other_addresses=tuple(other_addresses),
+        static_pods=tuple(components.static_pods(node)),
+        kubelet_run=node.revisions["kubelet"],
+        cordoned=node.stage in _CORDONING,
         extensions=node.image.extensions,
         kernel_modules=tuple(each["name"] for each in config.get("machine.kernel.modules", [])),
         kubelet_mounts=tuple(config.get("machine.kubelet.extraMounts", [])),
@@ -92,15 +105,18 @@ def host(node: Node) -> Host | None:
     )
 
 
-def _first_taints(config: MachineConfig, role_taints: list[Taint]) -> tuple[Taint, ...]:
-    """`nodeTaints` are not among them before Talos 1.14."""
+def pull_for_pod(node: Node, image: str) -> str | None:
+    return "i/o timeout" if node.has_fault("no-registry") else node.site.uplink.pull(node, image)
+
+
+def _first_taints(config: MachineConfig, from_talos: list[Taint]) -> tuple[Taint, ...]:
     arguments = config.get("machine.kubelet.extraArgs", {})
     if flag := arguments.get("register-with-taints"):
         taints = _taints(_pairs(re.sub(r"(^|,)([^=,:]+):", r"\1\2=:", flag)))
     else:
-        listed = config.get(_LISTED_TAINTS, [])
+        listed = config.get(components.LISTED_TAINTS, [])
         taints = [Taint(t.get("key", ""), t.get("value", ""), t.get("effect", "")) for t in listed]
-        taints += [role for role in role_taints if all(role.key != each.key for each in taints)]
+        taints += [own for own in from_talos if all(own.key != each.key for each in taints)]
     external = arguments.get("cloud-provider") == "external"
     if external or config.get("cluster.externalCloudProvider.enabled"):
         taints.append(_UNINITIALIZED)

@@ -2,57 +2,97 @@
 
 import asyncio
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from cluster.sandbox.calls import CallLog
-from cluster.sandbox.hardware import BootDisk, Image, Machine
+from cluster.sandbox.hardware import BootDisk, Machine
+from cluster.sandbox.kubernetes.tasks import Tasks
 from cluster.sandbox.pace import Pace
 from cluster.sandbox.pki import KeyPair
+from cluster.sandbox.talos import api_pb2 as api
+from cluster.sandbox.talos import services
 from cluster.sandbox.talos.config import MachineConfig
+from cluster.sandbox.talos.disks import disks_of
+from cluster.sandbox.talos.faults import Faults
+from cluster.sandbox.talos.firmware import Boot
+from cluster.sandbox.talos.journal import Journal
 from cluster.sandbox.talos.network import network_of
-from cluster.sandbox.talos.services import HEALTHY, UNCHECKED, Services, waiting_for
 from cluster.sandbox.talos.talosctl import minor_of
+from cluster.sandbox.talos.volumes import Volume, provision
 
+if TYPE_CHECKING:
+    from cluster.sandbox.talos.cluster import Cluster
+    from cluster.sandbox.talos.uplink import Uplink
+
+COMPONENTS = {
+    "kube-apiserver": "cluster.apiServer",
+    "kube-controller-manager": "cluster.controllerManager",
+    "kube-scheduler": "cluster.scheduler",
+    "kubelet": "machine.kubelet",
+}
 _SERVICES_START_SECONDS = 12
+_SLOW_START_SECONDS = 2
 
 
 class Surroundings(Protocol):
     log: CallLog
     pace: Pace
-
-    def has_fault(self, name: str, node: "Node") -> bool: ...
+    tasks: Tasks
+    faults: Faults
+    uplink: "Uplink"
 
     def changed(self) -> None: ...
 
-    def reboot(self, node: "Node") -> None: ...
+    def cluster_of(self, node: "Node") -> "Cluster | None": ...
+
+    def reboot(self, node: "Node", reason: str, kexec: bool = False) -> None: ...
+
+    def switch_off(self, node: "Node", reason: str) -> None: ...
 
 
 class Node:
     """Holds what a reboot loses. What it keeps is on `disk`."""
 
-    def __init__(self, machine: Machine, disk: BootDisk, image: Image, site: Surroundings) -> None:
+    def __init__(self, machine: Machine, boot: Boot, site: Surroundings) -> None:
         self.machine = machine
-        self.disk = disk
-        self.image = image
+        self.image = boot.image
+        self.secure_boot = boot.is_verified
+        self.installed = boot.disk is not None
+        self.disk = boot.disk or BootDisk()
+        self.disks = disks_of(machine)
         self.site = site
-        self.minor = minor_of(image.version)
+        self.minor = minor_of(self.image.version)
         self.boot_id = str(uuid.uuid4())
         self.booted_at = self.configured_at = datetime.now(UTC)
         self.running = True
+        self.stage = api.MAINTENANCE
+        self.status = api.MachineStatusEvent()
+        self.sequence: asyncio.Task[None] | None = None
         self.config: MachineConfig | None = None
-        self.config_revision = 0
-        self.network = network_of(machine, image.platform, None)
-        self.services = Services()
+        self.revisions = Counter[str]()
+        """How often the whole config, and each of the `COMPONENTS`, has changed."""
+        self.network = network_of(machine, self.image.platform, None)
+        self.volumes: dict[str, Volume] = {}
+        self.services = services.Services()
+        self.journal = Journal()
         self.authority: KeyPair | None = None
         """What signed the API's certificate. A worker has none until it reaches trustd."""
         self.runtime_up = False
         self.time_synced = False
         self.applying = False
+        self.next_flap: asyncio.TimerHandle | None = None
+        self.flapped_down = False
+        self.etcd_address: str | None = None
+        """etcd keeps the one that it started with."""
+        self.etcd_ended: services.Condition | None = None
+        self.uploaded_snapshot: bytes | None = None
+        self._told: set[str] = set()
         self._rollback: asyncio.TimerHandle | None = None
-        if disk.machine_config:
-            self.activate(MachineConfig(disk.machine_config))
+        if self.disk.machine_config:
+            self.activate(MachineConfig(self.disk.machine_config))
 
     @property
     def name(self) -> str:
@@ -63,73 +103,87 @@ class Node:
         return self.config is not None and self.config.is_control_plane
 
     @property
-    def can_run_workloads(self) -> bool:
-        return self.runtime_up and self.time_synced
+    def is_up(self) -> bool:
+        return self.status.stage == api.RUNNING and self.status.status.ready
 
     @property
     def has_guest_agent(self) -> bool:
         return any(each.endswith("qemu-guest-agent") for each in self.image.extensions)
 
-    def address_within(self, subnets_path: str) -> str | None:
-        return self.network.address_within(self.config.get(subnets_path, []) if self.config else [])
+    def has_fault(self, name: str) -> bool:
+        return name in self.site.faults[self.name]
+
+    def tell(self, event: str, **details: object) -> None:
+        """Write to the site's log and to the node's console."""
+        self.site.log.event(event, self.name, **details)
+        self.journal.print(" ".join([event, *(f"{key}={v}" for key, v in details.items())]))
+
+    def tell_once(self, event: str, **details: object) -> None:
+        if (words := repr((event, details))) not in self._told:
+            self._told.add(words)
+            self.tell(event, **details)
 
     def activate(self, config: MachineConfig) -> None:
         """Run with this config, whatever the disk holds."""
         previous, self.config = self.config, config
-        self.config_revision += 1
         self.configured_at = datetime.now(UTC)
+        self.revisions["config"] += 1
+        for name, section in COMPONENTS.items():
+            if previous is None or previous.get(section) != config.get(section):
+                self.restart(name)
         self.network = network_of(self.machine, self.image.platform, config)
         for reason in self.network.ignored:
-            self.site.log.event("config-ignored", self.name, reason=reason)
+            self.tell_once("config-ignored", reason=reason)
+        if self.installed:
+            provision(self, config)
         if previous is None:
-            if delay := self.site.pace.seconds(_SERVICES_START_SECONDS):
-                self._after(delay, self._start_runtime)
-            self.runtime_up = not delay
+            self.stage = api.BOOTING
+            self._start_runtime()
         elif previous.get("machine.ca") != config.get("machine.ca"):
             self.authority = None
 
+    def restart(self, component: str) -> None:
+        self.revisions[component] += 1
+        if component in self.services.running():
+            self.services.set(component, services.FINISHED)
+            self.journal.notify()
+
     def roll_back_after(self, seconds: float) -> None:
         if current := self.config:
-            self._rollback = self._after(seconds, lambda: self.activate(current))
+            self._rollback = self.after(seconds, lambda: self.activate(current))
 
     def cancel_rollback(self) -> None:
         if self._rollback:
             self._rollback.cancel()
-
-    def sync_time(self) -> None:
-        if self.config and not self.time_synced:
-            blocked = self.site.has_fault("no-ntp", self)
-            self.time_synced = not (blocked and self.config.needs_time_sync)
-
-    def report_services(self) -> None:
-        """All but etcd, whose state depends on the other nodes."""
-        for name in ("auditd", "containerd", "machined", "syslogd", "udevd"):
-            self.services.set(name, HEALTHY)
-        self.services.set("dashboard", UNCHECKED)
-        if self.has_guest_agent:
-            self.services.set("ext-qemu-guest-agent", UNCHECKED)
-        serving = self.authority or not self.config
-        self.services.set("apid", HEALTHY if serving else waiting_for("api certificates"))
-        if not self.config:
-            return
-        self.services.set("cri", HEALTHY if self.runtime_up else waiting_for("network"))
-        blocker = self.blocker()
-        if self.is_control_plane:
-            self.services.set("trustd", HEALTHY if self.time_synced else waiting_for("time sync"))
-        self.services.set("kubelet", waiting_for(blocker) if blocker else HEALTHY)
 
     def blocker(self) -> str | None:
         """What etcd and the kubelet still wait for."""
         awaited = {'service "cri" to be "up"': self.runtime_up, "time sync": self.time_synced}
         return ", ".join(what for what, done in awaited.items() if not done) or None
 
-    def _start_runtime(self) -> None:
-        self.runtime_up = True
+    def stop(self) -> None:
+        self.running = False
+        self.journal.close()
+        if self.sequence:
+            self.sequence.cancel()
 
-    def _after(self, seconds: float, change: Callable[[], None]) -> asyncio.TimerHandle:
+    def after(self, seconds: float, change: Callable[[], None]) -> asyncio.TimerHandle:
         def fire() -> None:
             if self.running:
                 change()
                 self.site.changed()
 
         return asyncio.get_running_loop().call_later(seconds, fire)
+
+    def _start_runtime(self) -> None:
+        def start() -> None:
+            failed = any(self.volumes[name].error for name in ("STATE", "EPHEMERAL"))
+            self.runtime_up = not failed
+
+        if not self.installed:
+            return
+        delay = self.site.pace.seconds(_SERVICES_START_SECONDS)
+        if delay := delay + _SLOW_START_SECONDS * self.has_fault("slow-boot"):
+            self.after(delay, start)
+        else:
+            start()

@@ -1,200 +1,185 @@
-"""Every Talos node of the site: power, faults, and what answers at which address."""
+"""Every Talos node of the site: power, boots and faults."""
 
 import asyncio
-import contextlib
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Hashable
-from ipaddress import IPv4Interface, ip_address
+from collections.abc import Hashable
+from ipaddress import IPv4Interface
 from pathlib import Path
-from typing import ClassVar
 
 from cluster.sandbox.calls import CallLog
-from cluster.sandbox.hardware import Machine
+from cluster.sandbox.hardware import BootDisk, Machine
 from cluster.sandbox.kubernetes.cluster import Kubernetes
-from cluster.sandbox.kubernetes.settings import KUBERNETES_PORT, Outside
+from cluster.sandbox.kubernetes.settings import Outside
 from cluster.sandbox.kubernetes.tasks import Tasks
 from cluster.sandbox.pace import Pace
-from cluster.sandbox.talos.apid import TALOS_PORT, Apid
+from cluster.sandbox.talos import firmware, status
 from cluster.sandbox.talos.cluster import Cluster
+from cluster.sandbox.talos.faults import CATALOGUE, Faults
 from cluster.sandbox.talos.node import Node
-from cluster.sandbox.talos.relay import Relay
-from cluster.sandbox.talos.tls import certificate_names
+from cluster.sandbox.talos.switchboard import Switchboard
+from cluster.sandbox.talos.uplink import Uplink
 
 _BOOT_SECONDS = 20
-# The call that ends a server, by a reboot or a first config, still gets its reply.
-_DRAIN_SECONDS = 2
+# Even at once, a reboot leaves a gap that a caller can notice.
+_SHORTEST_REBOOT_SECONDS = 0.3
+_SLOW_BOOT_SECONDS = 3
+_FLAP_SECONDS = 20, 1
 
 
 class Nodes:
     """Implements `hardware.Guests`. Every method is called on the site's event loop."""
 
-    FAULTS: ClassVar[dict[str, str]] = {
-        "no-boot": "The node hangs, and never answers",
-        "no-ntp": "From its first config or next boot, the node's time never syncs",
-        "no-registry": "The node's new pods stay in ImagePullBackOff",
-        "heal": "Clears the node's faults",
-    }
+    FAULTS = CATALOGUE
 
-    def __init__(self, folder: Path, log: CallLog, pace: Pace, outside: Outside) -> None:
+    def __init__(
+        self, folder: Path, log: CallLog, pace: Pace, outside: Outside, uplink: Uplink | None = None
+    ) -> None:
         self.log = log
         self.pace = pace
+        self.uplink = uplink or Uplink()
+        self.tasks = Tasks()
+        self.faults = Faults()
+        self.running: dict[int, Node] = {}
+        self.frozen: dict[int, Node] = {}
+        self.clusters: dict[Hashable, Cluster] = {}
         self._outside = outside
         self._folders = (folder / f"kubernetes-{number}" for number in itertools.count(1))
-        self._tasks = Tasks()
         self._closed = False
         self._powered: dict[int, Machine] = {}
         self._booting: dict[int, asyncio.TimerHandle] = {}
-        self._running: dict[int, Node] = {}
-        self._faults: dict[str, set[str]] = defaultdict(set)
-        self._clusters: dict[Hashable, Cluster] = {}
-        self._relays: dict[tuple[Node, int], tuple[Hashable, Relay]] = {}
+        self._switchboard = Switchboard(self)
+        self.route = self._switchboard.route
 
     def power_on(self, machine: Machine) -> None:
-        self._halt(machine.vmid)
+        self._halt(machine.vmid, "power")
         self._powered[machine.vmid] = machine
         self._start_boot(machine)
 
     def power_off(self, vmid: int) -> None:
         self._powered.pop(vmid, None)
-        self._halt(vmid)
+        self._halt(vmid, "power")
+
+    def obeys_shutdown(self, vmid: int) -> bool:
+        return vmid in self.running or vmid in self._booting
 
     def agent_addresses(self, vmid: int) -> dict[str, list[IPv4Interface]] | None:
-        node = self._running.get(vmid)
+        node = self.running.get(vmid)
         if node is None or not node.has_guest_agent:
             return None
-        return {nic.mac: list(node.network.by_mac[nic.mac.lower()]) for nic in node.machine.nics}
-
-    async def route(self, host: str, port: int) -> int | None:
-        """A `proxy.Router` for the Talos and Kubernetes APIs."""
-        if port == TALOS_PORT:
-            if (target := self.node_at(host)) is None:
-                return None
-            return self._relay_port(target, port, lambda: Apid(target, self).serve())
-        node = self._kubernetes_node(host, port)
-        backend = node and self._kubernetes_port(node)
-        if not (node and backend):
-            return None
-        return self._relay_port(node, KUBERNETES_PORT, lambda: contextlib.nullcontext(backend))
+        held = {nic.mac: node.network.by_mac[nic.mac.lower()] for nic in node.machine.nics}
+        return {mac: [a for a in held[mac] if isinstance(a, IPv4Interface)] for mac in held}
 
     def fault(self, name: str, node_name: str) -> None:
         """Set a fault on the VM of that name, which need not exist yet."""
-        if name not in self.FAULTS:
-            raise ValueError(f"unknown fault {name!r}: choose from {', '.join(self.FAULTS)}")
-        if not node_name.strip():
-            raise ValueError(f"the fault {name} needs the name of a VM")
+        was_dead = "no-boot" in self.faults[node_name]
+        self.faults.inject(name, node_name)
         self.log.event("fault", node_name, fault=name)
-        faults = self._faults[node_name]
-        was_hung = "no-boot" in faults
-        if name == "heal":
-            faults.clear()
-        else:
-            faults.add(name)
-        for machine in self._powered.values():
-            if machine.name == node_name and was_hung != ("no-boot" in faults):
-                self._halt(machine.vmid)
+        for machine in [each for each in self._powered.values() if each.name == node_name]:
+            node = self.running.get(machine.vmid)
+            if name == "no-boot" or (name == "heal" and (was_dead or machine.vmid in self.frozen)):
+                self._halt(machine.vmid, name)
                 self._start_boot(machine)
+            elif node and name == "hang":
+                self._halt(machine.vmid, name)
+                self.frozen[machine.vmid] = node
+            elif node and name in ("flap", "heal"):
+                self._flap(node, name == "flap")
         self.changed()
 
     async def close(self) -> None:
         self._closed = True
         for vmid in list(self._powered):
             self.power_off(vmid)
-        await self._tasks.close()
+        await self.tasks.close()
 
-    def has_fault(self, name: str, node: Node) -> bool:
-        return name in self._faults[node.name]
+    def reboot(self, node: Node, reason: str, kexec: bool = False) -> None:
+        """kexec passes the firmware and its boot order by. SecureBoot forbids it."""
+        self._halt(node.machine.vmid, reason)
+        direct = node.disk if kexec and not node.secure_boot else None
+        self._start_boot(node.machine, _SHORTEST_REBOOT_SECONDS, direct)
 
-    def reboot(self, node: Node) -> None:
-        self._halt(node.machine.vmid, _DRAIN_SECONDS)
-        self._start_boot(node.machine)
-
-    def node_at(self, address: str) -> Node | None:
-        owners = (node for node in self._running.values() if address in node.network.addresses)
-        holders = (cluster.vip_holder(address) for cluster in self._clusters.values())
-        return next(owners, None) or next(filter(None, holders), None)
+    def switch_off(self, node: Node, reason: str) -> None:
+        self._halt(node.machine.vmid, reason)
+        self._powered.pop(node.machine.vmid, None)
+        node.machine.halt()
 
     def cluster_of(self, node: Node) -> Cluster | None:
         if node.config is None:
             return None
         authorities = node.config.get("machine.ca.crt"), node.config.get("cluster.ca.crt")
-        if authorities not in self._clusters:
-            self._clusters[authorities] = Cluster(self._new_kubernetes)
-        return self._clusters[authorities]
+        if authorities not in self.clusters:
+            self.clusters[authorities] = Cluster(self._new_kubernetes)
+        return self.clusters[authorities]
 
     def changed(self) -> None:
         """Work out everything that follows from a change to any node."""
         if self._closed:
             return
-        clusters = {node: self.cluster_of(node) for node in self._running.values()}
+        clusters = {node: self.cluster_of(node) for node in self.running.values()}
         for node in clusters:
-            node.sync_time()
-        for cluster in self._clusters.values():
+            if node.config:
+                node.time_synced = node.time_synced or self.uplink.syncs_time(node, node.config)
+                self.uplink.discovers(node)
+        for cluster in self.clusters.values():
             cluster.converge([node for node in clusters if clusters[node] is cluster])
         for node in clusters:
-            node.report_services()
-        for (node, port), (listener, relay) in list(self._relays.items()):
-            if listener != self._listener(node, port):
-                del self._relays[node, port]
-                relay.cut(_DRAIN_SECONDS if port == TALOS_PORT else 0)
+            status.report(node, clusters[node])
+        self._switchboard.cut_stale()
 
-    def _start_boot(self, machine: Machine) -> None:
-        disk = machine.disk
-        if disk is None or disk.image is None or "no-boot" in self._faults[machine.name]:
+    def _start_boot(
+        self, machine: Machine, shortest: float = 0, direct: BootDisk | None = None
+    ) -> None:
+        faults = self.faults[machine.name]
+        if "no-boot" not in faults:
+            seconds = self.pace.seconds(_BOOT_SECONDS, shortest)
+            seconds += _SLOW_BOOT_SECONDS * ("slow-boot" in faults)
+            loop = asyncio.get_running_loop()
+            self._booting[machine.vmid] = loop.call_later(seconds, self._boot, machine, direct)
+
+    def _boot(self, machine: Machine, direct: BootDisk | None) -> None:
+        del self._booting[machine.vmid]
+        faults = self.faults[machine.name]
+        try:
+            kexec = direct and direct.image and firmware.Boot(direct.image, direct)
+            boot = kexec or firmware.choose(machine)
+        except firmware.NoBoot as reason:
+            self.log.event("boot-failed", machine.name, reason=str(reason))
             return
-        image = disk.image
+        image = boot.image
+        if boot.disk and boot.disk.on_trial and "bad-upgrade" in faults:
+            self.log.event("rollback", machine.name, failed=image.version)
+            boot.disk.revert()
+            self._start_boot(machine, _SHORTEST_REBOOT_SECONDS)
+            return
+        facts = {"iso": boot.disk is None, "secure_boot": boot.is_verified}
+        self.log.event(
+            "boot", machine.name, version=image.version, schematic=image.schematic, **facts
+        )
+        node = self.running[machine.vmid] = Node(machine, boot, self)
+        self._flap(node, bool(faults & {"flap", "flap-on-boot"}))
+        self.changed()
 
-        def finish() -> None:
-            del self._booting[machine.vmid]
-            self.log.event("boot", machine.name, version=image.version)
-            self._running[machine.vmid] = Node(machine, disk, image, self)
-            self.changed()
+    def _flap(self, node: Node, flapping: bool) -> None:
+        def turn() -> None:
+            node.flapped_down = not node.flapped_down
+            node.next_flap = node.after(self.pace.seconds(*_FLAP_SECONDS), turn)
 
-        seconds = self.pace.seconds(_BOOT_SECONDS)
-        self._booting[machine.vmid] = asyncio.get_running_loop().call_later(seconds, finish)
+        if node.next_flap:
+            node.next_flap.cancel()
+        node.flapped_down = False
+        node.next_flap = node.after(self.pace.seconds(*_FLAP_SECONDS), turn) if flapping else None
 
-    def _halt(self, vmid: int, drain_seconds: float = 0) -> None:
+    def _halt(self, vmid: int, reason: str) -> None:
         if boot := self._booting.pop(vmid, None):
             boot.cancel()
-        if node := self._running.pop(vmid, None):
-            node.running = False
-            if open_port := self._relays.pop((node, TALOS_PORT), None):
-                open_port[1].cut(drain_seconds)
-            self.changed()
+        self.frozen.pop(vmid, None)
+        if node := self.running.pop(vmid, None):
+            if node.is_up:
+                node.tell("down", control_plane=node.is_control_plane, reason=reason)
+            node.tell("halt", reason=reason)
+            node.stop()
+        self.changed()
 
     def _new_kubernetes(self) -> Kubernetes:
         folder = next(self._folders)
-        return Kubernetes(folder, self._tasks, self.log, self.pace, self._outside, self.changed)
-
-    def _kubernetes_node(self, host: str, port: int) -> Node | None:
-        try:
-            ip_address(host)
-        except ValueError:
-            named = (cluster.behind_name(host, port) for cluster in self._clusters.values())
-            return next(filter(None, named), None)
-        return self.node_at(host) if port == KUBERNETES_PORT else None
-
-    def _kubernetes_port(self, node: Node) -> int | None:
-        cluster = self.cluster_of(node)
-        return cluster.kubernetes_port(node) if cluster else None
-
-    def _listener(self, node: Node, port: int) -> Hashable:
-        """Identifies the server on a node's port: None without one, and new for a new one."""
-        if port == KUBERNETES_PORT:
-            return self._kubernetes_port(node)
-        if node.config and not node.authority:
-            return None
-        return node.authority and node.authority.certificate, certificate_names(node)
-
-    def _relay_port(
-        self,
-        node: Node,
-        port: int,
-        backend: Callable[[], contextlib.AbstractAsyncContextManager[int]],
-    ) -> int | None:
-        listener = self._listener(node, port)
-        if listener is None:
-            return None
-        if (node, port) not in self._relays:
-            self._relays[node, port] = listener, Relay(self._tasks, backend())
-        return self._relays[node, port][1].port
+        return Kubernetes(folder, self.tasks, self.log, self.pace, self._outside, self.changed)

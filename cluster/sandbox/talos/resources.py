@@ -1,92 +1,98 @@
 """The COSI resources behind `talosctl get`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 import yaml
 from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import Message
 from grpclib import GRPCError, Status
 
 from cluster.sandbox.talos import api_pb2 as api
+from cluster.sandbox.talos import resource_kinds as kinds
 from cluster.sandbox.talos.node import Node
+from cluster.sandbox.talos.resource_kinds import Entries, Entry
 
-
-@dataclass(frozen=True)
-class Entry:
-    id: str
-    spec: Message
-    yaml_spec: object
-    version: int = 1
-    updated: datetime | None = None
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 @dataclass(frozen=True)
 class Kind:
     type: str
     namespace: str
-    aliases: tuple[str, ...]
-    entries: Callable[[Node], Iterator[Entry]]
-    columns: tuple[tuple[str, str], ...] = ()
+    entries: Callable[[Node], Entries]
+    aliases: str = ""
+    columns: str = ""
+    """Paths into the spec."""
     annotations: tuple[tuple[str, str], ...] = ()
     sensitive: bool = False
 
 
-def _definitions(_: Node) -> Iterator[Entry]:
+def _definitions(_: Node) -> Entries:
     for kind in _KINDS:
         plural, *group = kind.type.lower().split(".")
         qualified = [".".join([plural, *group[:length]]) for length in range(len(group))]
-        singular = kind.type.partition(".")[0].removesuffix("s").replace("Statuse", "Status")
+        singular = kinds.singular(kind.type)
+        aliases = [singular.lower(), *kind.aliases.split()]
         spec = api.DefinitionSpec(
             resource_type=kind.type,
             display_type=singular,
             default_namespace=kind.namespace,
-            aliases=[singular.lower(), *kind.aliases],
-            all_aliases=[singular.lower(), *kind.aliases, *qualified],
-            print_columns=[api.DefinitionSpec.Column(name=n, json_path=p) for n, p in kind.columns],
+            aliases=aliases,
+            all_aliases=aliases + qualified,
             sensitive=kind.sensitive,
         )
-        yield Entry(kind.type.lower(), spec, MessageToDict(spec))
+        for path in kind.columns.split():
+            spec.print_columns.add(name=path.rpartition(".")[2], json_path=f"{{.{path}}}")
+        yield Entry(kind.type.lower(), MessageToDict(spec), spec)
 
 
-def _machine_configs(node: Node) -> Iterator[Entry]:
-    """`persistent` is ahead of the active config after `staged`, and behind it during `try`."""
-    texts = {"persistent": node.disk.machine_config, "v1alpha1": node.config and node.config.text}
-    for name, text in texts.items():
-        if text:
-            spec = api.MachineConfigSpec(yaml=text.encode())
-            yield Entry(name, spec, text, max(node.config_revision, 1), node.configured_at)
-
-
-def _extensions(node: Node) -> Iterator[Entry]:
-    """The sandbox has no catalogue of extensions, so they carry the version of Talos."""
-    image = node.image
-    listed = [(name.rpartition("/")[2], image.version, "Sidero Labs") for name in image.extensions]
-    listed.append(("schematic", image.schematic, "Image Factory"))
-    for index, (name, version, author) in enumerate(listed):
-        metadata = api.ExtensionSpec.Metadata(name=name, version=version, author=author)
-        spec = api.ExtensionSpec(image=f"{index}.sqsh", metadata=metadata)
-        yield Entry(str(index), spec, MessageToDict(spec))
+def _component(type_: str, name: str) -> Kind:
+    namespace = "k8s" if name == "kubelet" else "controlplane"
+    return Kind(f"{type_}.kubernetes.talos.dev", namespace, kinds.component(name), columns="image")
 
 
 _KINDS = (
-    Kind("ResourceDefinitions.meta.cosi.dev", "meta", ("api-resources", "rd", "rds"), _definitions),
+    Kind("ResourceDefinitions.meta.cosi.dev", "meta", _definitions, "api-resources rd rds"),
     Kind(
         "MachineConfigs.config.talos.dev",
         "config",
-        ("mc", "mcs"),
-        _machine_configs,
+        kinds.machine_configs,
+        "mc mcs",
         annotations=(("talos.dev/yaml-spec", "1"),),
         sensitive=True,
     ),
     Kind(
         "ExtensionStatuses.runtime.talos.dev",
         "runtime",
-        ("extensions",),
-        _extensions,
-        columns=(("Name", "{.metadata.name}"), ("Version", "{.metadata.version}")),
+        kinds.extensions,
+        "extensions",
+        "metadata.name metadata.version",
     ),
+    Kind(
+        "MachineStatuses.runtime.talos.dev",
+        "runtime",
+        kinds.machine_status,
+        "",
+        "stage status.ready",
+    ),
+    Kind("Services.v1alpha1.talos.dev", "runtime", kinds.services, "svc", "running healthy"),
+    Kind("SecurityStates.talos.dev", "runtime", kinds.security_state, "", "secureBoot"),
+    Kind("KernelCmdlines.runtime.talos.dev", "runtime", kinds.cmdline, "cmdline", "cmdline"),
+    Kind("Disks.block.talos.dev", "runtime", kinds.disks, "", "size model bus_path"),
+    Kind("SystemDisks.block.talos.dev", "runtime", kinds.system_disk, "", "diskID"),
+    Kind("VolumeStatuses.block.talos.dev", "runtime", kinds.volumes, "", "phase"),
+    Kind("LinkStatuses.net.talos.dev", "network", kinds.links, "link links", "hardwareAddr mtu"),
+    Kind("AddressStatuses.net.talos.dev", "network", kinds.addresses, "addresses", "address"),
+    Kind("HostnameStatuses.net.talos.dev", "network", kinds.hostname, "hostname", "hostname"),
+    Kind("EtcdMembers.etcd.talos.dev", "etcd", kinds.etcd_member, "", "memberID"),
+    Kind("Nodenames.kubernetes.talos.dev", "k8s", kinds.nodename, "", "nodename"),
+    Kind("Manifests.kubernetes.talos.dev", "controlplane", kinds.manifests, sensitive=True),
+    Kind("StaticPods.kubernetes.talos.dev", "k8s", kinds.nothing),
+    Kind("StaticPodStatuses.kubernetes.talos.dev", "k8s", kinds.static_pod_statuses, "podstatus"),
+    _component("APIServerConfigs", "kube-apiserver"),
+    _component("ControllerManagerConfigs", "kube-controller-manager"),
+    _component("SchedulerConfigs", "kube-scheduler"),
+    _component("KubeletSpecs", "kubelet"),
 )
 
 
@@ -111,10 +117,7 @@ def _resource(node: Node, kind: Kind, entry: Entry) -> api.Resource:
         updated=entry.updated or node.booted_at,
         annotations=dict(kind.annotations),
     )
-    yaml_spec = yaml.safe_dump(entry.yaml_spec, default_style=_style(entry), sort_keys=False)
+    style = "|" if isinstance(entry.yaml_spec, str) else None
+    yaml_spec = yaml.dump(entry.yaml_spec, Dumper=_DUMPER, default_style=style, sort_keys=False)
     spec = api.Resource.Spec(proto_spec=entry.spec.SerializeToString(), yaml_spec=yaml_spec)
     return api.Resource(metadata=metadata, spec=spec)
-
-
-def _style(entry: Entry) -> str | None:
-    return "|" if isinstance(entry.yaml_spec, str) else None

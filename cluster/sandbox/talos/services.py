@@ -17,6 +17,17 @@ HEALTHY = Condition("Running", "Health check successful", healthy=True)
 UNCHECKED = Condition("Running", "Started task")
 # etcd stays here while it waits to join. Talos says why only in the kernel log.
 PREPARING = Condition("Preparing", "Running pre state")
+FINISHED = Condition("Finished", "Service finished successfully")
+
+
+def failed_to_prepare(reason: str) -> Condition:
+    return Condition("Failed", f"Failed to run pre stage: {reason}")
+
+
+def crashing(name: str) -> Condition:
+    failure = f'task "{name}" failed: exit code 1'
+    event = f"Error running Containerd({name}), going to restart forever: {failure}"
+    return Condition("Waiting", event, healthy=False)
 
 
 def waiting_for(what: str) -> Condition:
@@ -49,6 +60,9 @@ class Services:
         service.health.healthy = bool(condition.healthy)
         service.health.last_message = condition.health_message
         service.health.last_change.GetCurrentTime()
+
+    def running(self) -> dict[str, Condition]:
+        return {name: each for name, each in self._conditions.items() if each.state == "Running"}
 
     def listing(self) -> list[api.Service]:
         return [self._services[name] for name in sorted(self._services)]

@@ -31,13 +31,14 @@ class UnsupportedConfig(BadConfig):
     """Valid, but not for this version of Talos."""
 
 
-def validate(text: str, talos_version: str) -> tuple[MachineConfig, list[str]]:
+def validate(text: str, talos_version: str, installs: bool) -> tuple[MachineConfig, list[str]]:
     """The config and its warnings. Blocks while talosctl runs."""
     _, unknown = split_by_age(text, minor_of(talos_version))
     if unknown:
         raise UnreadableConfig(f'"{kind_of(unknown[0])}" "v1alpha1": not registered')
     checkable, _ = split_by_age(text, talosctl_minor())
-    verdict = talosctl("validate", "--mode", "cloud", "--config", "/dev/stdin", stdin=checkable)
+    mode = "metal" if installs else "cloud"
+    verdict = talosctl("validate", "--mode", mode, "--config", "/dev/stdin", stdin=checkable)
     if verdict.returncode:
         reason = verdict.stderr.strip()
         was_read = re.search(r"^\d+ errors? occurred", reason, re.MULTILINE)

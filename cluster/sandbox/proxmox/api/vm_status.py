@@ -3,7 +3,7 @@
 from functools import partial
 from ipaddress import IPv4Interface
 
-from cluster.sandbox.proxmox import guest_view, power
+from cluster.sandbox.proxmox import power
 from cluster.sandbox.proxmox.access import ROOT
 from cluster.sandbox.proxmox.api import summaries
 from cluster.sandbox.proxmox.errors import ProxmoxError
@@ -114,7 +114,8 @@ def _stop(call: Call) -> None:
 
 def _shut_down(call: Call) -> None:
     vm = call.vm
-    if vm.is_running and not (call.flag("forceStop") or guest_view.has_system(call.datacenter, vm)):
+    heard = call.flag("forceStop") or call.datacenter.guests.obeys_shutdown(vm.vmid)
+    if vm.is_running and not heard:
         # No operating system is there to hear the request.
         raise ProxmoxError("VM quit/powerdown failed - got timeout")
     _stop(call)
