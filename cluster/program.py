@@ -16,7 +16,8 @@ from cluster.survey.site import check_plugin_trust
 _SELF_MANAGED_BACKEND = "organization"
 
 
-def main() -> None:
+def planned() -> tuple[ClusterPlan, dict[str, Token]]:
+    """What `TalosCluster` takes, from this stack's settings and after the preflight."""
     # Never catch and return: a program that declares nothing deletes what it can.
     try:
         plan, tokens = _prepare()
@@ -28,7 +29,11 @@ def main() -> None:
         raise pulumi.RunError(str(failure)) from None
     for warning in plan.warnings:
         pulumi.log.warn(str(warning))
+    return plan, tokens
 
+
+def main() -> None:
+    plan, tokens = planned()
     cluster = TalosCluster("cluster", plan, tokens)
     pulumi.export("talosconfig", cluster.talosconfig)
     pulumi.export("kubeconfig", cluster.kubeconfig)

@@ -17,6 +17,7 @@ from cluster.components.vm import Vm, VmArgs
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons import releases
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
+from cluster.survey.state import CLUSTER_TYPE
 
 
 class TalosCluster(pulumi.ComponentResource):
@@ -30,7 +31,7 @@ class TalosCluster(pulumi.ComponentResource):
         tokens: Mapping[str, Token],
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("talos-proxmox:index:TalosCluster", name, None, opts)
+        super().__init__(CLUSTER_TYPE, name, None, opts)
         self._plan = plan
         self._child = pulumi.ResourceOptions(parent=self)
         is_built = plan.has_worked or any(node.built for node in plan.nodes)

@@ -67,8 +67,13 @@ def place(spec: Spec, observed: Observed) -> dict[str, str]:
             and free[name] >= member.settings.memory_mib
         ]
         apart = [name for name in fitting if name not in taken]
+        choice = apart if member.role is Role.CONTROL_PLANE and apart else fitting
+        # A node that is being rebuilt keeps its record, and returns to where its volumes are.
+        earlier = observed.stack.nodes.get(member.name)
         if member.settings.host:
             host = member.settings.host
+        elif earlier and earlier.record.host in choice:
+            host = earlier.record.host
         elif member.role is Role.CONTROL_PLANE and apart:
             host = apart[0]
         else:

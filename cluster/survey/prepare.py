@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +91,12 @@ def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:
     return _finished(*_drafted(spec, observed))
 
 
-def live_plan(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack) -> ClusterPlan:
+def live_plan(
+    spec: Spec,
+    tokens: Mapping[str, Token],
+    stack: PulumiStack,
+    assuming: Callable[[Observed], Observed] = lambda seen: seen,
+) -> ClusterPlan:
     """The same, against the site. One refusal names all that speaks against it."""
     with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
         others = [key for key in tokens if key != PROXMOX_TOKEN]
@@ -101,7 +106,7 @@ def live_plan(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack) -> Cl
             return [problem for verdict in verdicts.values() for problem in verdict.result()]
 
         try:
-            plan, problems = _drafted(spec, observe(spec, tokens[PROXMOX_TOKEN], stack))
+            plan, problems = _drafted(spec, assuming(observe(spec, tokens[PROXMOX_TOKEN], stack)))
         except Refused as refusal:
             raise Refused(*refusal.problems, *rejections()) from None
         rejected = {key for key, verdict in verdicts.items() if verdict.result()}

@@ -17,6 +17,7 @@ from cluster.spec.versions import Version
 Resource = dict[str, Any]
 
 DYNAMIC_MODULE = "talos-proxmox"
+CLUSTER_TYPE = "talos-proxmox:index:TalosCluster"
 VM_TYPE = "proxmoxve:index/vmLegacy:VmLegacy"
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 
@@ -34,7 +35,9 @@ class State:
 def read_state(resources: list[Resource]) -> State:
     by_type: dict[str, list[Resource]] = defaultdict(list)
     for resource in resources:
-        by_type[resource["type"]].append(resource)
+        # A user's own program may declare VMs and releases beside ours.
+        if f"{CLUSTER_TYPE}$" in resource["urn"]:
+            by_type[resource["type"]].append(resource)
 
     def outputs(type_: str) -> list[Resource]:
         return [resource.get("outputs") or {} for resource in by_type[type_]]

@@ -48,12 +48,13 @@ FORMAT_1 = {
     },
     f"{OURS}Wait": {"condition": "etcd", "subject": {"node": "cp-1", "address": "10.0.0.11"}},
 }
+PARENT = "urn:pulumi:prod::talos-proxmox::talos-proxmox:index:TalosCluster"
 NAMES = {"talos:machine/configurationApply:ConfigurationApply": "cp-1-install"}
 
 
 def stack_of(outputs):
     resources = [
-        {"type": key, "urn": f"urn::{NAMES.get(key)}", "inputs": value, "outputs": value}
+        {"type": key, "urn": f"{PARENT}${key}::{NAMES.get(key)}", "inputs": value, "outputs": value}
         for key, value in outputs.items()
     ]
     return read_state(resources).stack
