@@ -81,3 +81,7 @@ class SiteLayout:
     web_servers: Mapping[str, Reach] = field(default_factory=dict)
     """By host name."""
     other_web_servers: Reach = Reach.TRUSTED
+    host_network: IPv4Network | None = None
+    """The hosts take its last addresses, and its first is their gateway and name server."""
+    root_ca: str | None = None
+    """The PEM of the CA that signed the API's certificate."""

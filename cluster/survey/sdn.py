@@ -10,8 +10,10 @@ from cluster.plan.overlay import OverlayClaim, SdnObject, SiteSdn, describe_pend
 from cluster.plan.sdn_conflicts import peers_of
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem, Refused
+from cluster.survey.state import DYNAMIC_MODULE, Resource
 
 SDN_API = ("cluster", "sdn")
+CLAIM_TYPE = f"pulumi-python:dynamic/{DYNAMIC_MODULE}:OverlayClaim"
 
 _ETHERNET_MTU = 1500
 _NOT_IMPLEMENTED = 501
@@ -65,6 +67,15 @@ def undisputed_sdn(proxmox: Proxmox, claim: OverlayClaim) -> list[SdnObject]:
     if pending := claim.others_pending(objects, resuming=True):
         raise Refused(Problem(*describe_pending(pending)))
     return objects
+
+
+def check_removable(proxmox: Proxmox, resources: Iterable[Resource]) -> None:
+    """Refuse a destroy before any VM is gone, if it would have to stop short of the overlay."""
+    for resource in resources:
+        if resource["type"] == CLAIM_TYPE:
+            claim = OverlayClaim.model_validate(resource["outputs"]["claim"])
+            if claim.own(list_sdn(proxmox)):
+                undisputed_sdn(proxmox, claim)
 
 
 def host_addresses(proxmox: Proxmox) -> dict[str, str]:

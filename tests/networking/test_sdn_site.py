@@ -11,6 +11,7 @@ from cluster.render.access import accounts, pveum_commands, scope_of
 from cluster.sandbox.layout import BridgeLayout
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import parse_token
+from cluster.survey.sdn import CLAIM_TYPE, check_removable
 from cluster.survey.site import connect, list_site
 from cluster.survey.site_details import with_details
 from tests.networking.examples import SDN, example
@@ -151,6 +152,9 @@ def test_the_pending_changes_of_others_are_never_applied(visit):
         sdn_steps.build(visit.proxmox, edited, (), 1)
     with pytest.raises(Refused, match="zone theirs"):
         sdn_steps.remove(visit.proxmox, visit.claim)
+    state = [{"type": CLAIM_TYPE, "outputs": {"claim": visit.claim.model_dump(mode="json")}}]
+    with pytest.raises(Refused, match="zone theirs"):
+        check_removable(visit.proxmox, state)
     visit.project.edit({f"{SDN}/mtu": 1450})
     assert "zone theirs (new)" in visit.refusal()
     assert visit.writes() == before

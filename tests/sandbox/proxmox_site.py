@@ -75,8 +75,9 @@ class Site:
         self.log = CallLog(folder / "calls.jsonl")
         self.guests = RecordingGuests()
         self.factory = ImageFactory(self.log)
-        self.proxmox = Proxmox(layout, self.guests, self.factory.image, self.log, pace, version)
         self.authority = KeyPair.authority("test site")
+        layout = replace(layout, root_ca=self.authority.certificate_pem.decode())
+        self.proxmox = Proxmox(layout, self.guests, self.factory.image, self.log, pace, version)
         self.ca_file = folder / "ca.pem"
         self.ca_file.write_bytes(self.authority.certificate_pem)
         self.session = requests.Session()

@@ -1,5 +1,7 @@
 """The simulated Proxmox: votes, HA, bridges and storages."""
 
+from ipaddress import IPv4Network
+
 import pytest
 
 from cluster.sandbox.layout import BridgeLayout, HostLayout, StorageLayout, VnetLayout
@@ -148,3 +150,19 @@ def test_the_log_counts_the_creates_that_share_a_storage(tmp_path):
     counts = [(event["storage"], event["at_once"]) for event in site.events("vm-create")]
     assert [n for storage, n in counts if storage == "ceph"] == [1, 2, 3]
     assert [n for storage, n in counts if storage == "local-lvm"] == [1, 1, 2]
+
+
+def test_a_host_tells_of_its_network_and_its_ca(tmp_path):
+    with running_site(tmp_path, host_network=IPv4Network("10.0.0.0/24")) as site:
+        (bridge,) = site.get("/nodes/pve2/network", type="bridge")
+        assert (bridge["cidr"], bridge["gateway"]) == ("10.0.0.253/24", "10.0.0.1")
+        assert site.get("/nodes/pve2/dns")["dns1"] == "10.0.0.1"
+        assert site.get("/nodes/pve2/certificates/info")[0]["pem"] == site.ca_file.read_text()
+
+
+def test_a_storage_takes_the_content_types_of_its_kind(site):
+    stale = {"content": "iso", "digest": site.get("/storage/local")["digest"]}
+    site.call("PUT", "/storage/local", stale)
+    assert site.get("/nodes/pve3/storage", storage="local")[0]["content"] == "iso"
+    assert "modified" in site.request("PUT", "/storage/local", stale).reason
+    assert "not support" in site.request("PUT", "/storage/ceph", {"content": "import"}).reason

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from ipaddress import IPv4Network
 
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.hardware import Guests, Image
@@ -18,6 +19,8 @@ from cluster.sandbox.proxmox.sdn import Sdn
 from cluster.sandbox.proxmox.storage import Storage, Volume, storage_of
 from cluster.sandbox.proxmox.tasks import Tasks
 from cluster.sandbox.proxmox.vm import Vm
+
+_OWN_NETWORK = IPv4Network("192.0.2.0/24")
 
 
 @dataclass
@@ -72,6 +75,8 @@ class Datacenter:
         if self.major_version not in MAJOR_VERSIONS:
             raise ValueError(f"Proxmox VE {version} is not simulated; 8.4 and 9 are")
         self.layout = layout
+        self.network = layout.host_network or _OWN_NETWORK
+        self.gateway = str(self.network[1 if layout.host_network else -2])
         self.guests = guests
         self.find_image = find_image
         self.log = log
@@ -133,6 +138,13 @@ class Datacenter:
             host.vnet_bridges = self.sdn.bridges_on(host.name, underlay)
             host.sdn_version = self.sdn.version
 
+    def redefine(self, storage: StorageLayout) -> None:
+        storages = (storage if each.name == storage.name else each for each in self.layout.storages)
+        self.layout = replace(self.layout, storages=tuple(storages))
+        for host in self.hosts.values():
+            if storage.name in host.storages:
+                host.storages[storage.name].layout = storage
+
     def _storage(self, layout: StorageLayout) -> Storage:
         return Storage(layout, self.lock_grants[layout.name])
 
@@ -152,7 +164,7 @@ class Datacenter:
         bridges = [BridgeLayout(each) if isinstance(each, str) else each for each in layout.bridges]
         return Host(
             host,
-            f"192.0.2.{number}",
+            str(layout.host_network[-1 - number] if layout.host_network else _OWN_NETWORK[number]),
             storages,
             frozenset(each.name for each in layout.storages if each.name not in storages),
             {bridge.name: bridge for bridge in bridges if is_here(bridge.hosts)},

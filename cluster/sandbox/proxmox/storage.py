@@ -18,7 +18,7 @@ CONTENT_FOLDERS = {"import": "import", "iso": "template/iso", "vztmpl": "templat
 
 # Roughly that of a Talos disk image.
 _IMAGE_DISK_BYTES = 4248 * MIB
-_FILE_BASED = ("dir", "nfs", "cifs", "cephfs")
+FILE_BASED = ("dir", "nfs", "cifs", "cephfs")
 _EXTENT_BYTES = {"lvm": 4 * MIB, "lvmthin": 4 * MIB, "rbd": MIB}
 
 
@@ -79,7 +79,7 @@ class Storage:
     def __init__(self, layout: StorageLayout, lock_grants: list[bool]) -> None:
         self.layout = layout
         self.name = layout.name
-        self.is_file_based = layout.type in _FILE_BASED
+        self.is_file_based = layout.type in FILE_BASED
         self.is_thick = layout.type == "lvm"
         self.capacity_bytes = layout.size_gib * GIB
         self.volumes: dict[str, Volume] = {}

@@ -10,6 +10,7 @@ from cluster.sandbox.proxmox.api import (
     nodes,
     sdn,
     storage,
+    storage_definitions,
     users,
     vm_config,
     vm_lifecycle,
@@ -19,7 +20,7 @@ from cluster.sandbox.proxmox.routing import Route
 
 _MODULES = (
     *(acl, cluster, downloads, ha, interfaces, mappings, nodes, sdn, storage, users),
-    *(vm_config, vm_lifecycle, vm_status),
+    *(storage_definitions, vm_config, vm_lifecycle, vm_status),
 )
 _ROUTES: list[Route] = [route for module in _MODULES for route in module.routes]
 

@@ -31,13 +31,23 @@ def list_interfaces(call: Call) -> list[Json]:
     for entry in (_bridge(bridge) for bridge in bridges if _may_see(call, bridge.name)):
         if wanted in (*_ANY_BRIDGE, entry["type"]):
             has_address = entry["iface"] == bridges[0].name
-            listed.append(entry | {"address": call.host.address} if has_address else entry)
+            listed.append(entry | _address(call) if has_address else entry)
     # Without a filter, Proxmox lists no VNets.
     if wanted in ("any_bridge", "include_sdn") or (
         wanted == "vnet" and datacenter.major_version > 8
     ):
         listed += _vnets(call)
     return listed
+
+
+def _address(call: Call) -> Json:
+    address, prefix = call.host.address, call.datacenter.network.prefixlen
+    return {
+        "address": address,
+        "netmask": str(prefix),
+        "cidr": f"{address}/{prefix}",
+        "gateway": call.datacenter.gateway,
+    }
 
 
 def _bridge(bridge: BridgeLayout) -> Json:

@@ -2,6 +2,9 @@
 
 import time
 
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+
 from cluster.sandbox.proxmox.api import summaries
 from cluster.sandbox.proxmox.errors import BadParameters
 from cluster.sandbox.proxmox.parameters import MIB, integer
@@ -28,6 +31,29 @@ def host_status(call: Call) -> Json:
         "pveversion": f"pve-manager/{call.datacenter.version}",
         "uptime": int(time.time() - host.started_at),
     }
+
+
+@routes.on("GET /nodes/{node}/dns")
+def resolver(call: Call) -> Json:
+    call.caller.need(f"/nodes/{call['node']}", "Sys.Audit")
+    return {"search": "example.net", "dns1": call.datacenter.gateway}
+
+
+@routes.on("GET /nodes/{node}/certificates/info")
+def certificates(call: Call) -> list[Json]:
+    """Only the root CA's."""
+    if (pem := call.datacenter.layout.root_ca) is None:
+        return []
+    root = x509.load_pem_x509_certificate(pem.encode())
+    return [
+        {
+            "filename": "pve-root-ca.pem",
+            "pem": pem,
+            "fingerprint": root.fingerprint(SHA256()).hex(":").upper(),
+            "subject": f"/{root.subject.rfc4514_string()}",
+            "issuer": f"/{root.issuer.rfc4514_string()}",
+        }
+    ]
 
 
 @routes.on("GET /nodes/{node}/tasks/{upid}/status")

@@ -30,18 +30,6 @@ _STORAGE = "/nodes/{node}/storage/{storage}"
 _READERS = ("Datastore.Audit", "Datastore.AllocateSpace")
 
 
-@routes.on("GET /storage", optional={"type": text})
-def list_definitions(call: Call) -> list[Json]:
-    return [
-        summaries.storage_summary(layout)
-        | {"type": layout.type}
-        | ({"nodes": ",".join(layout.hosts)} if layout.hosts else {})
-        for layout in call.datacenter.layout.storages
-        if call.caller.has(f"/storage/{layout.name}", *_READERS)
-        if call.params.get("type", layout.type) == layout.type
-    ]
-
-
 @routes.on(
     "GET /nodes/{node}/storage",
     optional={"storage": text, "content": text, "enabled": boolean, "format": boolean},
