@@ -6,6 +6,7 @@ import contextlib
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.kubernetes import node_objects
 from cluster.sandbox.kubernetes.api import Api, Manifest, Mirror
+from cluster.sandbox.kubernetes.inline_manifests import InlineManifests
 from cluster.sandbox.kubernetes.kinds import NODE, POD, name_of
 from cluster.sandbox.kubernetes.node_apply import with_configured_entries
 from cluster.sandbox.kubernetes.pods import Pods
@@ -24,6 +25,7 @@ class Simulation:
         self._watches = asyncio.TaskGroup()
         self._view = View(api, machines, log, pace, self._watch)
         self._pods = Pods(self._view, outside)
+        self._manifests = InlineManifests(self._view)
         self._registered: set[tuple[str, str]] = set()
         self._boots_with_cni: set[str] = set()
 
@@ -65,12 +67,14 @@ class Simulation:
         for node in view.all(NODE):
             with view.refusals_logged(name_of(node)):
                 await self._follow_conditions(node)
+        with view.refusals_logged(""):
+            await self._manifests.apply()
         await self._pods.run()
 
     async def _report(self, host: Host) -> None:
         view = self._view
         node = view.named(NODE, host.name)
-        identity = host.name, host.boot_id
+        identity = host.name, f"{host.boot_id}/{host.kubelet_run}"
         if node is None:
             # A kubelet registers once, so a deleted Node stays away until it restarts.
             if identity not in self._registered and view.may("register", host.name, host):

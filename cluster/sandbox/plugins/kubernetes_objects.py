@@ -63,8 +63,10 @@ class _Object(Resource[Cluster]):
         return live
 
     def _apply(self, manifest: Props) -> Props:
-        apply = ["apply", "--server-side", "--field-manager=pulumi-kubernetes", "--filename=-"]
-        if (manifest["metadata"].get("annotations") or {}).get("pulumi.com/patchForce") == "true":
+        annotations = manifest["metadata"].get("annotations") or {}
+        manager = annotations.get("pulumi.com/patchFieldManager", "pulumi-kubernetes")
+        apply = ["apply", "--server-side", f"--field-manager={manager}", "--filename=-"]
+        if annotations.get("pulumi.com/patchForce") == "true":
             apply += ("--force-conflicts",)
         applied = self.client.output("kubectl", *apply, "-o=json", stdin=json.dumps(manifest))
         return dict(json.loads(applied))

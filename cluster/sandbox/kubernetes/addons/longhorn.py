@@ -24,6 +24,7 @@ from cluster.sandbox.kubernetes.view import View
 _API = "longhorn.io/v1beta2"
 _VOLUME, _REPLICA = Kind(_API, "Volume"), Kind(_API, "Replica")
 _INSTANCE_MANAGER = Kind(_API, "InstanceManager")
+_SETTING, _CONFIRMATION = Kind(_API, "Setting"), "deleting-confirmation-flag"
 _REBUILD_SECONDS = 60
 _SHORTEST_REBUILD_SECONDS = 1
 
@@ -41,13 +42,10 @@ async def _file(container: Container, config_map: str, key: str) -> Manifest:
     return yaml.safe_load(found.get("data", {}).get(key, "")) or {}
 
 
-async def _settings(container: Container) -> Manifest:
-    return await _file(container, "longhorn-default-setting", "default-setting.yaml")
-
-
 class Uninstaller(Program):
     async def start(self, container: Container) -> None:
-        if str((await _settings(container)).get("deleting-confirmation-flag")).lower() != "true":
+        path = f"{_SETTING.path(container.namespace)}/{_CONFIRMATION}"
+        if (await container.api.request("GET", path))["value"] != "true":
             raise Crash("cannot uninstall Longhorn because deleting-confirmation-flag is `false`")
 
 
@@ -59,6 +57,8 @@ class Manager(CsiController):
         if "siderolabs/iscsi-tools" not in container.placement.host.extensions:
             raise Crash("failed to check environment, please make sure you have iscsiadm installed")
         self._storage_class = await _file(container, "longhorn-storageclass", "storageclass.yaml")
+        defaults = await _file(container, "longhorn-default-setting", "default-setting.yaml")
+        self._confirmation = str(defaults.get(_CONFIRMATION, False)).lower()
         self._up_since: dict[str, float] = {}
         self._namespace = container.namespace
 
@@ -99,6 +99,8 @@ class Manager(CsiController):
     async def lead(self, container: Container, view: View) -> None:
         if self._storage_class:
             await view.ensure(STORAGE_CLASS, self._storage_class)
+        flag = _SETTING.new(_CONFIRMATION, self._namespace, value=self._confirmation)
+        await view.ensure(_SETTING, flag)
         rebuilt = self._rebuilt_nodes(view)
         indispensable: set[str] = set()
         for volume in view.all(_VOLUME):
