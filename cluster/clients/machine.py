@@ -2,13 +2,16 @@
 
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cluster.clients.talosctl import (
     TalosctlError,
     TalosNode,
+    ask,
+    objects_in,
     table_rows,
     talosctl,
     without_configuration,
@@ -43,8 +46,12 @@ class Machine(TalosNode):
         """Such as `booting`, `running`, `upgrading` or `shutting down`."""
         return str(self.resources("machinestatus")[0]["spec"]["stage"])
 
-    def has_secure_boot(self) -> bool:
-        return bool(self.resources("securitystate")[0]["spec"]["secureBoot"])
+    def resources_at(self, addresses: Sequence[str], kind: str) -> dict[str, list[Any]]:
+        """Those of other nodes, which this control plane asks in turn, or its own."""
+        route = ("--endpoints", self.address, "--nodes", ",".join(addresses))
+        output = ask("--talosconfig", self.talosconfig_file, *route, "get", kind, "--output=json")
+        found = objects_in(output)
+        return {at: [each for each in found if each["node"] == at] for at in addresses}
 
     def etcd_members(self) -> list[EtcdMember]:
         """As this node last knew them, so it answers without quorum too."""

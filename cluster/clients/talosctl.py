@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import subprocess
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -16,6 +17,8 @@ from cluster.spec.versions import Version
 
 _QUERY_SECONDS = 5
 _WORK_SECONDS = 60
+_START_SECONDS = 1
+_STARTS = threading.Semaphore(12)
 
 
 class TalosctlError(Failed):
@@ -39,6 +42,25 @@ def talosctl(
     if result.returncode:
         raise TalosctlError(without_configuration(result.stderr))
     return result
+
+
+def ask(*arguments: str) -> str:
+    """With a short deadline, which a crowd of processes must not spend waiting for a core."""
+    _STARTS.acquire()
+    once = threading.Lock()
+
+    def make_way() -> None:
+        if once.acquire(blocking=False):
+            _STARTS.release()
+
+    # By then it only waits for a dead node, and should hold up no other.
+    timer = threading.Timer(_START_SECONDS, make_way)
+    timer.start()
+    try:
+        return talosctl(*arguments, seconds=_QUERY_SECONDS).stdout
+    finally:
+        timer.cancel()
+        make_way()
 
 
 def without_configuration(stderr: str) -> str:
@@ -71,6 +93,19 @@ def table_rows(table: str) -> list[dict[str, str]]:
         {c[0]: line[c.start() : end].strip() for c, end in zip(columns, ends, strict=True)}
         for line in lines
     ]
+
+
+def objects_in(output: str) -> list[Any]:
+    # talosctl prints one indented object after another, not a list.
+    return list(json.loads("[" + output.replace("}\n{", "},{") + "]"))
+
+
+def configs_in(resources: list[Any]) -> tuple[str, str | None]:
+    configs = {each["metadata"]["id"]: each["spec"] for each in resources}
+    if "v1alpha1" not in configs:
+        raise TalosctlError("the node has no config yet")
+    active, stored = configs["v1alpha1"], configs.get("persistent")
+    return active, None if stored == active else stored
 
 
 class Change(Enum):
@@ -110,11 +145,7 @@ class TalosNode:
 
     def configs(self) -> tuple[str, str | None]:
         """The active config, and the one that the next boot will use if that is another."""
-        configs = {each["metadata"]["id"]: each["spec"] for each in self.resources("machineconfig")}
-        if "v1alpha1" not in configs:
-            raise TalosctlError("the node has no config yet")
-        active, stored = configs["v1alpha1"], configs.get("persistent")
-        return active, None if stored == active else stored
+        return configs_in(self.resources("machineconfig"))
 
     def staged_config(self) -> str | None:
         return self.configs()[1]
@@ -155,12 +186,10 @@ class TalosNode:
             return talosctl(*self.target(), *arguments).stderr
 
     def resources(self, *selector: str) -> list[Any]:
-        # talosctl prints one indented object after another, not a list.
-        output = self.query("get", *selector, "--output", "json")
-        return list(json.loads("[" + output.replace("}\n{", "},{") + "]"))
+        return objects_in(self.query("get", *selector, "--output", "json"))
 
     def query(self, *arguments: str) -> str:
-        return talosctl(*self.target(), *arguments, seconds=_QUERY_SECONDS).stdout
+        return ask(*self.target(), *arguments)
 
     def target(self) -> tuple[str, ...]:
         address = self.address

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from cluster.clients.talosctl import TalosctlError
 from cluster.operations.drain import NODES, readiness
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.expiry import Expiry, expiries
@@ -14,25 +13,15 @@ from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import current_holder
 from cluster.operations.restart import pending
-from cluster.operations.running import Configured, read_config
+from cluster.operations.running import Configured
+from cluster.operations.talos_sight import TalosSight, look_at_talos
 from cluster.plan.host_loss import HostLoss, host_losses
-from cluster.plan.model import api_url
 from cluster.plan.observed import Guest, Observed, Site
 from cluster.spec.problems import Failed
 from cluster.survey import conditions, site, site_details
 from cluster.survey.state import RELEASE_TYPE
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class TalosSight:
-    configured: Configured | None = None
-    trouble: str | None = None
-    secure_boot: bool | None = None
-    """None unless the config asks for it and the node said."""
-    api_trouble: str | None = None
-    """Of a control plane's own API server."""
 
 
 @dataclass(frozen=True)
@@ -68,26 +57,22 @@ class Health:
     losses: list[HostLoss]
 
 
-def wants_secure_boot(node: Node) -> bool:
-    return bool(node.member and getattr(node.member.settings, "secure_boot", False))
-
-
 def look_at_health(cluster: LiveCluster) -> Health:
-    nodes = list(cluster.nodes.values())
     with ThreadPoolExecutor() as pool:
         proxmox = pool.submit(_attempt, lambda: _look_at_proxmox(cluster))
         kubernetes = pool.submit(_attempt, lambda: _look_at_kubernetes(cluster))
         etcd = pool.submit(look_at_etcd, cluster)
-        sights = at_once(lambda node: _look_at_talos(cluster, node), nodes)
+        sights = look_at_talos(cluster)
     hosts, api = proxmox.result(), kubernetes.result()
     observed = Observed(cluster.state.stack, None if isinstance(hosts, Failed) else hosts)
 
-    def put_together(node: Node, sight: TalosSight) -> NodeHealth:
+    def put_together(node: Node) -> NodeHealth:
+        sight = sights[node.name]
         manifest = None if isinstance(api, Failed) else api.manifests.get(node.name)
         version = _version(cluster, sight.configured, manifest) if sight.configured else None
         return NodeHealth(node, observed.own_vm(node.name), sight, manifest, version)
 
-    healths = at_once(lambda pair: put_together(*pair), zip(nodes, sights, strict=True))
+    healths = at_once(put_together, cluster.nodes.values())
     losses = _losses(healths, etcd.result(), observed.site) if observed.site else []
     return Health(healths, etcd.result(), hosts, api, list(expiries(cluster)), losses)
 
@@ -97,28 +82,6 @@ def _attempt(look: Callable[[], T]) -> T | Failed:
         return look()
     except Failed as failure:
         return failure
-
-
-def _trouble(check: Callable[[], object]) -> str | None:
-    outcome = _attempt(check)
-    return str(outcome) if isinstance(outcome, Failed) else None
-
-
-def _look_at_talos(cluster: LiveCluster, node: Node) -> TalosSight:
-    """One call for most nodes: each costs a process, and there may be hundreds."""
-    try:
-        configured = read_config(cluster, node)
-    except TalosctlError as error:
-        foreign = "certificate" in str(error)
-        return TalosSight(trouble="lacks this cluster's config" if foreign else "does not answer")
-    sight = TalosSight(configured)
-    if wants_secure_boot(node):
-        answer = _attempt(cluster.dial_talos(configured.address).has_secure_boot)
-        sight = replace(sight, secure_boot=None if isinstance(answer, Failed) else answer)
-    if node.is_control_plane:
-        api = cluster.dial_kubernetes(api_url(configured.address))
-        sight = replace(sight, api_trouble=_trouble(api.check_ready))
-    return sight
 
 
 def _version(cluster: LiveCluster, configured: Configured, manifest: Any) -> str | None:
@@ -155,7 +118,8 @@ def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     }
 
     def trouble_of(name: str) -> tuple[str, str | None]:
-        return name, _trouble(lambda: conditions.release_runs(api, name, releases[name]))
+        failure = _attempt(lambda: conditions.release_runs(api, name, releases[name]))
+        return name, str(failure) if failure else None
 
     addons = dict(at_once(trouble_of, sorted(releases)))
     return KubernetesSight(manifests, addons, weak_volumes(api), current_holder(api))

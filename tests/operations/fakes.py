@@ -80,8 +80,15 @@ class FakeNode:
     def schematic_id(self):
         return self.schematic
 
-    def has_secure_boot(self):
-        return self.secure_boot
+    def resources_at(self, addresses, kind):
+        self.world.questions.append(addresses)
+        return {at: Dialled(self.world, at).resources(kind) for at in addresses}
+
+    def resources(self, kind):
+        if kind == "securitystate":
+            return [{"spec": {"secureBoot": self.secure_boot}}]
+        configs = zip(("v1alpha1", "persistent"), self.configs(), strict=True)
+        return [{"metadata": {"id": key}, "spec": text} for key, text in configs if text]
 
     def machine_config(self):
         kubelet = {"image": f"mirror.example:5000/kubelet:{self.kubernetes}"}
@@ -127,7 +134,7 @@ class Dialled:
     def __getattr__(self, method):
         def call(*arguments, **options):
             for node in self.world.nodes.values():
-                if node.is_up and node.address == self.address:
+                if node.is_up and node.address == self.address and "no-apid" not in node.faults:
                     return getattr(node, method)(*arguments, **options)
             raise TalosctlError("no answer within 5 s")
 
@@ -147,7 +154,7 @@ class World:
         self.control_planes = [self.nodes[node.name] for node in self.plan.control_planes]
         self._leader = self.control_planes[0]
         self.stack = after_building(self.plan).stack
-        self.offline_hosts, self.most_down = set(), {}
+        self.offline_hosts, self.most_down, self.questions = set(), {}, []
         self.kubernetes, self.proxmox = FakeKubernetes(self), FakeProxmox(self)
 
     def cluster(self):

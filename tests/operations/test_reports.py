@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cluster.cli.reports import health_report, show_health
-from cluster.operations import findings, health
+from cluster.operations import findings, health, talos_sight
 from cluster.operations.drain import cordon
 from cluster.operations.versions import compare_versions
 from cluster.spec.versions import Version
@@ -89,13 +89,27 @@ def test_pending_restarts_and_the_users_cordons_are_notes_but_ours_are_faults(wo
 
 
 def test_secure_boot_is_read_from_the_node_where_the_config_asks_for_it(world, look, monkeypatch):
-    for module in (health, findings):
+    for module in (talos_sight, findings):
         monkeypatch.setattr(module, "wants_secure_boot", lambda node: node.is_control_plane)
     world.nodes["cp-1"].secure_boot = world.nodes["cp-2"].secure_boot = True
     healthy, output = look()
     assert not healthy
     assert "cp-3: runs without SecureBoot" in output
     assert output.count("runs without") == 1
+
+
+def test_many_workers_are_asked_in_a_few_calls_and_a_silent_one_is_still_found(build):
+    world = build({"workers": {"apps": {"count": 40, "memory": "2GiB", "host": "pve1"}}})
+    world.nodes["prod-apps-07"].staged_address = "somewhere"
+    world.nodes["prod-apps-08"].faults.add("dead")
+    sights = talos_sight.look_at_talos(world.cluster())
+    assert len(world.questions) <= 8
+    assert [name for name, sight in sights.items() if sight.trouble] == ["prod-apps-08"]
+    assert sights["prod-apps-07"].configured.staged
+
+    world.nodes["prod-apps-09"].faults.add("no-apid")
+    sights = talos_sight.look_at_talos(world.cluster())
+    assert {name for name, s in sights.items() if s.trouble} == {"prod-apps-08", "prod-apps-09"}
 
 
 def test_credentials_that_run_out_are_named_and_foreign_files_are_not(world, look):
