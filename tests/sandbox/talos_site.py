@@ -89,11 +89,11 @@ class Site:
 
     def __enter__(self):
         self._thread.start()
-        self._await(self._open())
+        self.wait_for(self._open())
         return self
 
     def __exit__(self, *_):
-        self._await(self._stack.aclose())
+        self.wait_for(self._stack.aclose())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -126,7 +126,7 @@ class Site:
         self._web |= {(host, port): local for host in hosts}
 
     def serve(self, app, host):
-        self._await(self._serve(app, self.public_ca, [host], 443))
+        self.wait_for(self._serve(app, self.public_ca, [host], 443))
 
     async def _route(self, host, port):
         return self._web.get((host, port)) or await self.nodes.route(host, port)
@@ -150,7 +150,7 @@ class Site:
         app.router.add_get("/{path:.*}", answer)
         return app
 
-    def _await(self, coroutine):
+    def wait_for(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def on_loop(self, function, *arguments):
@@ -159,10 +159,10 @@ class Site:
             await asyncio.sleep(0.01)  # Lets an instant boot finish.
             return result
 
-        return self._await(call())
+        return self.wait_for(call())
 
     def answers(self, host, port):
-        return self._await(self.nodes.route(host, port)) is not None
+        return self.wait_for(self.nodes.route(host, port)) is not None
 
     def power_on(self, vm):
         self.machines[vm.name] = vm

@@ -9,8 +9,10 @@ import pytest
 import yaml
 from aiohttp import web
 
-from cluster.sandbox.plugins.base import UNKNOWN
+from cluster.sandbox import aging
+from cluster.sandbox.plugins.base import UNKNOWN, Stored
 from cluster.sandbox.plugins.kubernetes import Kubernetes
+from cluster.sandbox.plugins.talos_secrets import Secrets
 from tests.sandbox.talos_plugin import Refusal, plugin
 from tests.sandbox.talos_site import Site, address, document, eventually, machine
 
@@ -94,6 +96,16 @@ def test_keys_are_secret_and_certificates_are_not(secrets):
     assert {"machineSecrets.certs.os.key", "clientConfiguration.clientKey"} <= secrets.secrets
     assert "machineSecrets.secrets.bootstrapToken" in secrets.secrets
     assert not [path for path in secrets.secrets if "ert" in path.rpartition(".")[2]]
+
+
+@pytest.mark.parametrize(("days", "renewed"), [(330, False), (340, True), (400, True)])
+def test_the_client_certificate_is_renewed_from_its_last_month_on(secrets, days, renewed):
+    text = json.dumps(secrets.outputs)
+    outputs = json.loads(aging.aged(text, list(aging.authorities_in(text)), days))
+    inputs = {"talosVersion": "v1.12.6"}
+    updated = Secrets({}, "secrets").update(Stored("machine_secrets", inputs, outputs), inputs)
+    assert (updated["clientConfiguration"] != outputs["clientConfiguration"]) is renewed
+    assert updated["machineSecrets"] == secrets.outputs["machineSecrets"]
 
 
 def test_snake_case_keys_are_refused(secrets, generate):

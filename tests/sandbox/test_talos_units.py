@@ -1,7 +1,9 @@
 """The parts of the simulated Talos that need no server."""
 
+import dataclasses
 import subprocess
 import sys
+from ipaddress import IPv4Interface
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,25 @@ def test_an_upper_case_mac_or_a_missing_link_configures_nothing(documents):
     result = network(*documents, SECOND_ADDRESS)
     assert (result.addresses, result.vips) == ([address(7)], set())
     assert "LinkConfig net0: no such link" in result.ignored
+
+
+def test_each_family_has_its_address_and_a_link_local_one_never_counts():
+    addresses = [{"address": each} for each in ("2001:db8::7/64", "169.254.0.7/32")]
+    result = network(document("LinkConfig", name="eth0", addresses=addresses))
+    assert result.addresses == [address(7), "2001:db8::7"]
+    assert [result.address_within([], family) for family in (4, 6)] == result.addresses
+
+
+@pytest.mark.parametrize(
+    ("kinds", "leased"),
+    [((), True), (("LinkConfig",), False), (("LinkConfig", "DHCPv4Config"), True)],
+)
+def test_any_link_document_ends_default_dhcp(kinds, leased):
+    vm = machine("vm", 7)
+    nic = dataclasses.replace(vm.nics[0], lease=IPv4Interface("198.51.100.9/24"))
+    documents = (document(kind, name="ens18") for kind in kinds)
+    result = network_of(dataclasses.replace(vm, nics=(nic,)), "metal", config(*documents))
+    assert result.addresses == ["198.51.100.9"] * leased
 
 
 def test_legacy_interfaces_still_work():

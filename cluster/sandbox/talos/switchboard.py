@@ -40,7 +40,7 @@ class Switchboard:
         """That may be a frozen one."""
         nodes = self._nodes
         present = (*nodes.running.values(), *nodes.frozen.values())
-        owners = (node for node in present if address in node.network.addresses)
+        owners = (node for node in present if _is_wired_to(node, address))
         holders = (cluster.vip_holder(address) for cluster in nodes.clusters.values())
         return next(owners, None) or next(filter(None, holders), None)
 
@@ -77,6 +77,11 @@ class Switchboard:
         if port == TALOS_PORT:
             return relay(Apid(node, self.node_at).serve())
         return relay(contextlib.nullcontext(self._kubernetes_port(node) or 0))
+
+
+def _is_wired_to(node: Node, address: str) -> bool:
+    held = (node.network.by_mac[nic.mac.lower()] for nic in node.machine.nics if nic.bridge)
+    return any(str(each.ip) == address for addresses in held for each in addresses)
 
 
 @contextlib.asynccontextmanager
