@@ -3,6 +3,7 @@
 from cluster.operations import gates, power, preflight
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.running import read_systems
 from cluster.operations.steps import EVACUATE, Effect, Roll, Step
 from cluster.spec.parse import closest
 from cluster.spec.problems import Problem, Refused
@@ -32,7 +33,8 @@ def _stop_step(cluster: LiveCluster, node: Node) -> Step:
     def act() -> None:
         # Maintenance may reboot the host several times.
         power.set_starts_with_host(cluster, node, False)
-        power.shut_down(cluster, node)
+        hangs = not read_systems(cluster, [node])
+        power.shut_down(cluster, node, force=hangs)
 
     return Step(node, "shut down", Effect.STOPS, act)
 

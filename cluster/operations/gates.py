@@ -50,7 +50,8 @@ def _check_health(cluster: LiveCluster, node: Node, daemons: Collection[str]) ->
     machine = cluster.talos(node)
     conditions.service_is_healthy(machine, "kubelet")
     if node.is_control_plane:
-        if trouble := look_at_etcd(cluster).troubles.get(node.name):
+        others = cluster.nodes.keys() - {node.name}
+        if trouble := look_at_etcd(cluster, skip=others).troubles.get(node.name):
             raise NotYet(f"it {trouble}")
         conditions.api_is_ready(cluster.dial_kubernetes(api_url(machine.address)))
     boot, manifest = machine.boot_id(), cluster.kubernetes.find(f"{NODES}/{node.name}")

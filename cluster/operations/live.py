@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TypeVar
 
+from cluster.clients import factory
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
@@ -16,6 +17,7 @@ from cluster.clients.proxmox import Proxmox
 from cluster.clients.stack import PulumiStack
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import Clock, wait_for
+from cluster.plan.images import Schematic
 from cluster.plan.model import api_url
 from cluster.plan.observed import Guest, Observed
 from cluster.plan.records import ClusterRecord, NodeRecord
@@ -71,6 +73,7 @@ class LiveCluster:
     dial_talos: Callable[[str], Machine]
     dial_kubernetes: Callable[..., Kubernetes]
     """Takes one or more URLs."""
+    register_schematic: Callable[[Schematic], None] = factory.register_schematic
     clock: Clock = field(default_factory=Clock)
     say: Callable[[str], None] = lambda line: print(f"{line}\n", end="", flush=True)
     stop: threading.Event = field(default_factory=threading.Event)

@@ -7,13 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from cluster.operations import gates
-from cluster.operations.drain import NODES, cordon, drain, is_cordoned, readiness, uncordon
-from cluster.operations.etcd import Etcd, look_at_etcd
+from cluster.operations.drain import (
+    NODES,
+    cordon,
+    cordoned_by,
+    drain,
+    is_cordoned,
+    readiness,
+    uncordon,
+)
+from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import Interrupted, LiveCluster
 from cluster.operations.lock import Lock, LockLost
 from cluster.operations.preflight import in_order, quorum_objection
 from cluster.operations.snapshots import snapshot_before
-from cluster.operations.steps import Effect, Roll, Step
+from cluster.operations.steps import Declined, Effect, Roll, Step
 from cluster.plan.model import api_url
 from cluster.spec.problems import Failed
 
@@ -53,25 +61,26 @@ class Roller:
 
     def _go(self) -> None:
         cluster, roll = self.cluster, self.roll
-        etcd = look_at_etcd(cluster)
-        left = [step for step in in_order(roll.steps, etcd) if step.disrupts]
+        roll.beforehand()
         self._take_together([step for step in roll.steps if not step.disrupts])
+        left = [step for step in roll.steps if step.disrupts]
         if left or roll.finale:
             snapshot_before(cluster, look_at_etcd(cluster), roll.recipe)
-        # A node that is down degrades volumes, and must not block its own restart.
-        if left and all(map(self._is_ready, left)):
-            self._await_volumes()
-        # Or pods would move to a node that is about to stop, and then move again.
-        for step in left:
-            if step.effect is Effect.STOPS:
-                self._cordon(step)
+        serving = self._in_service()
+        left.sort(key=lambda step: step.node.name in serving)
+        if stopping := [step for step in left if step.effect is Effect.STOPS]:
+            self._spare_volumes(stopping)
+        # All at once, or pods would move to a node that is about to stop, and then move again.
+        for step in stopping:
+            self._cordon(step)
         while left:
             batch = self._next_batch(left)
+            if not stopping:
+                self._spare_volumes(batch)
             self._take_together(batch)
             left = [step for step in left if step not in batch]
-            if batch[0].effect is Effect.REBOOTS:
-                # Only now: Longhorn rebuilds no replica on a cordoned node.
-                self._await_volumes()
+        if roll.steps and not stopping and self.heed_longhorn:
+            gates.await_volumes(cluster)
         if roll.finale:
             self._renew_lock()
             roll.finale.act()
@@ -104,15 +113,20 @@ class Roller:
         cluster, name = self.cluster, step.node.name
         daemons = self._empty(step) if step.disrupts else set()
         cluster.check_stop()
-        self._cordoned.discard(name)
+        ours = self._cordoned & {name}
+        self._cordoned -= ours
         self._reach(step, step.summary, "cordoned; it may be down or still rebooting")
-        step.act()
+        try:
+            step.act()
+        except Declined:
+            self._cordoned |= ours
+            raise
         if step.effect is Effect.STOPS:
             self._reach(step, "drained and stopped", "drained and stopped")
             return
         self._reach(step, "waiting for it to stay healthy", "cordoned, and not seen healthy")
         gates.await_health(cluster, step.node, daemons)
-        self._states[name] = "healthy but cordoned, and not as planned"
+        self._states[name] = "healthy, but still cordoned"
         step.read_back()
         uncordon(cluster, name)
         self._reach(step, _DONE, _DONE)
@@ -139,8 +153,8 @@ class Roller:
 
     def _guard(self, step: Step) -> None:
         if step.node.is_control_plane:
-            etcd: Etcd = look_at_etcd(self.cluster)
-            if objection := quorum_objection(etcd, self.roll, step):
+            objection = quorum_objection(look_at_etcd(self.cluster), self.roll, step)
+            if objection:
                 raise Failed(str(objection))
         self._renew_lock()
 
@@ -163,12 +177,17 @@ class Roller:
     def _renew_lock(self) -> None:
         self.cluster.wait("the lock to be renewed", self._lock.renew, self.cluster.timeouts.health)
 
-    def _await_volumes(self) -> None:
-        if self.heed_longhorn:
+    def _spare_volumes(self, next_steps: list[Step]) -> None:
+        """Longhorn rebuilds nothing on a node that is down or cordoned, so these need not wait."""
+        if self.heed_longhorn and self._in_service() & {step.node.name for step in next_steps}:
             gates.await_volumes(self.cluster)
 
-    def _is_ready(self, step: Step) -> bool:
-        return readiness(self.cluster.kubernetes.find(f"{NODES}/{step.node.name}")) == "True"
+    def _in_service(self) -> set[str]:
+        return {
+            node["metadata"]["name"]
+            for node in self.cluster.kubernetes.get(NODES)["items"]
+            if readiness(node) == "True" and not cordoned_by(node)
+        }
 
     def _reach(self, step: Step, doing: str, state: str) -> None:
         """`state` is what the node is left in if the roll stops now."""

@@ -5,9 +5,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from cluster.operations.live import Node
+from cluster.spec.problems import Failed
 
 UPGRADE, UPGRADE_KUBERNETES = "talos-upgrade", "talos-upgrade-k8s"
 RESTART, EVACUATE = "restart", "evacuate"
+
+
+class Declined(Failed):
+    """The node turned an action down, and runs on as before."""
 
 
 class Effect(Enum):
@@ -53,6 +58,8 @@ class Roll:
     """Quorum is not enough: every other member must be healthy."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The nodes that it should deal with and cannot, each with the reason."""
+    beforehand: Callable[[], None] = _nothing
+    """Runs once the user has agreed, before any node is touched."""
     afterwards: Callable[[], None] = _nothing
     """Runs once nothing is left to do."""
 

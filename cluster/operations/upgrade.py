@@ -10,9 +10,9 @@ from cluster.operations import gates, preflight
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.running import System, kubernetes_versions, read_system, read_systems
 from cluster.operations.selection import node_called, select_nodes
-from cluster.operations.steps import UPGRADE, Effect, Roll, Step, finishing
+from cluster.operations.steps import UPGRADE, Declined, Effect, Roll, Step, finishing
 from cluster.operations.upgrade_paths import check_talos_path
-from cluster.plan.software import wanted_installer
+from cluster.plan.software import wanted_installer, wanted_schematic
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Failed, Problem, refuse_errors
@@ -22,6 +22,7 @@ SHORT_ID = 8
 
 _LIFECYCLE_API = (1, 13)
 _NO_LEGACY_API = (1, 18)
+_BEFORE_THE_INSTALL = re.compile("error (validating|pulling upgrade image)")
 
 
 @dataclass(frozen=True)
@@ -60,17 +61,7 @@ def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
     start = preflight.begin(cluster, UPGRADE)
     preflight.let_reboots_end(cluster, start, chosen)
     systems = read_systems(cluster, cluster.nodes.values())
-    left_out, problems = {}, []
-    for node in chosen:
-        if node.name in systems and node.member:
-            continue
-        why = "does not answer" if node.member else "is no longer in the config"
-        if named or (node.is_control_plane and node.member):
-            remedy = preflight.MEND if node.member else f"Run `just remove {node.name}`."
-            problems.append(Problem(f"{node.name} {why}.", remedy))
-        else:
-            left_out[node.name] = why
-    refuse_errors(problems)
+    left_out = _left_out(chosen, systems, by_name=bool(named))
     versions = sorted(system.talos for system in systems.values())
     refuse_errors(check_talos_path(cluster.spec, versions, kubernetes_versions(systems)))
 
@@ -79,7 +70,7 @@ def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
         return f"cannot upgrade a node that runs {versions[-1]}" if too_old else None
 
     client = choose_talosctl(objection, versions[-1])
-    steps = []
+    steps, new_schematics = [], set()
     for node in chosen:
         if node.member and (system := systems.get(node.name)):
             target = Target.of(cluster.spec, node.member)
@@ -87,7 +78,31 @@ def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
                 steps.append(_step(cluster, client, node, system, target))
             elif start.is_unfinished(node):
                 steps.append(finishing(node))
-    return Roll(UPGRADE, steps, needs_all_of_etcd=True, left_out=left_out)
+            schematic = wanted_schematic(cluster.spec, node.member)
+            if schematic.id == target.schematic_id != system.schematic_id:
+                new_schematics.add(schematic)
+
+    def register() -> None:
+        for schematic in new_schematics:
+            cluster.register_schematic(schematic)
+
+    return Roll(UPGRADE, steps, needs_all_of_etcd=True, left_out=left_out, beforehand=register)
+
+
+def _left_out(chosen: list[Node], systems: dict[str, System], by_name: bool) -> dict[str, str]:
+    """Raises Refused for those that the roll cannot do without."""
+    left_out, problems = {}, []
+    for node in chosen:
+        if node.name in systems and node.member:
+            continue
+        why = "does not answer" if node.member else "is no longer in the config"
+        if by_name or (node.is_control_plane and node.member):
+            remedy = preflight.MEND if node.member else f"Run `just remove {node.name}`."
+            problems.append(Problem(f"{node.name} {why}.", remedy))
+        else:
+            left_out[node.name] = why
+    refuse_errors(problems)
+    return left_out
 
 
 def _named_nodes(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str]) -> list[Node]:
@@ -119,11 +134,15 @@ def _step(
     def act() -> None:
         machine = cluster.talos(node)
         boot = machine.boot_id()
+        # An interrupted run leaves no trace on a node that the user had cordoned.
+        if machine.version() != before.talos and not target.changes(read_system(cluster, node)):
+            return
         arguments = ("upgrade", "--image", target.installer, "--wait=false", *flags)
         try:
             machine.command(*arguments, seconds=seconds, program=client.path)
         except TalosctlError as error:
-            raise Failed(f"{node.name} did not take {target.installer}: {error}") from None
+            kind = Declined if _BEFORE_THE_INSTALL.search(str(error)) else Failed
+            raise kind(f"{node.name} did not take {target.installer}: {error}") from None
         gates.await_new_boot(cluster, node, boot, seconds)
 
     def read_back() -> None:

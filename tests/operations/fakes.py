@@ -115,6 +115,8 @@ class FakeNode:
     def command(self, *arguments, **_):
         self.world.commands.append(arguments)
         schematic, version = arguments[2].rpartition("/")[2].split(":")
+        if schematic not in self.world.schematics or "no-registry" in self.faults:
+            raise TalosctlError("error validating installer image: not found")
         self.reboot(None if "bad-upgrade" in self.faults else (Version.parse(version), schematic))
 
     def follow(self, *arguments, show, **_):
@@ -155,6 +157,7 @@ class World:
         self._leader = self.control_planes[0]
         self.stack = after_building(self.plan).stack
         self.offline_hosts, self.most_down, self.questions = set(), {}, []
+        self.schematics = {node.schematic for node in self.nodes.values()}
         self.kubernetes, self.proxmox = FakeKubernetes(self), FakeProxmox(self)
 
     def cluster(self):
@@ -169,6 +172,7 @@ class World:
             connect_proxmox=lambda: self.proxmox,
             dial_talos=lambda address: Dialled(self, address),
             dial_kubernetes=lambda *_: self.kubernetes,
+            register_schematic=lambda schematic: self.schematics.add(schematic.id),
             clock=Clock(lambda: self.now, self.sleep),
             say=self.said.append,
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cluster.operations.drain import cordon
 from cluster.operations.lock import LEASE_SECONDS
 from cluster.operations.rolling import Stopped
 from cluster.operations.upgrade import plan_upgrade
@@ -107,6 +108,13 @@ def test_a_node_that_is_still_unwell_blocks_the_second_run_too(world, upgrade):
         with pytest.raises(Stopped, match="worker-1 to stay healthy"):
             upgrade(world)
     assert world.events("reboot") == ALL[:4]
+
+
+def test_a_node_that_cannot_pull_the_installer_is_given_back(world, upgrade):
+    world.nodes["cp-2"].faults.add("no-registry")
+    with pytest.raises(Stopped, match=r"cp-2 did not take factory\S+v1\.13\.9: .*not found"):
+        upgrade(world)
+    assert (world.events("reboot"), world.cordoned()) == ([], [])
 
 
 def test_a_daemon_that_does_not_return_stops_the_roll(world, upgrade):
@@ -241,6 +249,13 @@ def test_longhorn_gets_to_rebuild_on_the_uncordoned_node_before_the_next_goes(wo
     world.triggers["cordon", "worker-2"] = lambda: healed_at.update(next=world.now)
     upgrade(world)
     assert healed_at["next"] >= healed_at["worker-1"]
+
+
+def test_a_node_left_cordoned_goes_first_since_longhorn_cannot_heal_without_it(world, upgrade):
+    cordon(world.cluster(), "worker-3", "talos-upgrade")
+    world.kubernetes.longhorn = lambda: "degraded" if world.cordoned() else "healthy"
+    upgrade(world, "worker-1", "worker-3")
+    assert world.events("reboot") == ["worker-3", "worker-1"]
 
 
 def test_a_volume_that_never_heals_blocks_the_roll_unless_skipped(world, upgrade):
