@@ -2,4 +2,11 @@ talos: v1.13.9
 kubernetes: v1.35.2
 images:
   base: {extensions: [siderolabs/qemu-guest-agent]}
-charts: {cilium: 1.20.0, proxmox-ccm: 0.2.27, proxmox-csi: 0.5.9}
+charts:
+  cilium: 1.20.0
+  proxmox-ccm: 0.2.27
+  proxmox-csi: 0.5.9
+  calico: v3.32.1
+  longhorn: 1.12.1
+  metallb: 0.16.1
+  nvidia-device-plugin: 0.20.0

@@ -16,6 +16,7 @@ from cluster.operations.deploy import REFUSED
 from cluster.plan.host_loss import planned_losses
 from cluster.plan.model import ClusterPlan
 from cluster.plan.observed import Observed
+from cluster.render.addons.router import router_instructions
 from cluster.spec.problems import Refused
 from cluster.survey import prepare
 
@@ -57,8 +58,7 @@ def show_warnings(plan: ClusterPlan) -> None:
 
 def summary(plan: ClusterPlan) -> dict[str, Any]:
     config = plan.spec.config
-    csi = config.addons.csi
-    classes = csi.all_classes(config.proxmox.storage) if csi.enabled else {}
+    classes = config.addons.proxmox_classes(config.proxmox.storage)
     return {
         "ok": True,
         "name": plan.record.name,
@@ -84,10 +84,10 @@ def summary(plan: ClusterPlan) -> dict[str, Any]:
             for node in plan.nodes
         ],
         "addons": {
-            name: plan.spec.versions.charts[name]
-            for name, addon in config.addons.by_chart().items()
-            if addon.enabled
+            name: charts[0].version
+            for name, charts in config.addons.charts(plan.spec.versions.charts).items()
         },
+        "router": router_instructions(plan),
         "storage_classes": {
             name: {"storage": each.storage, "default": each.default}
             for name, each in classes.items()
@@ -122,3 +122,5 @@ def _show(plan: dict[str, Any]) -> None:
     print("\nAdd-ons: " + ", ".join(f"{name} {at}" for name, at in plan["addons"].items()))
     for name, each in plan["storage_classes"].items():
         print(f"StorageClass {name} on {each['storage']}{' (default)' if each['default'] else ''}")
+    if plan["router"]:
+        print("", *plan["router"], sep="\n")

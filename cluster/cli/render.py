@@ -13,23 +13,30 @@ from cluster.render.addons import releases
 from cluster.spec.freeform import to_yaml
 from cluster.spec.tokens import TOKEN_KEYS, Token
 from cluster.survey import prepare
+from cluster.survey.addon_charts import with_inline_addons
 from cluster.survey.machine_configs import MachineConfigs
 
 _THROWAWAY_TOKENS = dict.fromkeys(TOKEN_KEYS, Token("nobody@pve!none", "throwaway"))
 
 
 def render(
-    folder: Annotated[Path, typer.Argument(help="Where to write `nodes/` and `values/`.")],
+    folder: Annotated[
+        Path, typer.Argument(help="Where to write `nodes/`, `values/` and `manifests/`.")
+    ],
     config: project.ConfigOption = None,
     versions: project.VersionsOption = None,
     stack: project.StackOption = None,
 ) -> None:
     """Write whole machine configs, with throwaway secrets, and the Helm values."""
     plan = prepare.checked_plan(project.load_offline(config, versions, stack), Observed())
+    plan = with_inline_addons(plan, _THROWAWAY_TOKENS)
     configs = MachineConfigs(plan)
     files = {f"nodes/{node.name}.yaml": configs.render(node) for node in plan.nodes}
     for release in releases(plan, _THROWAWAY_TOKENS):
-        files[f"values/{release.name}.yaml"] = to_yaml(release.values)
+        if release.chart:
+            files[f"values/{release.name}.yaml"] = to_yaml(release.values)
+        if objects := (*release.prerequisites, *release.manifests):
+            files[f"manifests/{release.name}.yaml"] = to_yaml(*objects)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_private(folder / name, text)

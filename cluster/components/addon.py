@@ -1,4 +1,4 @@
-"""One add-on: its Helm release, with what that needs beside it."""
+"""One add-on: its Helm release, with what that needs before and after it."""
 
 import hashlib
 import json
@@ -9,8 +9,14 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 
 from cluster.components.bootstrap import Bootstrap
+from cluster.components.dynamic.addons import Inlined, Removal, Served
 from cluster.components.dynamic.wait import Wait
-from cluster.render.addons.release import Release
+from cluster.components.manifests import declare_object, in_stages, is_custom
+from cluster.render.addons.inline import FIELD_MANAGER
+from cluster.render.addons.release import PRIVILEGED, Release
+from cluster.spec.addons.files import Manifest
+
+Resources = Sequence[pulumi.Resource]
 
 _HISTORY = 5
 
@@ -20,60 +26,125 @@ class AddonArgs:
     release: Release
     cluster: Bootstrap
     seconds: int
-    after: Sequence[pulumi.Resource] = ()
+    after: Resources = ()
 
 
 class Addon(pulumi.ComponentResource):
+    release: pulumi.Resource
+    """It is installed."""
+    running: pulumi.Resource
+    """It works, as far as that can be waited for."""
+
     def __init__(
         self, name: str, args: AddonArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         super().__init__("talos-proxmox:index:Addon", name, None, opts)
-        self._provider = args.cluster.provider
+        self._prefix, self._args = name, args
         release = args.release
-        repository = release.repository
-        self.release = kubernetes.helm.v3.Release(
-            f"{name}-release",
+        if release.chart:
+            self.release = self._inline() if release.carried else self._helm()
+            self._objects(release.manifests, [self.release], "kinds")
+            self.running = self._waits()
+        else:
+            self._objects(release.manifests, args.after, "kinds")
+            self.release = self.running = self
+        if release.before_removal:
+            Removal(
+                f"{name}-removal",
+                *release.before_removal,
+                args.cluster.kubeconfig,
+                self._own([self.release]).merge(
+                    pulumi.ResourceOptions(deleted_with=args.cluster.provider)
+                ),
+            )
+        self.register_outputs({})
+
+    def _helm(self) -> pulumi.Resource:
+        release, repository = self._args.release, self._args.release.repository
+        return kubernetes.helm.v3.Release(
+            f"{self._prefix}-release",
             name=release.name,
             namespace=release.namespace,
+            create_namespace=release.is_users or None,
             chart=release.chart,
             version=release.version,
+            description=release.digest,
             repository_opts=kubernetes.helm.v3.RepositoryOptsArgs(repo=repository)
             if repository
             else None,
             values=release.values,
             max_history=_HISTORY,
-            timeout=args.seconds,
+            timeout=self._args.seconds,
             # Helm's wait names no node, blocks on a dead one, and passes on a small cluster.
             skip_await=True,
-            opts=self._options([*self._prerequisites(name, release), *args.after]),
+            opts=self._options([*self._prerequisites(), *self._args.after]),
         )
-        revision = json.dumps([release.version, release.values], sort_keys=True)
-        self.running = Wait(
-            f"{name}-runs",
-            awaited=f"the pods of {release.name} to run",
-            condition="release",
-            subject={
-                "release": release.name,
-                "namespace": release.namespace,
-                "revision": hashlib.sha256(revision.encode()).hexdigest()[:8],
-            },
-            credentials=args.cluster.kubeconfig,
-            seconds=args.seconds,
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[self.release]),
-        )
-        self.register_outputs({})
 
-    def _prerequisites(self, name: str, release: Release) -> list[pulumi.Resource]:
+    def _inline(self) -> pulumi.Resource:
+        """Talos creates these objects and never changes them, so edits go through Pulumi."""
+        release = self._args.release
+        objects = self._objects(release.carried, self._args.after, "inline", FIELD_MANAGER)
+        return Inlined(f"{self._prefix}-inlined", release, self._own(objects))
+
+    def _objects(
+        self,
+        manifests: Sequence[Manifest],
+        after: Resources,
+        label: str,
+        manager: str | None = None,
+    ) -> Resources:
+        def declared(each: Manifest, after: Resources) -> pulumi.Resource:
+            return declare_object(self._prefix, each, self._options(after), manager)
+
+        foundations, rest = in_stages(manifests)
+        first = [*after, *(declared(each, after) for each in foundations)]
+        custom = [each for each in rest if is_custom(each)]
+        served = [self._served(label, custom, first)] if custom else []
+        return [*first, *(declared(each, served if each in custom else first) for each in rest)]
+
+    def _served(self, label: str, manifests: Sequence[Manifest], after: Resources) -> Served:
+        cluster, seconds = self._args.cluster, self._args.seconds
+        name, opts = f"{self._prefix}-{label}-served", self._own([*after, cluster.api])
+        return Served(name, manifests, cluster.kubeconfig, seconds, opts)
+
+    def _waits(self) -> pulumi.Resource:
+        release, last = self._args.release, self.release
+        if release.provides:
+            return self._served("crds", release.provides, [last])
+        if not release.awaited:
+            return last
+        inputs = [release.version, release.values, *filter(None, [release.digest])]
+        revision = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:8]
+        subjects = {"runs": {"release": release.name, "namespace": release.namespace}}
+        if release.operates:
+            subjects["operates"] = dict(zip(("namespace", "name"), release.operates, strict=True))
+        for label, subject in subjects.items():
+            last = Wait(
+                f"{self._prefix}-{label}",
+                awaited=f"the pods of {release.name} to run",
+                condition="release" if "release" in subject else "daemon-set",
+                subject=subject | {"revision": revision},
+                credentials=self._args.cluster.kubeconfig,
+                seconds=self._args.seconds,
+                opts=self._own([last]),
+            )
+        return last
+
+    def _prerequisites(self) -> Resources:
+        release = self._args.release
+
         def metadata(object_name: str) -> kubernetes.meta.v1.ObjectMetaArgs:
             return kubernetes.meta.v1.ObjectMetaArgs(name=object_name, namespace=release.namespace)
 
         namespaces: list[pulumi.Resource] = []
         if release.privileged_namespace:
-            labels = {"pod-security.kubernetes.io/enforce": "privileged"}
-            labelled = kubernetes.meta.v1.ObjectMetaArgs(name=release.namespace, labels=labels)
+            labelled = kubernetes.meta.v1.ObjectMetaArgs(name=release.namespace, labels=PRIVILEGED)
+            kept = pulumi.ResourceOptions(retain_on_delete=release.is_users or None)
             namespaces.append(
                 kubernetes.core.v1.Namespace(
-                    f"{name}-namespace", metadata=labelled, opts=self._options([])
+                    f"{self._prefix}-namespace",
+                    metadata=labelled,
+                    opts=self._options([]).merge(kept),
                 )
             )
         secrets = [
@@ -94,13 +165,16 @@ class Addon(pulumi.ComponentResource):
             )
             for key, data in release.config_maps.items()
         ]
-        return [*namespaces, *secrets, *config_maps]
+        options = self._options(namespaces)
+        others = [declare_object(self._prefix, each, options) for each in release.prerequisites]
+        return [*namespaces, *secrets, *config_maps, *others]
 
-    def _options(self, after: list[pulumi.Resource]) -> pulumi.ResourceOptions:
-        return pulumi.ResourceOptions(
-            parent=self,
-            provider=self._provider,
-            depends_on=after,
-            # A dead cluster can still be destroyed, and one add-on alone is still uninstalled.
-            deleted_with=self._provider,
+    def _own(self, after: Resources) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self, depends_on=list(after))
+
+    def _options(self, after: Resources) -> pulumi.ResourceOptions:
+        provider = self._args.cluster.provider
+        # A dead cluster can still be destroyed, and one add-on alone is still uninstalled.
+        return self._own(after).merge(
+            pulumi.ResourceOptions(provider=provider, deleted_with=provider)
         )

@@ -16,6 +16,8 @@ _FROZEN_CLUSTER_KEYS: dict[str, KeyPath] = {
     "region": ("proxmox", "region"),
     "pod_cidr": ("network", "pod_cidr"),
     "service_cidr": ("network", "service_cidr"),
+    "cni": ("cni",),
+    "inline_addons": ("addons", "inline"),
 }
 
 

@@ -1,6 +1,6 @@
 """The finished plan: every default resolved, every choice made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
 from cluster.plan.images import BootImage, installer_image
@@ -8,6 +8,7 @@ from cluster.plan.observed import Site
 from cluster.plan.overlay import Overlay
 from cluster.plan.overlay_mtu import Mtus
 from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.spec.addons.files import Manifest
 from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
 from cluster.spec.patches import Patch
@@ -87,6 +88,8 @@ class ClusterPlan:
     site: Site | None = None
     spokesman: NodePlan | None = None
     """Hands out the kubeconfig in the founder's place."""
+    inline_addons: dict[str, tuple[Manifest, ...]] = field(default_factory=dict, repr=False)
+    """The objects that the machine config carries, tokens among them. helm has to render them."""
     sdn: OverlayPlan | None = None
 
     @property

@@ -35,6 +35,7 @@ class StackNode:
 class InstalledChart:
     version: str
     values: dict[str, Any] = field(default_factory=dict)
+    namespace: str = ""
 
 
 class Bootstrap(Enum):

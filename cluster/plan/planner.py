@@ -159,6 +159,8 @@ def _cluster_record(spec: Spec, observed: Observed, endpoint: str, fresh_id: str
         pod_cidr=config.network.pod_cidr,
         service_cidr=config.network.service_cidr,
         csi_owner=csi_owner(config.name),
+        cni=config.cni,
+        inline_addons=config.addons.inline,
         overlay=overlay_record(spec, observed),
         external=links.external_record(spec),
     )

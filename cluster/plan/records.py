@@ -51,6 +51,8 @@ class ClusterRecord(_Record):
     service_cidr: IPv4Network
     csi_owner: int
     """The VMID, held by no VM, that owns this cluster's CSI volumes."""
+    cni: str = "cilium"
+    inline_addons: bool = False
     overlay: OverlayRecord | None = None
     external: ExternalRecord | None = None
 

@@ -25,15 +25,17 @@ _OWNED = {
     "cluster.controlPlane.endpoint": "Set `network.endpoint` or `kubeapi_vip` instead.",
     "cluster.network.podSubnets": "Set `network.pod_cidr` instead.",
     "cluster.network.serviceSubnets": "Set `network.service_cidr` instead.",
-    "cluster.network.cni": "Cilium is the CNI.",
-    "cluster.proxy.disabled": "Cilium replaces kube-proxy, unless `ingress_pool` needs it.",
+}
+_OWNED_WITH_OUR_CNI = {
+    "cluster.network.cni": "Set `cni: none` first.",
+    "cluster.proxy.disabled": "The CNI replaces kube-proxy, unless `ingress_pool` needs it.",
 }
 
 
-def violations(our_config: str, patched_config: str) -> Iterator[str]:
+def violations(our_config: str, patched_config: str, has_cni: bool = True) -> Iterator[str]:
     """Compare the config as we made it with the config after the user's patches."""
     ours, patched = MachineConfig(our_config), MachineConfig(patched_config)
-    for key, remedy in _OWNED.items():
+    for key, remedy in (_OWNED | (_OWNED_WITH_OUR_CNI if has_cni else {})).items():
         if ours.get(key) != patched.get(key):
             yield f"it changes `{key}`. {remedy}"
     for key in KUBERNETES_IMAGES:

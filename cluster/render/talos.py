@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.addons import with_addon_settings
 from cluster.render.documents import Document, document, link_alias
 from cluster.render.external import external_documents, static_pods
 from cluster.render.node_metadata import split_labels
+from cluster.spec.addons import KUBEPRISM_PORT
 from cluster.spec.freeform import to_yaml
 
-KUBEPRISM_PORT = 7445
 INSTALL_DISK = "/dev/sda"
 LINK = "net0"
 
@@ -22,7 +23,11 @@ def own_patch(plan: ClusterPlan, node: NodePlan) -> list[Document]:
     main = {"machine": _machine(node), "cluster": _cluster(plan, node)}
     if pods := static_pods(plan, node):
         main["machine"]["pods"] = pods
-    return [main, *_network(plan, node), *external_documents(plan, node)]
+    return [
+        with_addon_settings(main, plan, node),
+        *_network(plan, node),
+        *external_documents(plan, node),
+    ]
 
 
 def _machine(node: NodePlan) -> Document:

@@ -16,6 +16,7 @@ from typing import Self
 
 from cluster.sandbox import janitor, workspace
 from cluster.sandbox.calls import CallLog
+from cluster.sandbox.charts.sources import chart_sources
 from cluster.sandbox.from_spec import layout_for
 from cluster.sandbox.pace import Pace
 from cluster.sandbox.pki import KeyPair
@@ -122,6 +123,7 @@ class Sandbox(contextlib.ExitStack):
             public_ca,
             proxmox_ca,
             self._pace,
+            chart_sources=chart_sources(self._spec),
         )
         site = self.enter_context(_in_background(settings))
         self.environment = self._environment(folder, site)

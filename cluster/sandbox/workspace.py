@@ -29,23 +29,23 @@ def copy_project(project: Path, copy: Path, versions_file: Path) -> None:
 
 
 def copy_config(spec: Spec, config_file: Path, copy: Path, proxmox_ca: bytes) -> None:
-    """Install the config as config/config.yml, with its patch files and the sandbox's CA."""
+    """Install the config as config/config.yml, with the files it names and the sandbox's CA."""
     folder = copy / "config"
-    named: dict[KeyPath, tuple[str, bytes]] = {
-        path: (patch.file, (config_file.parent / patch.file).read_bytes())
-        for path, patch in spec.patches.items()
-        if patch.file
-    }
+    named = {path: patch.file for path, patch in spec.patches.items() if patch.file}
+    named |= spec.addon_files.named
     if isinstance(ca_file := spec.config.proxmox.tls_verify, str):
-        named[TLS_VERIFY] = (ca_file, proxmox_ca)
+        named[TLS_VERIFY] = ca_file
     renamed = {}
-    for index, (path, (name, content)) in enumerate(named.items()):
+    for index, (path, name) in enumerate(named.items()):
         target = Path(os.path.normpath(folder / name))
         if not target.is_relative_to(copy):
             target = folder / f"outside-{index}-{target.name}"
             renamed[path] = target.name
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(content)
+        if (original := config_file.parent / name).is_dir():
+            shutil.copytree(original, target, ignore=_LEFT_BEHIND, dirs_exist_ok=True)
+        else:
+            target.write_bytes(proxmox_ca if path == TLS_VERIFY else original.read_bytes())
     folder.mkdir(exist_ok=True)
     (folder / "config.yml").write_bytes(_with_names(config_file.read_bytes(), spec, renamed))
 

@@ -3,10 +3,10 @@
 from ipaddress import IPv4Address, IPv4Network
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from cluster.spec import fields
-from cluster.spec.addons import Addons
+from cluster.spec.addons import Addons, CniName
 from cluster.spec.external import AddressRange, External
 from cluster.spec.fields import Model
 from cluster.spec.freeform import BOOLEANS
@@ -202,5 +202,13 @@ class Config(Model):
     controlplane: ControlPlanePool = Field(description="The control planes' `nodes` or `count`.")
     workers: dict[fields.ShortName, Pool] = Field({}, description="A mapping of pools by name.")
     talos: Talos = Field(Talos(), description="`patches` for every node.")
-    addons: Addons = Field(Addons(), description="A mapping of add-ons by name.")
+    cni: CniName = Field("cilium", description="cilium, calico, or none to install your own.")
+    addons: Addons = Field(
+        Addons(), validate_default=True, description="A mapping of add-ons by name."
+    )
     timeouts: Timeouts = Field(Timeouts(), description="The deadlines of the waits.")
+
+    @field_validator("addons")
+    @classmethod
+    def _with_the_chosen_cni(cls, addons: Addons, info: ValidationInfo) -> Addons:
+        return addons.for_cni(info.data.get("cni", "cilium"))

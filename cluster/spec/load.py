@@ -1,12 +1,13 @@
 """Both files, and those that they name, as one Spec."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from cluster.spec.addons.files import AddonFiles, read_addon_files
 from cluster.spec.config import Config
 from cluster.spec.external_rules import check_external
 from cluster.spec.members import Member, expand, pools
@@ -47,6 +48,7 @@ class Spec:
     versions_source: Source
     problems: tuple[Problem, ...]
     """Warnings; and errors too where the spec comes from `read_spec`."""
+    addon_files: AddonFiles = field(default_factory=AddonFiles)
 
     def patches_for(self, member: Member) -> tuple[Patch, ...]:
         """In the order that they apply: cluster, pool, node."""
@@ -97,6 +99,9 @@ def read_spec(config_file: Path, versions_file: Path) -> Spec:
             message = f"{ca_file!r} is not a readable file of PEM certificates."
             remedy = "Use true, false, or a copy of /etc/pve/pve-root-ca.pem beside the config."
             problems.append(config_source.problem(TLS_VERIFY, message, remedy))
+    pins = versions.model.charts
+    addon_files = read_addon_files(config.model.addons, pins, config_source, config_file.parent)
+    problems += addon_files.problems
     return Spec(
         config.model,
         versions.model,
@@ -106,6 +111,7 @@ def read_spec(config_file: Path, versions_file: Path) -> Spec:
         config_source,
         versions_source,
         tuple(dict.fromkeys(problems)),
+        addon_files=addon_files,
     )
 
 

@@ -168,15 +168,6 @@ def _control_planes(config: Config, members: tuple[Member, ...]) -> Iterator[Fin
 
 def _addons(config: Config) -> Iterator[Finding]:
     addons = config.addons
-    if not addons.cilium.enabled:
-        remedy = "Remove it: without a CNI no node becomes Ready."
-        yield Finding(("addons", "cilium", "enabled"), "cannot be off.", remedy)
-    if addons.csi.enabled and not addons.ccm.enabled:
-        yield Finding(
-            ("addons", "proxmox-ccm", "enabled"),
-            "is off, but the CSI plugin needs the zone labels that it sets.",
-            "Switch it on, or switch `proxmox-csi` off too.",
-        )
     if len(config.proxmox.urls) > 1 and addons.ccm.enabled:
         yield Finding(
             ("proxmox", "url"),

@@ -47,7 +47,7 @@ class Version:
 
 
 _Version = Annotated[Version, from_text(Version.parse, "v1.13.9")]
-_ChartVersion = Annotated[str, matching(_SEMVER, "a full version", "three numbers", "1.20.0")]
+ChartVersion = Annotated[str, matching(_SEMVER, "a full version", "three numbers", "1.20.0")]
 _Extension = Annotated[
     str,
     matching(
@@ -67,7 +67,7 @@ class Versions(Model):
     talos: _Version = Field(description="The Talos version, like `v1.13.9`.")
     kubernetes: _Version = Field(description="The Kubernetes version, like `v1.35.2`.")
     images: dict[ShortName, Image] = Field(description="Images by name; nodes default to `base`.")
-    charts: dict[str, _ChartVersion] = Field(description="Chart versions by add-on.")
+    charts: dict[str, ChartVersion] = Field(description="Chart versions by add-on.")
 
 
 def check_pair(versions: Versions, source: Source) -> Iterator[Problem]:

@@ -74,9 +74,9 @@ def api_is_ready(api: Kubernetes) -> None:
         ) from None
 
 
-def node_is_ready(api: Kubernetes, name: str, needs_topology: bool) -> None:
+def node_has_joined(api: Kubernetes, name: str) -> Any:
     try:
-        node = api.get(f"/api/v1/nodes/{name}")
+        return api.get(f"/api/v1/nodes/{name}")
     except KubernetesError as error:
         if error.status != _NOT_FOUND:
             raise
@@ -84,9 +84,14 @@ def node_is_ready(api: Kubernetes, name: str, needs_topology: bool) -> None:
             "it has not joined. It may be unable to reach an NTP server, the registry "
             "or the cluster's endpoint; see `talosctl service kubelet`"
         ) from None
+
+
+def node_is_ready(api: Kubernetes, name: str, needs_topology: bool) -> None:
+    node = node_has_joined(api, name)
     ready = _condition(node, "Ready")
     if ready.get("status") != "True":
         agent = _pod_trouble(api, "kube-system", {"k8s-app": "cilium"}, {name})
+        agent = agent or _pod_trouble(api, "calico-system", {"k8s-app": "calico-node"}, {name})
         raise NotYet(f"it is not Ready ({ready.get('message')}); {agent or 'see its kubelet'}")
     if needs_topology:
         node_has_topology(node)
@@ -103,18 +108,25 @@ def node_has_topology(node: Any) -> None:
 
 
 def release_runs(api: Kubernetes, name: str, namespace: str) -> None:
-    """Its DaemonSets and Deployments are up to date and ready, except on dead nodes."""
+    workloads = [
+        workload
+        for kind in ("daemonsets", "deployments")
+        for workload in api.get(f"/apis/apps/v1/namespaces/{namespace}/{kind}")["items"]
+        if workload["metadata"].get("annotations", {}).get("meta.helm.sh/release-name") == name
+    ]
+    workloads_run(api, workloads)
+
+
+def workloads_run(api: Kubernetes, workloads: list[Any]) -> None:
+    """These DaemonSets and Deployments are up to date and ready, except on dead nodes."""
     nodes = api.get("/api/v1/nodes")["items"]
     alive = {
         node["metadata"]["name"]
         for node in nodes
         if _condition(node, "Ready").get("status") != "Unknown"
     }
-    for kind in ("daemonsets", "deployments"):
-        for workload in api.get(f"/apis/apps/v1/namespaces/{namespace}/{kind}")["items"]:
-            annotations = workload["metadata"].get("annotations", {})
-            if annotations.get("meta.helm.sh/release-name") == name:
-                _workload_runs(api, workload, alive, dead=len(nodes) - len(alive))
+    for workload in workloads:
+        _workload_runs(api, workload, alive, dead=len(nodes) - len(alive))
 
 
 def _workload_runs(api: Kubernetes, workload: Any, alive: set[str], dead: int) -> None:

@@ -85,7 +85,8 @@ class MachineConfigs:
                 talosctl("validate", "--config", file, "--mode", "cloud")
         except TalosctlError as error:
             return _NOISE.sub("", str(error)).removeprefix("* ").rstrip(".") + "."
-        return " Also, ".join(violations(ours, merged)) or None
+        has_cni = self.plan.spec.config.cni != "none"
+        return " Also, ".join(violations(ours, merged, has_cni)) or None
 
     def _blame(self, patch: Patch, node: NodePlan, fault: str) -> Problem:
         remedy = f"Correct {patch.file or 'the patch'}."

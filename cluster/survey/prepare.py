@@ -22,6 +22,7 @@ from cluster.spec.members import Role
 from cluster.spec.problems import Failed, Problem, Refused, errors_in, refuse_errors
 from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_VARIABLE, Token, parse_tokens
 from cluster.survey import site
+from cluster.survey.addon_charts import with_inline_addons
 from cluster.survey.machine_configs import MachineConfigs
 from cluster.survey.nodes import ask_nodes
 from cluster.survey.privileges import check_privileges
@@ -111,7 +112,8 @@ def live_plan(
             raise Refused(*refusal.problems, *rejections()) from None
         rejected = {key for key, verdict in verdicts.items() if verdict.result()}
         accepted = {key: token for key, token in tokens.items() if key not in rejected}
-        return _finished(plan, [*rejections(), *check_privileges(plan, accepted, pool), *problems])
+        plan = _finished(plan, [*rejections(), *check_privileges(plan, accepted, pool), *problems])
+    return with_inline_addons(plan, tokens)
 
 
 def _drafted(spec: Spec, observed: Observed) -> tuple[ClusterPlan, list[Problem]]:

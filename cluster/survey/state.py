@@ -1,6 +1,7 @@
 """What the stack's state says has been built."""
 
 import base64
+import json
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -77,6 +78,8 @@ def read_state(resources: list[Resource]) -> State:
     )
     founder = waits.get("etcd", {}).get("node")
     secrets = next(iter(outputs("talos:machine/secrets:Secrets")), {})
+    releases = [release["inputs"] for release in by_type[RELEASE_TYPE]]
+    releases += (json.loads(each["release"]) for each in dynamic("Inlined"))
     stack = Stack(
         record,
         nodes,
@@ -86,8 +89,10 @@ def read_state(resources: list[Resource]) -> State:
         api_answered="api" in waits,
         endpoint=waits.get("api", {}).get("endpoint"),
         charts={
-            each["name"]: InstalledChart(each.get("version", ""), each.get("values") or {})
-            for each in (release["inputs"] for release in by_type[RELEASE_TYPE])
+            each["name"]: InstalledChart(
+                each.get("version", ""), each.get("values") or {}, each.get("namespace", "")
+            )
+            for each in releases
         },
         kubeconfig_is_due=any(map(_is_due, outputs("talos:cluster/kubeconfig:Kubeconfig"))),
     )

@@ -34,3 +34,6 @@ workers:
     cores: 4
     memory: 16GiB
     disk: 100GiB
+
+addons:
+  metallb: {enabled: true}

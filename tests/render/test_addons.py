@@ -1,18 +1,16 @@
 import json
+import shutil
 
 import pytest
 import yaml
 
-from cluster.render.addons import releases
+from cluster.clients import helm
 from cluster.sandbox.pki import KeyPair
 from cluster.spec.tokens import Token
+from tests.addons import BGP, METALLB, by_name, with_longhorn_and_a_gpu
 from tests.support import ONE_NODE, SHARED, TOKENS
 
 DEFAULT = {"storageclass.kubernetes.io/is-default-class": "true"}
-
-
-def by_name(project, tokens=TOKENS):
-    return {release.name: release for release in releases(project.plan(), tokens)}
 
 
 def site_config(release):
@@ -34,11 +32,33 @@ def unknown_keys(ours, upstream, prefix=""):
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the upstream charts' values in ../shared")
-@pytest.mark.parametrize("chart", ["cilium", "proxmox-ccm", "proxmox-csi"])
-def test_every_value_that_we_set_exists_upstream(project, chart):
-    upstream = yaml.safe_load((SHARED / "data/charts" / chart / "values.yaml").read_text())
-    ours = by_name(with_ca(project))[chart].values
-    assert list(unknown_keys(ours | {"misspelt": 1}, upstream)) == ["misspelt"]
+@pytest.mark.parametrize(
+    ("chart", "changes"),
+    [
+        ("cilium", {"addons/cilium/pool": "10.0.0.200"}),
+        ("cilium", {"addons/cilium/bgp": BGP}),
+        ("calico", {"cni": "calico"}),
+        ("metallb", METALLB),
+        *(
+            (name, {})
+            for name in ("proxmox-ccm", "proxmox-csi", "longhorn", "nvidia-device-plugin")
+        ),
+    ],
+)
+def test_every_value_that_we_set_exists_upstream(project, chart, changes):
+    upstream = SHARED / "data/charts" / chart
+    defaults = yaml.load((upstream / "values.yaml").read_text(), yaml.CSafeLoader)
+    ours = by_name(with_longhorn_and_a_gpu(with_ca(project)).edit(changes))[chart].values
+    unknown = unknown_keys(ours | {"misspelt": 1}, defaults)
+    # These two pass through to custom resources, which are tested against their CRDs.
+    passed_on = ("installation.", "defaultFelixConfiguration.")
+    assert [key for key in unknown if not key.startswith(passed_on)] == ["misspelt"]
+    if (upstream / "values.schema.json").exists():
+        empty = shutil.copytree(upstream, project.folder / "chart", ignore=lambda *_: ["crds"])
+        (empty / "Chart.yaml").write_text("{apiVersion: v2, name: empty, version: 1.0.0}")
+        helm.template(str(empty), chart, "default", ours, "v1.35.2")
+        with pytest.raises(helm.HelmError, match="schema"):
+            helm.template(str(empty), chart, "default", {"nameOverride": [], "MTU": []}, "v1.35.2")
 
 
 def test_cilium_fits_talos_and_a_single_usable_node(project):

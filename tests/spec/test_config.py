@@ -131,8 +131,7 @@ def test_text_that_yaml_would_take_for_a_number_or_a_boolean_stays_text(project)
             "controlplane.nodes.cp-1.host",
             "not in `proxmox.nodes`",
         ),
-        ({"addons/cilium/enabled": False}, "addons.cilium.enabled", "without a CNI"),
-        ({"addons/proxmox-ccm/enabled": False}, "addons.proxmox-ccm.enabled", "zone labels"),
+        ({"addons/cilium/enabled": False}, "addons.cilium.enabled", "choose with `cni`"),
         (
             {
                 "addons/proxmox-csi/storage_classes": {

@@ -70,7 +70,7 @@ def test_a_bad_patch_is_reported_beside_other_mistakes(project):
         ({"machine": {"install": {"disk": {"$patch": "delete"}}}}, "install disk"),
         ({"machine": {"kubelet": {"image": "example.net/kubelet:v1.36.0"}}}, "unchecked upgrade"),
         ({"cluster": {"network": {"podSubnets": ["10.9.0.0/16"]}}}, "`network.pod_cidr`"),
-        ({"cluster": {"network": {"cni": {"name": "flannel"}}}}, "Cilium is the CNI"),
+        ({"cluster": {"network": {"cni": {"name": "flannel"}}}}, "cni: none"),
         (
             {"apiVersion": "v1alpha1", "kind": "LinkConfig", "name": "net0", "$patch": "delete"},
             "address off `net0`",

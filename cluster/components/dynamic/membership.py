@@ -24,7 +24,10 @@ class MembershipProvider(Converging):
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
         name, api = inputs["node"], Kubernetes(inputs["kubeconfig"])
-        if previous is None:
+        if previous is None and inputs["without_cni"]:
+            seconds = inputs["seconds"]
+            wait_in_turn(f"{name} to join", lambda: conditions.node_has_joined(api, name), seconds)
+        elif previous is None:
             wait_in_turn(
                 f"{name} to be Ready",
                 lambda: conditions.node_is_ready(api, name, inputs["needs_topology"]),
@@ -80,6 +83,7 @@ class Membership(dynamic.Resource, module=DYNAMIC_MODULE, name="Membership"):
             "labels": split_labels(node)[1],
             "taints": list(map(asdict, taints)),
             "needs_topology": plan.spec.config.addons.ccm.enabled,
+            "without_cni": plan.spec.config.cni == "none",
             "kubeconfig": pulumi.Output.secret(kubeconfig),
             "seconds": plan.spec.config.timeouts.ready,
         }

@@ -9,7 +9,7 @@ from pulumi import dynamic
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.talosctl import TalosNode, talos_node
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
-from cluster.survey import conditions
+from cluster.survey import addon_conditions, conditions
 from cluster.survey.state import DYNAMIC_MODULE
 
 _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
@@ -20,6 +20,9 @@ _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
 _KUBERNETES_CHECKS: dict[str, Callable[[Kubernetes, Props], None]] = {
     "api": lambda api, _: conditions.api_is_ready(api),
     "release": lambda api, it: conditions.release_runs(api, it["release"], it["namespace"]),
+    "daemon-set": lambda api, it: addon_conditions.daemon_set_runs(
+        api, it["namespace"], it["name"]
+    ),
 }
 
 
@@ -47,14 +50,14 @@ class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name="Wait"):
         name: str,
         *,
         awaited: str,
-        condition: Literal["boot", "etcd", "member", "api", "release"],
+        condition: Literal["boot", "etcd", "member", "api", "release", "daemon-set"],
         subject: dict[str, str],
         credentials: pulumi.Input[str],
         seconds: int,
         opts: pulumi.ResourceOptions,
         advice: str | None = None,
     ) -> None:
-        """`credentials` is the kubeconfig for `api` and `release`, and else the talosconfig."""
+        """`credentials` is the talosconfig for the first three, and else the kubeconfig."""
         inputs: Props = {
             "awaited": awaited,
             "condition": condition,

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from cluster.plan.model import ClusterPlan
-from cluster.render.addons.proxmox_access import CHARTS, CONTROL_PLANE, proxmox_access
-from cluster.render.addons.release import Release
-from cluster.render.talos import KUBEPRISM_PORT
+from cluster.render.addons.proxmox_access import proxmox_access
+from cluster.render.addons.release import CONTROL_PLANE, Release, of_chart
+from cluster.spec.addons import KUBEPRISM_PORT
 from cluster.spec.tokens import CCM_TOKEN, Token
 
 NAME = "proxmox-ccm"
@@ -13,10 +13,9 @@ NAME = "proxmox-ccm"
 
 def release(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Release:
     access = proxmox_access(NAME, plan, tokens[CCM_TOKEN], features={})
-    return Release(
-        name=NAME,
-        chart=f"{CHARTS}/proxmox-cloud-controller-manager",
-        version=plan.spec.versions.charts[NAME],
+    return of_chart(
+        plan,
+        NAME,
         namespace="kube-system",
         readies_nodes=True,
         secrets=access.secrets,

@@ -1,13 +1,29 @@
 """Cilium, as the CNI and in kube-proxy's place."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from cluster.plan.model import ClusterPlan
-from cluster.render.addons.release import Release
-from cluster.render.talos import KUBEPRISM_PORT
+from cluster.render.addons.release import (
+    CONTROL_PLANE,
+    Release,
+    Values,
+    manifest,
+    of_chart,
+    tolerating,
+)
+from cluster.spec.addons import KUBEPRISM_PORT
+from cluster.spec.addons.files import Manifest
+from cluster.spec.addons.pools import free_addresses
+from cluster.spec.addons.values import CGROUP_ROOT
+from cluster.spec.bgp import Bgp
 from cluster.spec.tokens import Token
 
 NAME = "cilium"
+
+_API = "cilium.io/v2"
+_OURS = "talos-proxmox"
+_UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+_HOPS_TO_A_DISTANT_ROUTER = 8
 
 # The chart's own lists, less SYS_MODULE, which Talos grants to no workload.
 _CLEAN_UP = ["NET_ADMIN", "SYS_ADMIN", "SYS_RESOURCE"]
@@ -19,19 +35,19 @@ _AGENT = [
 
 def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
     untainted = sum(not node.member.settings.taints for node in plan.nodes)
-    return Release(
-        name=NAME,
-        chart="cilium",
-        repository="https://helm.cilium.io",
-        version=plan.spec.versions.charts[NAME],
+    control_planes = [node.member for node in plan.control_planes]
+    return of_chart(
+        plan,
+        NAME,
         namespace="kube-system",
         readies_nodes=True,
+        manifests=tuple(_announcements(plan)),
         values={
             "ipam": {"mode": "kubernetes"},
-            "kubeProxyReplacement": True,
+            "kubeProxyReplacement": not plan.keeps_kube_proxy,
             "k8sServiceHost": "localhost",
             "k8sServicePort": KUBEPRISM_PORT,
-            "cgroup": {"hostRoot": "/sys/fs/cgroup", "autoMount": {"enabled": False}},
+            "cgroup": {"hostRoot": CGROUP_ROOT, "autoMount": {"enabled": False}},
             "securityContext": {
                 "capabilities": {"ciliumAgent": _AGENT, "cleanCiliumState": _CLEAN_UP}
             },
@@ -40,5 +56,70 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
             "envoy": {"rollOutPods": True},
             # Operators share no node, and tolerate none of the user's taints.
             "operator": {"rollOutPods": True, "replicas": 2 if untainted > 1 else 1},
+            # The chart's own certificates expire after a year, and differ in every rendering.
+            "hubble": {"tls": {"auto": {"method": "cronJob"}}},
+            # Older charts run this job as a hook, which must not have to wait for the CCM.
+            "certgen": {"tolerations": tolerating(control_planes, CONTROL_PLANE, _UNINITIALIZED)},
+            **({"MTU": plan.cni_mtu} if plan.cni_mtu else {}),
+            **_features(plan),
         },
+    )
+
+
+def _features(plan: ClusterPlan) -> Values:
+    cilium = plan.spec.config.addons.cilium
+    if cilium.bgp:
+        return {"bgpControlPlane": {"enabled": True}}
+    # Each announced Service renews a lease every few seconds.
+    leases = {"k8sClientRateLimit": {"qps": 50, "burst": 100}}
+    return {"l2announcements": {"enabled": True}, **leases} if cilium.pool else {}
+
+
+def _announcements(plan: ClusterPlan) -> Iterator[Manifest]:
+    cilium = plan.spec.config.addons.cilium
+    if spans := free_addresses(plan.spec, cilium):
+        blocks = [{"start": str(span.first), "stop": str(span.last)} for span in spans]
+        yield manifest(_API, "CiliumLoadBalancerIPPool", _OURS, spec={"blocks": blocks})
+    if cilium.bgp:
+        yield from _bgp(plan, cilium.bgp, has_pool=bool(spans))
+    elif spans:
+        policy = {"loadBalancerIPs": True}
+        yield manifest("cilium.io/v2alpha1", "CiliumL2AnnouncementPolicy", _OURS, spec=policy)
+
+
+def _bgp(plan: ClusterPlan, bgp: Bgp, has_pool: bool) -> Iterator[Manifest]:
+    peers = [
+        {
+            "name": name,
+            "peerASN": peer.asn,
+            "peerAddress": str(peer.address),
+            "peerConfigRef": {"name": _OURS},
+        }
+        for name, peer in sorted(bgp.peers.items())
+    ]
+    instance = {"name": _OURS, "localASN": bgp.asn, "peers": peers}
+    yield manifest(_API, "CiliumBGPClusterConfig", _OURS, spec={"bgpInstances": [instance]})
+
+    labels = {"advertise": _OURS}
+    on_link = all(peer.address in plan.spec.config.network.cidr for peer in bgp.peers.values())
+    session = {
+        "families": [{"afi": "ipv4", "safi": "unicast", "advertisements": {"matchLabels": labels}}],
+        # The routes outlast a restart of the agents.
+        "gracefulRestart": {"enabled": True},
+        "ebgpMultihop": 1 if on_link else _HOPS_TO_A_DISTANT_ROUTER,
+    }
+    yield manifest(_API, "CiliumBGPPeerConfig", _OURS, spec=session)
+
+    advertised: list[Values] = [{"advertisementType": "PodCIDR"}]
+    if has_pool:
+        # Without a selector, no Service is advertised.
+        every = {"matchExpressions": [{"key": f"{_OURS}/unadvertised", "operator": "DoesNotExist"}]}
+        addresses = {"addresses": ["LoadBalancerIP"]}
+        advertised.append({"advertisementType": "Service", "service": addresses, "selector": every})
+    yield manifest(
+        _API,
+        "CiliumBGPAdvertisement",
+        _OURS,
+        metadata={"labels": labels},
+        spec={"advertisements": advertised},
     )

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from cluster.plan.model import ClusterPlan
 from cluster.render.addons import ccm
-from cluster.render.addons.proxmox_access import CHARTS, CONTROL_PLANE, proxmox_access
-from cluster.render.addons.release import Release, Values
+from cluster.render.addons.proxmox_access import proxmox_access
+from cluster.render.addons.release import CONTROL_PLANE, Release, Values, of_chart, tolerating
 from cluster.spec.addons import StorageClass
 from cluster.spec.tokens import CSI_TOKEN, Token
 
@@ -17,18 +17,15 @@ def release(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Release:
     # The plugin's code spells the key this way; its documentation does not.
     features = {"controllerVmID": plan.record.csi_owner}
     access = proxmox_access(NAME, plan, tokens[CSI_TOKEN], features)
-    classes = config.addons.csi.all_classes(config.proxmox.storage)
-    taints = {CONTROL_PLANE} | {
-        taint.key for node in plan.control_planes for taint in node.member.settings.taints
-    }
-    return Release(
-        name=NAME,
-        chart=f"{CHARTS}/proxmox-csi-plugin",
-        version=plan.spec.versions.charts[NAME],
+    classes = config.addons.proxmox_classes(config.proxmox.storage)
+    return of_chart(
+        plan,
+        NAME,
         namespace="csi-proxmox",
         privileged_namespace=True,
         # The node plugin exits on a node without region and zone labels.
         after=(ccm.NAME,),
+        awaited=config.addons.ccm.enabled,
         secrets=access.secrets,
         config_maps=access.config_maps,
         values={
@@ -36,7 +33,7 @@ def release(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Release:
             "controller": {"podAnnotations": access.pod_annotations},
             # The controller holds the token, so it stays away from ordinary workloads.
             "nodeSelector": {CONTROL_PLANE: ""},
-            "tolerations": [{"key": key, "operator": "Exists"} for key in sorted(taints)],
+            "tolerations": tolerating((n.member for n in plan.control_planes), CONTROL_PLANE),
             "node": {"tolerations": [{"operator": "Exists"}]},
             "storageClass": [_storage_class(name, each) for name, each in classes.items()],
         },

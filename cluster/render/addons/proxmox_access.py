@@ -8,9 +8,6 @@ from cluster.render.addons.release import Values
 from cluster.spec.freeform import to_yaml
 from cluster.spec.tokens import Token
 
-CHARTS = "oci://ghcr.io/sergelogvinov/charts"
-CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
-
 
 @dataclass(frozen=True)
 class ProxmoxAccess:

@@ -1,15 +1,25 @@
 """An add-on as it is to be installed."""
 
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from cluster.plan.model import ClusterPlan
+from cluster.spec.addons.files import Manifest
+from cluster.spec.members import Member
+
 Values = dict[str, Any]
+
+PRIVILEGED = {"pod-security.kubernetes.io/enforce": "privileged"}
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
 @dataclass(frozen=True)
 class Release:
     name: str
     chart: str
+    """Empty where there are only manifests."""
     version: str
     namespace: str
     values: Values
@@ -22,6 +32,54 @@ class Release:
     """Add-ons that must run first."""
     readies_nodes: bool = False
     """No node is usable until this is installed."""
+    digest: str | None = None
+    """Of a local chart, whose files may change under one version."""
+    is_users: bool = False
+    """Its namespace may hold anything, so it is made if missing, and never deleted."""
+    prerequisites: tuple[Manifest, ...] = ()
+    """Applied before the chart."""
+    manifests: tuple[Manifest, ...] = field(default=(), repr=False)
+    """Applied after the chart, once the API takes their kinds."""
+    provides: tuple[Manifest, ...] = ()
+    """It counts as running only once the API would take these."""
+    operates: tuple[str, str] | None = None
+    """The namespace and name of a DaemonSet that its operator makes, and that must run too."""
+    awaited: bool = True
+    """False where its pods cannot run until someone else has done their part."""
+    before_removal: tuple[str, Manifest] | None = None
+    """An object's path, and the patch without which the chart refuses to be uninstalled."""
+    carried: tuple[Manifest, ...] = field(default=(), repr=False)
+    """All that it consists of, where Talos installs it in Helm's place."""
+
+
+def of_chart(plan: ClusterPlan, addon: str, position: int = 0, **fields: Any) -> Release:
+    """The release of an add-on's chart, from wherever the config says that it is."""
+    spec = plan.spec
+    chart = spec.config.addons.charts(spec.versions.charts)[addon][position]
+    place: dict[str, Any] = {"chart": chart.name, "repository": chart.source}
+    if chart.kind == "registry":
+        place = {"chart": f"{chart.source}/{chart.name}"}
+    elif chart.kind == "folder":
+        local = spec.addon_files.charts[chart]
+        # Relative, so that another checkout shows no diff.
+        place = {"chart": f"./{os.path.relpath(local.path)}", "digest": local.digest}
+    return Release(**{"name": addon, "version": chart.version, **place, **fields})
+
+
+def plain(name: str, manifests: Iterable[Manifest], after: tuple[str, ...] = ()) -> Release:
+    """An add-on that has no chart."""
+    return Release(name, "", "", "", {}, manifests=tuple(manifests), after=after)
+
+
+def manifest(api_version: str, kind: str, name: str, **fields: Any) -> Manifest:
+    metadata = {"name": name} | fields.pop("metadata", {})
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def tolerating(members: Iterable[Member], *others: str) -> list[Values]:
+    """Tolerations for the taints that the config puts on these nodes."""
+    keys = {taint.key for member in members for taint in member.settings.taints}
+    return [{"key": key, "operator": "Exists"} for key in sorted({*keys, *others})]
 
 
 def merged(ours: Values, theirs: Values) -> Values:

@@ -32,6 +32,16 @@ cilium:
   operator:
     rollOutPods: true
     replicas: 2
+  hubble:
+    tls:
+      auto:
+        method: cronJob
+  certgen:
+    tolerations:
+    - key: node-role.kubernetes.io/control-plane
+      operator: Exists
+    - key: node.cloudprovider.kubernetes.io/uninitialized
+      operator: Exists
 proxmox-ccm:
   existingConfigSecret: proxmox-ccm
   podAnnotations:

@@ -1,18 +1,23 @@
-"""The `addons` block. Each add-on goes by its chart's name in versions.yaml."""
+"""The add-ons that make volumes."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cluster.spec.fields import DnsName, HelmValues, Model, ProxmoxId
+from cluster.spec.addons.base import PROXMOX_CHARTS, Addon
+from cluster.spec.fields import DnsName, Model, ProxmoxId, matching
 
 DEFAULT_STORAGE_CLASS = "proxmox"
-CSI_DRIVERS = {"proxmox-csi": "csi.proxmox.sinextra.dev", "longhorn": "driver.longhorn.io"}
 
-
-class Addon(Model):
-    enabled: bool = Field(True, description="Whether to install it.")
-    values: HelmValues = Field({}, description="Helm values, merged over ours.")
+_WritablePath = Annotated[
+    str,
+    matching(
+        r"/var(/\w[\w.-]*){2,}",
+        "a folder that Talos lets Longhorn write to",
+        "one in /var/lib or /var/mnt",
+        "/var/mnt/longhorn",
+    ),
+]
 
 
 class StorageClass(Model):
@@ -32,6 +37,9 @@ class StorageClass(Model):
 
 
 class Csi(Addon):
+    charts = ("proxmox-csi-plugin",)
+    upstream = PROXMOX_CHARTS
+
     storage_classes: dict[DnsName, StorageClass] = Field(
         {}, description="StorageClasses by name, beside `proxmox` on `proxmox.storage`."
     )
@@ -45,17 +53,16 @@ class Csi(Addon):
         return dict(sorted(classes.items()))
 
 
-class Addons(Model):
-    cilium: Addon = Field(Addon(), description="The CNI, which also replaces kube-proxy.")
-    ccm: Addon = Field(
-        Addon(), alias="proxmox-ccm", description="Gives nodes their region and zone."
+class Longhorn(Addon):
+    charts = ("longhorn",)
+    upstream = "https://charts.longhorn.io"
+
+    data_path: _WritablePath = Field(
+        "/var/lib/longhorn", description="Where each node keeps its replicas."
     )
-    csi: Csi = Field(Csi(), alias="proxmox-csi", description="Turns claims into Proxmox disks.")
-
-    def by_chart(self) -> dict[str, Addon]:
-        return {
-            field.alias or name: getattr(self, name) for name, field in Addons.model_fields.items()
-        }
-
-    def enabled(self) -> list[str]:
-        return [name for name, addon in self.by_chart().items() if addon.enabled]
+    replicas: int | None = Field(
+        None, ge=1, le=20, description="Copies of a new volume; by default 3, or one a node."
+    )
+    default_class: bool = Field(
+        False, description="Whether claims that name no class get Longhorn's."
+    )

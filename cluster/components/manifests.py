@@ -1,0 +1,56 @@
+"""Plain Kubernetes objects as Pulumi resources."""
+
+import importlib.metadata
+import itertools
+from collections.abc import Iterable
+
+import pulumi
+
+from cluster.render.addons.inline import annotated
+from cluster.spec.addons.files import Manifest, identity
+
+# The provider's wait blocks on a dead node, and the config has the last word on its own fields.
+_ANNOTATIONS = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true"}
+_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+_HOLD_DATA = (*_FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim")
+_SECRET_FIELDS = ("data", "stringData")
+_STAGES = ("", "alpha1", "alpha2", "alpha3", "beta1", "beta2", "beta3")
+_VERSIONS = [f"v{major}{stage}" for major, stage in itertools.product((1, 2, 3), _STAGES)]
+
+
+def in_stages(manifests: Iterable[Manifest]) -> tuple[list[Manifest], list[Manifest]]:
+    """What other objects live in, and the rest."""
+    stages = list[Manifest](), list[Manifest]()
+    for each in manifests:
+        stages[each["kind"] not in _FOUNDATIONS].append(each)
+    return stages
+
+
+def is_custom(manifest: Manifest) -> bool:
+    """Built-in groups may count too: waiting for one costs only a request."""
+    return "." in manifest["apiVersion"]
+
+
+def declare_object(
+    owner: str, manifest: Manifest, opts: pulumi.ResourceOptions, field_manager: str | None = None
+) -> pulumi.Resource:
+    group, _, version = manifest["apiVersion"].rpartition("/")
+    kind, is_secret = manifest["kind"], (group, manifest["kind"]) == ("", "Secret")
+    manager = {"pulumi.com/patchFieldManager": field_manager} if field_manager else {}
+    inputs = {
+        key: pulumi.Output.secret(value) if is_secret and key in _SECRET_FIELDS else value
+        for key, value in annotated(manifest, _ANNOTATIONS | manager).items()
+        if key != "status"
+    }
+    others = [each for each in _VERSIONS if group and each != version]
+    careful = pulumi.ResourceOptions(
+        # Under a new version of its API it would be upserted, and then deleted under the old.
+        aliases=[pulumi.Alias(type_=f"kubernetes:{group}/{each}:{kind}") for each in others],
+        # Taking a line out of the config must not take data along.
+        retain_on_delete=kind in _HOLD_DATA or None,
+        additional_secret_outputs=list(_SECRET_FIELDS) if is_secret else None,
+        version=importlib.metadata.version("pulumi_kubernetes"),
+    )
+    name = f"{owner}/{identity(manifest)}".replace("::", ":%3A")
+    token = f"kubernetes:{group or 'core'}/{version}:{kind}"
+    return pulumi.CustomResource(token, name, inputs, opts.merge(careful))

@@ -1,0 +1,62 @@
+"""Longhorn, which replicates volumes across the nodes' own disks."""
+
+import json
+from collections.abc import Mapping
+
+from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.addons import ccm
+from cluster.render.addons.release import Release, Values, of_chart, tolerating
+from cluster.spec.addons.nodes import longhorn_nodes
+from cluster.spec.tokens import Token
+
+NAME = "longhorn"
+
+_NAMESPACE = "longhorn-system"
+_DISK_LABEL = "node.longhorn.io/create-default-disk"
+_USUAL_REPLICAS = 3
+_CONFIRMATION = (
+    f"/apis/longhorn.io/v1beta2/namespaces/{_NAMESPACE}/settings/deleting-confirmation-flag"
+)
+
+
+def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
+    addons, nodes = plan.spec.config.addons, longhorn_nodes(plan.spec)
+    labelled = [m for m in nodes if m.settings.labels.get(_DISK_LABEL) in ("true", "config")]
+    settings: Values = {"defaultDataPath": addons.longhorn.data_path}
+    if labelled:
+        settings["createDefaultDiskLabeledNodes"] = True
+    # A pod on a tainted node needs its volumes too. The second form is for what Longhorn starts.
+    if tolerations := tolerating(nodes):
+        taints = {taint for member in nodes for taint in member.settings.taints}
+        settings["taintToleration"] = ";".join(sorted({f"{t.key}:{t.effect}" for t in taints}))
+    replicas = addons.longhorn.replicas or min(_USUAL_REPLICAS, len(labelled or nodes))
+    return of_chart(
+        plan,
+        NAME,
+        namespace=_NAMESPACE,
+        privileged_namespace=True,
+        after=(plan.spec.config.cni, ccm.NAME),
+        before_removal=(_CONFIRMATION, {"value": "true"}),
+        values={
+            "global": {"tolerations": tolerations},
+            "defaultSettings": settings,
+            "persistence": {
+                "defaultClass": addons.longhorn_is_default,
+                "defaultClassReplicaCount": replicas,
+            },
+        },
+    )
+
+
+def node_settings(plan: ClusterPlan, node: NodePlan) -> Values:
+    longhorn = plan.spec.config.addons.longhorn
+    if not longhorn.enabled or node.name not in (m.name for m in longhorn_nodes(plan.spec)):
+        return {}
+    path = longhorn.data_path
+    mount = {"destination": path, "type": "bind", "source": path}
+    machine: Values = {"kubelet": {"extraMounts": [mount | {"options": ["bind", "rshared", "rw"]}]}}
+    # With this label and no annotation, the node would get no disk at all.
+    if node.member.settings.labels.get(_DISK_LABEL) == "config":
+        disks = json.dumps([{"path": path, "allowScheduling": True}])
+        machine["nodeAnnotations"] = {"node.longhorn.io/default-disks-config": disks}
+    return {"machine": machine}

@@ -1,0 +1,148 @@
+"""What the add-ons take from files beside the config: charts and manifests."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cluster.spec.addons import Addons, Chart
+from cluster.spec.freeform import as_helm_reads
+from cluster.spec.problems import Problem, Refused, refuse_errors
+from cluster.spec.source import KeyPath, Source, display_name, parse_source, read_source
+
+Manifest = dict[str, Any]
+
+_API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9]+")
+
+
+@dataclass(frozen=True)
+class LocalChart:
+    path: Path
+    digest: str
+
+
+@dataclass
+class AddonFiles:
+    charts: dict[Chart, LocalChart] = field(default_factory=dict)
+    manifests: list[Manifest] = field(default_factory=list, repr=False)
+    named: dict[KeyPath, str] = field(default_factory=dict)
+    """The files and folders, as the config names them."""
+    problems: list[Problem] = field(default_factory=list)
+
+
+def read_addon_files(
+    addons: Addons, pins: Mapping[str, str], config: Source, folder: Path
+) -> AddonFiles:
+    files = AddonFiles()
+    for name, charts in addons.charts(pins).items():
+        for chart in (each for each in charts if each.kind == "folder"):
+            path = source_key(addons, name)
+            try:
+                files.charts[chart] = _local_chart(chart, folder / chart.source)
+                files.named[path] = chart.source
+            except Refused as refusal:
+                files.problems += _cited(refusal, path, config)
+    for index, entry in enumerate(addons.manifests):
+        path = ("addons", "manifests", index)
+        try:
+            for manifest in objects_in(_documents(entry, folder)):
+                if identity(manifest) in map(identity, files.manifests):
+                    raise Refused(Problem(f"{identity(manifest)} is there twice.", "Keep one."))
+                files.manifests.append(manifest)
+        except Refused as refusal:
+            files.problems += _cited(refusal, path, config)
+        if isinstance(entry, str) and "\n" not in entry:
+            files.named[path] = str(entry)
+    return files
+
+
+def source_key(addons: Addons, name: str) -> KeyPath:
+    """The key that says where this add-on's or release's chart comes from."""
+    own = addons.own_releases().get(name)
+    if not (own or addons.by_chart()[name]).source:
+        return ("addons", "mirror")
+    return ("addons", "releases", name, "source") if own else ("addons", name, "source")
+
+
+def identity(manifest: Manifest) -> str:
+    """The same for one object under any version of its API."""
+    metadata, group = manifest["metadata"], manifest["apiVersion"].rpartition("/")[0]
+    namespace = metadata.get("namespace") or "default"
+    kind = f"{manifest['kind']}.{group}".rstrip(".")
+    return "/".join([kind, *([] if namespace == "default" else [namespace]), metadata["name"]])
+
+
+def objects_in(documents: list[Any]) -> Iterator[Manifest]:
+    for number, document in enumerate(as_helm_reads(documents), 1):
+        if not isinstance(document, dict):
+            document = {}
+        if document.get("kind") == "List" and isinstance(document.get("items"), list):
+            yield from objects_in(document["items"])
+        elif _is_object(document):
+            yield document
+        else:
+            remedy = "Give it `apiVersion`, `kind` and `metadata.name`, each as text."
+            raise Refused(Problem(f"document {number} is not a Kubernetes object.", remedy))
+
+
+def _is_object(document: Manifest) -> bool:
+    metadata = document.get("metadata")
+    if not isinstance(metadata, dict):
+        return False
+    texts = [document.get("apiVersion"), document.get("kind"), metadata.get("name")]
+    maps = [metadata.get(key) or {} for key in ("labels", "annotations")]
+    return (
+        all(isinstance(each, str) and each for each in [*texts, metadata.get("namespace") or "-"])
+        and all(isinstance(each, dict) for each in maps)
+        and _API_VERSION.fullmatch(document["apiVersion"]) is not None
+        and document["kind"].isalnum()
+    )
+
+
+def _documents(entry: Any, folder: Path) -> list[Any]:
+    if isinstance(entry, dict):
+        return [entry]
+    if re.match(r"https?://", entry):
+        raise Refused(
+            Problem("is a URL, whose content could change.", "Save it beside the config.")
+        )
+    source = parse_source(entry, "the text") if "\n" in entry else read_source(folder / entry)
+    refuse_errors(source.problems)
+    return source.documents
+
+
+def _local_chart(chart: Chart, folder: Path) -> LocalChart:
+    archive, tree = folder / f"{chart.name}-{chart.version}.tgz", folder / chart.name
+    if archive.is_file():
+        return LocalChart(archive, _digest(folder, [archive]))
+    if not (tree / "Chart.yaml").is_file():
+        message = f"{display_name(folder)} has neither {archive.name} nor {chart.name}/Chart.yaml."
+        raise Refused(Problem(message, "Put the chart there with `helm pull`."))
+    described = next(iter(read_source(tree / "Chart.yaml").documents), None)
+    version = str(described.get("version") if isinstance(described, dict) else None)
+    if version.removeprefix("v") != chart.version.removeprefix("v"):
+        message = f"{display_name(tree)} has the version {version}, not {chart.version}."
+        raise Refused(Problem(message, "Make the two agree."))
+    files = [each for each in sorted(tree.rglob("*")) if each.is_file()]
+    return LocalChart(tree, _digest(tree, files))
+
+
+def _digest(root: Path, files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        name = file.relative_to(root)
+        if not any(part.startswith(".") for part in name.parts):
+            try:
+                digest.update(f"{name.as_posix()}\0".encode() + file.read_bytes())
+            except OSError as error:
+                message = f"{display_name(file)} cannot be read: {error.strerror}."
+                raise Refused(Problem(message, "Check its permissions.")) from None
+    return digest.hexdigest()[:16]
+
+
+def _cited(refusal: Refused, path: KeyPath, config: Source) -> Iterator[Problem]:
+    for problem in refusal.problems:
+        message = f"{problem.where}: {problem.message}" if problem.where else problem.message
+        yield config.problem(path, message, problem.remedy)

@@ -1,0 +1,84 @@
+"""Which nodes an add-on runs on, and what it needs of their images."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.spec.freeform import as_helm_reads
+from cluster.spec.load import Spec
+from cluster.spec.members import Member, Role
+
+
+@dataclass(frozen=True)
+class Extension:
+    usual: str
+    pattern: str = ""
+    """Matches the others that serve as well."""
+
+    def is_in(self, extensions: tuple[str, ...]) -> bool:
+        return any(re.search(self.pattern or f"^{self.usual}$", each) for each in extensions)
+
+
+EXTENSIONS = {
+    "longhorn": (Extension("siderolabs/iscsi-tools"), Extension("siderolabs/util-linux-tools")),
+    "nvidia-device-plugin": (
+        Extension(
+            "siderolabs/nvidia-open-gpu-kernel-modules-production",
+            "nvidia-open-gpu-kernel-modules|nonfree-kmod-nvidia",
+        ),
+        Extension("siderolabs/nvidia-container-toolkit-production", "nvidia-container-toolkit"),
+    ),
+}
+
+
+def nodes_for(spec: Spec, addon: str) -> list[Member]:
+    """Those that need the add-on's extensions."""
+    return longhorn_nodes(spec) if addon == "longhorn" else gpu_nodes(spec)
+
+
+def workload_nodes(spec: Spec) -> list[Member]:
+    workers = [member for member in spec.members if member.role is Role.WORKER]
+    return list(spec.members) if spec.config.controlplane.schedulable or not workers else workers
+
+
+def longhorn_nodes(spec: Spec) -> list[Member]:
+    values = spec.config.addons.longhorn.values
+    selector = at(values, "longhornManager.nodeSelector") or at(values, "global.nodeSelector")
+    wanted = selector.items() if isinstance(selector, dict) else ()
+    # A label that the config does not set may come from anywhere, so it rules out no node.
+    known = {key for member in spec.members for key in member.settings.labels}
+    return [
+        member
+        for member in workload_nodes(spec)
+        if all(member.settings.labels.get(key) == value for key, value in wanted if key in known)
+    ]
+
+
+def gpu_nodes(spec: Spec) -> list[Member]:
+    parts = EXTENSIONS["nvidia-device-plugin"]
+    return [m for m in spec.members if any(part.is_in(spec.extensions_for(m)) for part in parts)]
+
+
+def patched(spec: Spec, member: Member, key: str) -> Any:
+    """What the user's patches leave at a dotted key of this node's config, or None."""
+    documents = (each for patch in spec.patches_for(member) for each in patch.documents)
+    given = [value for each in documents if (value := at(each, key)) is not None]
+    return as_helm_reads(given[-1]) if given else None
+
+
+def at(tree: Any, key: str) -> Any:
+    for part in key.split("."):
+        tree = tree.get(part) if isinstance(tree, dict) else None
+    return tree
+
+
+def missing_extensions(extensions: tuple[str, ...], addon: str) -> Iterator[str]:
+    return (each.usual for each in EXTENSIONS[addon] if not each.is_in(extensions))
+
+
+def pods_can_run(spec: Spec) -> bool:
+    """False while the nodes wait for a CNI or a CCM that someone else is to install."""
+    config, key = spec.config, "cluster.externalCloudProvider.enabled"
+    awaits_ccm = not config.addons.ccm.enabled and any(patched(spec, m, key) for m in spec.members)
+    return config.cni != "none" and not awaits_ccm

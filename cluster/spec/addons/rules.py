@@ -1,0 +1,105 @@
+"""Rules that tie the add-ons to each other, to the nodes and to versions.yaml."""
+
+from collections.abc import Iterator
+
+from cluster.spec.addons.nodes import EXTENSIONS, missing_extensions, nodes_for
+from cluster.spec.addons.pools import check_pools
+from cluster.spec.addons.values import check_values
+from cluster.spec.load import Spec
+from cluster.spec.problems import Problem
+from cluster.spec.rules import Finding
+from cluster.spec.versions import Version
+
+CALICO_CRDS, OWN_MANIFESTS = "calico-crds", "manifests"
+
+_OLDEST_CALICO = (3, 32)
+
+
+def check_addons(spec: Spec) -> Iterator[Problem]:
+    for rule in (_cni, _storage, _own_releases, check_pools, check_values):
+        for found in rule(spec):
+            yield spec.config_source.problem(found.path, found.message, found.remedy, found.warning)
+    for name in EXTENSIONS.keys() & spec.config.addons.enabled():
+        yield from _extensions(spec, name)
+    yield from _calico_version(spec)
+
+
+def _cni(spec: Spec) -> Iterator[Finding]:
+    chosen = spec.config.cni
+    for name, cni in spec.config.addons.cnis.items():
+        if name == chosen and not cni.enabled:
+            remedy = "Remove it, and choose with `cni`: cilium, calico or none."
+            yield Finding(("addons", name, "enabled"), "cannot be off.", remedy)
+        elif name != chosen and (cni.enabled or cni.model_fields_set - {"enabled"}):
+            message = f"has no effect with `cni: {chosen}`."
+            yield Finding(("addons", name), message, f"Set `cni: {name}`, or remove it.")
+
+
+def _storage(spec: Spec) -> Iterator[Finding]:
+    addons, longhorn = spec.config.addons, spec.config.addons.longhorn
+    if addons.csi.enabled and not addons.ccm.enabled:
+        yield Finding(
+            ("addons", "proxmox-ccm", "enabled"),
+            "is off, so the CSI plugin runs only once something else labels the nodes' zones.",
+            "Install your own CCM, or switch `proxmox-csi` off too.",
+            warning=True,
+        )
+    if not longhorn.enabled:
+        return
+    defaults = [name for name, each in addons.csi.storage_classes.items() if each.default]
+    if longhorn.default_class and addons.csi.enabled and defaults:
+        message = f"`{defaults[0]}` is the default already."
+        yield Finding(("addons", "longhorn", "default_class"), message, "Keep one default class.")
+    if (longhorn.replicas or 0) > (nodes := len(nodes_for(spec, "longhorn"))):
+        yield Finding(
+            ("addons", "longhorn", "replicas"),
+            f"needs more nodes than the {nodes} that run Longhorn. "
+            "Volumes would stay degraded, which stops every upgrade.",
+            "Lower it, or add nodes.",
+        )
+
+
+def _own_releases(spec: Spec) -> Iterator[Finding]:
+    addons = spec.config.addons
+    for name, release in addons.own_releases().items():
+        path = ("addons", "releases", name)
+        if name in (*addons.enabled(), CALICO_CRDS, OWN_MANIFESTS):
+            yield Finding(path, "has the name of one of our add-ons.", "Pick another name.")
+        if not (release.source or addons.mirror):
+            remedy = "Name the chart's repository, OCI registry or folder."
+            yield Finding((*path, "source"), "is missing.", remedy)
+
+
+def _extensions(spec: Spec, name: str) -> Iterator[Problem]:
+    members = nodes_for(spec, name)
+    if not members:
+        lines = ", ".join(f"`{each.usual}`" for each in EXTENSIONS[name])
+        yield spec.config_source.problem(
+            ("addons", name),
+            "has no node to run on.",
+            f"Give its nodes an image whose extensions in {spec.versions_source.name} "
+            f"include {lines}.",
+        )
+    for image in sorted(
+        {member.settings.image for member in members} & spec.versions.images.keys()
+    ):
+        users = ", ".join(member.name for member in members if member.settings.image == image)
+        if missing := list(missing_extensions(spec.versions.images[image].extensions, name)):
+            yield spec.versions_source.problem(
+                ("images", image, "extensions"),
+                f"lacks what {name} needs on {users}.",
+                "Add to the list:" + "".join(f"\n- {each}" for each in missing),
+            )
+
+
+def _calico_version(spec: Spec) -> Iterator[Problem]:
+    pinned, path = spec.versions.charts.get("calico"), ("charts", "calico")
+    if not (pinned and spec.config.addons.calico.enabled):
+        return
+    if Version.parse(pinned).series < _OLDEST_CALICO:
+        message = f"Calico {pinned} cannot reach the API through KubePrism."
+        yield spec.versions_source.problem(path, message, "Use v3.32.1 or later.")
+    elif not pinned.startswith("v"):
+        yield spec.versions_source.problem(
+            path, "is not how Calico names it.", f"Write `v{pinned}`."
+        )

@@ -1,0 +1,139 @@
+"""What we render, on a real API server. The tests run in the order of the file."""
+
+import json
+
+import pytest
+import yaml
+
+from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.waiting import NotYet
+from cluster.survey.addon_artifacts import images_needed
+from cluster.survey.addon_conditions import api_takes, daemon_set_runs
+from tests.addons import BGP, CALICO, METALLB, NVIDIA, by_name, thing, with_longhorn_and_a_gpu
+from tests.sandbox.bare_cluster import bare_cluster
+from tests.sandbox.talos_site import eventually
+from tests.support import SHARED, Project
+
+pytestmark = pytest.mark.sandbox
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with bare_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        gpu = {"extensions": NVIDIA, "kernel_modules": ("nvidia",), "pci_mappings": ("gpu",)}
+        cluster.add_node(
+            "a", "pve1", first_taints=(), labels={"nvidia.com/gpu.present": "true"}, **gpu
+        )
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def api(cluster):
+    return Kubernetes((cluster.folder / "admin.kubeconfig").read_text())
+
+
+def install(cluster, release):
+    namespace = thing("Namespace", release.namespace)
+    namespace["metadata"]["labels"] = {"pod-security.kubernetes.io/enforce": "privileged"}
+    cluster.apply(namespace, *release.prerequisites)
+    source = [release.chart, "--repo", release.repository, "--version", release.version]
+    target = [release.name, *source, "-n", release.namespace, "-f", "-"]
+    cluster.run("helm", "install", *target, stdin=json.dumps(release.values))
+
+
+def passes(check, *arguments):
+    try:
+        check(*arguments)
+    except NotYet:
+        return False
+    return True
+
+
+def address_of_a_service(cluster, name):
+    cluster.apply(thing("Service", name, spec={"type": "LoadBalancer", "ports": [{"port": 80}]}))
+    path = f"/api/v1/namespaces/default/services/{name}"
+    return eventually(lambda: cluster.get(path)["status"]["loadBalancer"])["ingress"][0]["ip"]
+
+
+def test_calico_comes_up_and_hands_out_its_pool(cluster, api, project):
+    rendered = by_name(project.edit(CALICO))
+    definitions, calico = rendered["calico-crds"], rendered["calico"]
+    with pytest.raises(NotYet, match="the API has no Installation"):
+        api_takes(api, definitions.provides[0])
+    install(cluster, definitions)
+    eventually(lambda: all(passes(api_takes, api, each) for each in definitions.provides))
+    install(cluster, calico)
+    cluster.apply(*calico.manifests)
+    eventually(lambda: passes(daemon_set_runs, api, *calico.operates))
+    assert address_of_a_service(cluster, "routed").startswith("10.50.0.")
+    cluster.run("kubectl", "delete", "ippool", calico.manifests[-1]["metadata"]["name"])
+
+
+def test_metallbs_pool_waits_for_its_webhook(cluster, api, project):
+    metallb = by_name(project.edit(METALLB))["metallb"]
+    cluster.run("kubectl", "cordon", "a")
+    install(cluster, metallb)
+    eventually(lambda: api.find("/apis/metallb.io/v1beta1/ipaddresspools"))
+    eventually(lambda: not passes(api_takes, api, metallb.manifests[0]))
+    cluster.run("kubectl", "uncordon", "a")
+    eventually(lambda: all(passes(api_takes, api, each) for each in metallb.manifests))
+    cluster.apply(*metallb.manifests)
+    assert address_of_a_service(cluster, "outside") == "203.0.113.20"
+
+
+def test_the_gpu_is_offered_to_pods(cluster, project):
+    install(cluster, by_name(with_longhorn_and_a_gpu(project))["nvidia-device-plugin"])
+    status = "/api/v1/nodes/a"
+    assert eventually(lambda: cluster.get(status)["status"]["allocatable"].get("nvidia.com/gpu"))
+
+
+def test_the_images_are_listed_while_the_mirror_is_still_empty(cluster, project, monkeypatch):
+    for name, value in cluster.environment.items():
+        monkeypatch.setenv(name, value)
+    pod = thing("Pod", "a", spec={"containers": [{"name": "a", "image": "nginx"}]})
+    with_longhorn_and_a_gpu(project).edit(CALICO | {"addons/mirror": "https://helm.cilium.io/none"})
+    project.edit({"addons/manifests": [pod], "addons/releases/lost/version": "1.0.0"})
+    images, (problem,) = images_needed(project.plan())
+    assert problem.key == "lost"
+    assert {
+        "docker.io/library/nginx",
+        "docker.io/longhornio/longhorn-engine:v1.12.1",
+        "nvcr.io/nvidia/k8s-device-plugin:v0.20.0",
+        "quay.io/calico/node:v3.32.1",
+        "quay.io/tigera/operator:v1.42.3",
+    } <= set(images)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the upstream CRDs in ../shared")
+def test_every_object_passes_against_the_upstream_crds(cluster, api, tmp_path):
+    def rendered(name, changes):
+        return by_name(Project(tmp_path).edit(changes))[name]
+
+    calico, pool = rendered("calico", CALICO), {"addons/cilium/pool": "10.0.0.200/29"}
+    felix = calico.values["defaultFelixConfiguration"].copy()
+    del felix["enabled"]
+    objects = [
+        thing(
+            "Installation", "default", "operator.tigera.io/v1", spec=calico.values["installation"]
+        ),
+        thing("FelixConfiguration", "default", "crd.projectcalico.org/v1", spec=felix),
+        *calico.manifests,
+        *rendered("metallb", METALLB).manifests,
+        *rendered("cilium", pool).manifests,
+        *rendered("cilium", pool | {"addons/cilium/bgp": BGP}).manifests[1:],
+    ]
+    kinds = {(each["apiVersion"].partition("/")[0], each["kind"]) for each in objects}
+    texts = (file.read_bytes() for file in SHARED.glob("data/charts/*/crds/*.yaml"))
+    upstream = [each for text in texts for each in yaml.load_all(text, yaml.CSafeLoader) if each]
+    wanted = [
+        each for each in upstream if (each["spec"]["group"], each["spec"]["names"]["kind"]) in kinds
+    ]
+    assert len(wanted) == len(kinds)
+    cluster.halt("a")
+    ours = [each["metadata"]["name"] for each in wanted]
+    cluster.run("kubectl", "delete", "crd", "--ignore-not-found", *ours)
+    cluster.apply(*wanted)
+    eventually(lambda: cluster.apply(objects[-1], check=False).returncode == 0)
+    cluster.apply(*objects)
+    misspelt = objects[0] | {"spec": {"calicoNetwork": {"linuxDataplane": "eBPF"}}}
+    assert "Unsupported value" in cluster.apply(misspelt, check=False).stderr

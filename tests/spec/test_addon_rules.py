@@ -1,0 +1,141 @@
+from ipaddress import IPv4Address
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cluster.spec.addons.ranges import Span, without
+from tests.addons import BGP, CALICO, EXTERNAL, ISCSI, METALLB, NVIDIA, PODINFO, thing
+
+MASQUERADE = {"addons/cilium/values/bpf/masquerade": True}
+FELIX = "addons/calico/values/defaultFelixConfiguration"
+NO_FORWARDING = {"machine": {"features": {"hostDNS": {"forwardKubeDNSToHost": False}}}}
+ADDRESSES = st.integers(0, 40).map(IPv4Address)
+
+
+@pytest.mark.parametrize(
+    ("changes", "key", "words"),
+    [
+        ({"cni": "flannel"}, "cni", "calico"),
+        ({"addons/cilium/enabled": False}, "cilium.enabled", "choose with `cni`"),
+        ({"addons/calico/nat": False}, "calico", "no effect with `cni: cilium`"),
+        ({"cni": "none", "addons/cilium/values/a": 1}, "cilium", "no effect"),
+        (MASQUERADE, "bpf.masquerade", "breaks cluster DNS"),
+        ({"addons/cilium/values/kubeProxyReplacement": "false"}, "Replacement", "kube-proxy"),
+        (EXTERNAL | {"addons/cilium/values/kubeProxyReplacement": True}, "Replacement", "marks"),
+        ({"addons/cilium/values/k8sServicePort": 6443}, "k8sServicePort", "KubePrism"),
+        ({"addons/cilium/values/cgroup/hostRoot": "/run/x"}, "hostRoot", "cgroups"),
+        (
+            {"addons/cilium/values/securityContext/capabilities/ciliumAgent": ["SYS_MODULE"]},
+            "ciliumAgent",
+            "SYS_MODULE",
+        ),
+        (
+            {"addons/inline": True, "addons/cilium/values/hubble/tls/auto/method": "helm"},
+            "method",
+            "never renew",
+        ),
+        ({"addons/proxmox-ccm/values/enabledControllers": ["x"]}, "Controllers", "cloud-node"),
+        (CALICO | {f"{FELIX}/bpfEnabled": True}, "bpfEnabled", "sets it itself"),
+        (
+            CALICO | {"addons/calico/values/installation/calicoNetwork/linuxDataplane": "Iptables"},
+            "linuxDataplane",
+            "must be BPF",
+        ),
+        ({"cni": "calico", "addons/calico/pool": "10.50.0.0/24"}, "pool", "needs a router"),
+        ({"cni": "calico", "addons/calico/mesh": False}, "mesh", "needs a router"),
+        ({"addons/cilium/pool": "10.0.0.230-10.0.0.220"}, "pool", "ends before it starts"),
+        ({"addons/cilium/pool": "10.0.0.220-230"}, "pool", "not a range"),
+        ({"addons/cilium/pool": "10.0.0.10-10.0.0.13"}, "pool", "only addresses that are taken"),
+        ({"addons/cilium": {"pool": "10.96.0.0/24", "bgp": BGP}}, "pool", "service_cidr"),
+        ({"addons/cilium/bgp": BGP | {"asn": 0}}, "bgp.asn", "64512"),
+        (
+            {"addons/cilium/bgp": BGP, "addons/cilium/bgp/peers/router/address": "10.0.0.11"},
+            "address",
+            "cp-1",
+        ),
+        ({"addons/metallb/enabled": True}, "metallb", "no addresses"),
+        (
+            METALLB | {"addons/cilium": {"pool": "10.50.0.0/24", "bgp": BGP}},
+            "pool",
+            "Two announcers",
+        ),
+        (
+            EXTERNAL | {"addons/cilium": {"pool": "203.0.113.29", "bgp": BGP}},
+            "pool",
+            "Two announcers",
+        ),
+        (METALLB | {"addons/metallb/pool": "203.0.113.20"}, "pool", "Two announcers"),
+        (EXTERNAL | {"addons/cilium/pool": "10.0.0.200"}, "pool", "kube-proxy"),
+        ({"addons/nvidia-device-plugin/enabled": True}, "plugin", "nvidia-container-toolkit"),
+        ({"addons/mirror": "http://charts.lan"}, "mirror", "https://host/path"),
+        ({"addons/mirror": "oci://charts.lan:99999"}, "mirror", "https://host/path"),
+        ({"addons/cilium/source": "charts"}, "cilium.source", "cilium-1.20.0.tgz"),
+        ({"addons/releases/podinfo/version": "6.7.1"}, "podinfo.source", "is missing"),
+        ({"addons/releases/podinfo": PODINFO | {"version": "6.x"}}, "version", "full version"),
+        ({"addons/releases/cilium": PODINFO}, "releases.cilium", "one of our add-ons"),
+        ({"addons/manifests": ["gone.yaml"]}, "manifests[0]", "cannot be read"),
+        ({"addons/manifests": ["https://example.net/a.yaml"]}, "manifests[0]", "is a URL"),
+        ({"addons/manifests": [{"kind": "Pod"}]}, "manifests[0]", "not a Kubernetes object"),
+        ({"addons/manifests": [thing("Namespace", "a")] * 2}, "manifests[1]", "twice"),
+    ],
+)
+def test_refusals(project, changes, key, words):
+    problem = project.edit(changes).problem()
+    assert problem.key.endswith(key)
+    assert words in str(problem)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        MASQUERADE | {"addons/cilium/values/bpf/hostLegacyRouting": True},
+        MASQUERADE | {"talos/patches": [NO_FORWARDING]},
+        {"addons/cilium/values": {"k8sServiceHost": "10.0.0.10", "k8sServicePort": 6443}},
+        {"cni": "none", "addons/cilium/enabled": False, "addons/releases/cilium": PODINFO},
+    ],
+)
+def test_what_resembles_a_trap_and_is_none(project, changes):
+    assert project.edit(changes).plan().warnings == ()
+
+
+def test_a_sources_password_is_not_repeated(project):
+    problem = project.edit({"addons/mirror": "https://me:planted@charts.lan"}).problem()
+    assert "credentials" in problem.message
+    assert "planted" not in str(problem)
+
+
+def test_an_image_that_lacks_an_extension_gets_the_line_to_add(project):
+    project.pin({"images/base/extensions": ISCSI[1:], "images/gpu/extensions": ISCSI + NVIDIA[:1]})
+    project.edit({"workers/general/nodes/worker-3/image": "gpu"})
+    project.edit({"addons": {"longhorn": {}, "nvidia-device-plugin": {}}})
+    said = {each.key: (each.message, each.remedy.splitlines()[1:]) for each in project.problems()}
+    assert said == {
+        "images.base.extensions": (
+            "lacks what longhorn needs on worker-1, worker-2.",
+            [f"- {ISCSI[0]}"],
+        ),
+        "images.gpu.extensions": (
+            "lacks what nvidia-device-plugin needs on worker-3.",
+            [f"- {NVIDIA[1]}"],
+        ),
+    }
+
+
+def test_longhorn_gets_no_more_replicas_than_nodes_and_a_writable_folder(project):
+    project.pin({"images/base/extensions": ISCSI})
+    assert "degraded" in project.edit({"addons/longhorn": {"replicas": 4}}).problem().message
+    assert "/var" in project.edit({"addons/longhorn": {"data_path": "/data"}}).problem().remedy
+
+
+def test_calico_must_be_new_enough(project):
+    assert "v3.32.1" in project.edit(CALICO).pin({"charts/calico": "v3.31.3"}).problem().remedy
+
+
+@given(st.lists(st.tuples(ADDRESSES, ADDRESSES).map(sorted)), st.lists(ADDRESSES))
+def test_what_is_left_of_a_pool_is_each_free_address_once(ends, taken):
+    def addresses(spans):
+        return [n for span in spans for n in range(int(span.first), int(span.last) + 1)]
+
+    spans = [Span(*pair) for pair in ends]
+    assert addresses(without(spans, taken)) == sorted({*addresses(spans)} - {*map(int, taken)})
