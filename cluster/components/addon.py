@@ -43,10 +43,10 @@ class Addon(pulumi.ComponentResource):
         release = args.release
         if release.chart:
             self.release = self._inline() if release.carried else self._helm()
-            self._objects(release.manifests, [self.release], "kinds")
+            self._objects(release.manifests, [self.release])
             self.running = self._waits()
         else:
-            self._objects(release.manifests, args.after, "kinds")
+            self._objects(release.manifests, args.after)
             self.release = self.running = self
         if release.before_removal:
             Removal(
@@ -83,15 +83,11 @@ class Addon(pulumi.ComponentResource):
     def _inline(self) -> pulumi.Resource:
         """Talos creates these objects and never changes them, so edits go through Pulumi."""
         release = self._args.release
-        objects = self._objects(release.carried, self._args.after, "inline", FIELD_MANAGER)
+        objects = self._objects(release.carried, self._args.after, FIELD_MANAGER)
         return Inlined(f"{self._prefix}-inlined", release, self._own(objects))
 
     def _objects(
-        self,
-        manifests: Sequence[Manifest],
-        after: Resources,
-        label: str,
-        manager: str | None = None,
+        self, manifests: Sequence[Manifest], after: Resources, manager: str | None = None
     ) -> Resources:
         def declared(each: Manifest, after: Resources) -> pulumi.Resource:
             return declare_object(self._prefix, each, self._options(after), manager)
@@ -99,7 +95,7 @@ class Addon(pulumi.ComponentResource):
         foundations, rest = in_stages(manifests)
         first = [*after, *(declared(each, after) for each in foundations)]
         custom = [each for each in rest if is_custom(each)]
-        served = [self._served(label, custom, first)] if custom else []
+        served = [self._served("kinds", custom, first)] if custom else []
         return [*first, *(declared(each, served if each in custom else first) for each in rest)]
 
     def _served(self, label: str, manifests: Sequence[Manifest], after: Resources) -> Served:

@@ -13,6 +13,11 @@ from cluster.spec.addons.files import Manifest, identity
 _ANNOTATIONS = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true"}
 _FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
 _HOLD_DATA = (*_FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim")
+_BUILT_IN = {
+    *("admissionregistration", "apiregistration", "certificates", "coordination", "discovery"),
+    *("flowcontrol.apiserver", "networking", "node", "rbac.authorization", "resource"),
+    *("scheduling", "storage"),
+}
 _SECRET_FIELDS = ("data", "stringData")
 _STAGES = ("", "alpha1", "alpha2", "alpha3", "beta1", "beta2", "beta3")
 _VERSIONS = [f"v{major}{stage}" for major, stage in itertools.product((1, 2, 3), _STAGES)]
@@ -27,8 +32,8 @@ def in_stages(manifests: Iterable[Manifest]) -> tuple[list[Manifest], list[Manif
 
 
 def is_custom(manifest: Manifest) -> bool:
-    """Built-in groups may count too: waiting for one costs only a request."""
-    return "." in manifest["apiVersion"]
+    group = manifest["apiVersion"].rpartition("/")[0]
+    return "." in group and group.removesuffix(".k8s.io") not in _BUILT_IN
 
 
 def declare_object(

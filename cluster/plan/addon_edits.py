@@ -26,8 +26,8 @@ _VOLUMES_SHOWN = 5
 
 def departing_drivers(spec: Spec, stack: Stack) -> list[str]:
     """The storage add-ons that are installed, and no longer wanted."""
-    wanted = [*spec.config.addons.enabled(), *spec.config.addons.own_releases()]
-    return [name for name in CSI_DRIVERS if name in stack.charts and name not in wanted]
+    enabled = spec.config.addons.enabled()
+    return [name for name in CSI_DRIVERS if name in stack.charts and name not in enabled]
 
 
 def check_addon_edits(spec: Spec, observed: Observed) -> Iterator[Problem]:

@@ -27,6 +27,7 @@ def test_the_users_objects_keep_their_data_their_secrets_and_their_identity(proj
         thing("Secret", "b", stringData={"key": "hush"}),
         thing("PersistentVolumeClaim", "c"),
         thing("Namespace", "d"),
+        thing("ClusterRole", "e", "rbac.authorization.k8s.io/v1"),
     ]
     own = {"manifests": manifests, "releases": {"podinfo": PODINFO | {"privileged": True}}}
     made = declare(project.edit({"addons": own}).plan(empty_site()))
@@ -42,5 +43,7 @@ def test_the_users_objects_keep_their_data_their_secrets_and_their_identity(proj
     assert {"manifests-kinds-served", "manifests/Namespace/d", "podinfo-runs"} <= made.all_before(
         widget
     )
+    role = made["manifests/ClusterRole.rbac.authorization.k8s.io/e"]
+    assert "manifests-kinds-served" not in role.after, "an operator needs it to make its CRDs"
     assert "example.net/v1beta1:Widget" in str(made[widget].request)
     assert "pulumi.com/skipAwait" in json.dumps(made[widget].inputs)

@@ -74,6 +74,7 @@ ADDRESSES = st.integers(0, 40).map(IPv4Address)
         ({"addons/releases/podinfo/version": "6.7.1"}, "podinfo.source", "is missing"),
         ({"addons/releases/podinfo": PODINFO | {"version": "6.x"}}, "version", "full version"),
         ({"addons/releases/cilium": PODINFO}, "releases.cilium", "one of our add-ons"),
+        ({"addons/releases/longhorn": PODINFO}, "releases.longhorn", "one of our add-ons"),
         ({"addons/manifests": ["gone.yaml"]}, "manifests[0]", "cannot be read"),
         ({"addons/manifests": ["https://example.net/a.yaml"]}, "manifests[0]", "is a URL"),
         ({"addons/manifests": [{"kind": "Pod"}]}, "manifests[0]", "not a Kubernetes object"),

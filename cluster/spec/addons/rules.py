@@ -61,9 +61,12 @@ def _storage(spec: Spec) -> Iterator[Finding]:
 
 def _own_releases(spec: Spec) -> Iterator[Finding]:
     addons = spec.config.addons
+    # Taking over one that was on would delete its namespace. The CNI cannot have been on.
+    ours = addons.by_chart().keys() - (addons.cnis.keys() - {spec.config.cni})
+    reserved = {*ours, CALICO_CRDS, OWN_MANIFESTS}
     for name, release in addons.own_releases().items():
         path = ("addons", "releases", name)
-        if name in (*addons.enabled(), CALICO_CRDS, OWN_MANIFESTS):
+        if name in reserved:
             yield Finding(path, "has the name of one of our add-ons.", "Pick another name.")
         if not (release.source or addons.mirror):
             remedy = "Name the chart's repository, OCI registry or folder."
