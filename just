@@ -11,6 +11,8 @@ PROJECT = Path(__file__).resolve().parent
 VENV = PROJECT / ".venv"
 OLDEST_PYTHON = (3, 11)
 PINS = ("requirements.txt", "pyproject.toml", "cluster/clients/toolbox.py")
+# A project that `talos-proxmox init` wrote has no source: its requirements name the package.
+IS_CHECKOUT = all((PROJECT / name).exists() for name in PINS)
 OWN_TOOLS = os.environ.get("TALOS_PROXMOX_OWN_TOOLS", "")
 
 
@@ -23,16 +25,23 @@ def step(purpose: str, *command: str) -> None:
 def set_up() -> None:
     # A venv holds absolute paths, so a moved project needs a new one.
     wanted = hashlib.sha256(f"{PROJECT}{OWN_TOOLS}".encode())
-    for name in PINS:
+    for name in PINS if IS_CHECKOUT else PINS[:1]:
         wanted.update((PROJECT / name).read_bytes())
     stamp = VENV / "installed"
     if stamp.exists() and stamp.read_text() == wanted.hexdigest():
         return
     python = str(VENV / "bin" / "python")
-    install = (python, "-m", "pip", "install", "--quiet", "--no-deps")
-    step("the virtual environment", sys.executable, "-m", "venv", str(VENV))
-    step("the Python packages", *install, "--requirement", "requirements.txt")
-    step("the talos-proxmox command", *install, "--no-build-isolation", "--editable", ".")
+    install = (python, "-m", "pip", "install", "--quiet")
+    listed = ("--requirement", "requirements.txt")
+    if IS_CHECKOUT:
+        editable = ("--no-build-isolation", "--editable", ".")
+        step("the virtual environment", sys.executable, "-m", "venv", str(VENV))
+        step("the Python packages", *install, "--no-deps", *listed)
+        step("the talos-proxmox command", *install, "--no-deps", *editable)
+    elif stamp.exists() or not (VENV / "bin" / "talos-proxmox").exists():
+        step("the virtual environment", sys.executable, "-m", "venv", str(VENV))
+        # pip would take another commit with the same version number for installed.
+        step("the Python packages", *install, "--force-reinstall", *listed)
     step("the tools", python, "-m", "cluster.cli.main", "tools")
     stamp.write_text(wanted.hexdigest())
 
@@ -40,7 +49,9 @@ def set_up() -> None:
 def main() -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("./just needs Python 3.11 or newer as python3.")
-    # The sandbox's copy links to a finished venv, and has no network to redo it.
+    if VENV.is_symlink() and not VENV.exists():
+        VENV.unlink()
+    # The sandbox's copy, and a project that `init` wrote, link to a finished venv.
     if not VENV.is_symlink():
         set_up()
     pinned, own = str(VENV / "tools" / "bin"), os.environ.get("PATH", os.defpath)

@@ -18,6 +18,11 @@ demo *args:
 test *args:
     {{ command }} test "$@"
 
+# Run the tests that start no server
+[no-exit-message]
+test-fast *args:
+    {{ command }} test -m "not sandbox" "$@"
+
 # Open a shell, or run one command, inside a fresh sandbox
 [no-exit-message]
 sandbox *args:
@@ -27,6 +32,11 @@ sandbox *args:
 [no-exit-message]
 fault *args:
     {{ command }} fault "$@"
+
+# Write a first config and stack, from what Proxmox has
+[no-exit-message]
+init *args:
+    {{ command }} init "$@"
 
 # Validate the config and print the plan
 [no-exit-message]
@@ -87,6 +97,11 @@ evacuate *args:
 [no-exit-message]
 destroy *args:
     {{ command }} destroy "$@"
+
+# Write the editors' JSON Schemas, and the tables of docs/config.md
+[no-exit-message]
+schema *args:
+    {{ command }} schema "$@"
 
 # Install the pinned tools again, or download another talosctl
 [no-exit-message]

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from cluster.cli import check, credentials, deploy, render, reports, rolling, sandbox, setup, token
+from cluster.cli import (
+    check,
+    credentials,
+    deploy,
+    render,
+    reports,
+    rolling,
+    sandbox,
+    schema,
+    setup,
+    token,
+)
+from cluster.cli.init.command import init
 from cluster.operations.deploy import FAILED, REFUSED
 from cluster.operations.lock import LockLost
 from cluster.spec.problems import Failed, Refused
@@ -23,6 +35,7 @@ app.command()(sandbox.demo)
 app.command("test", context_settings=_PASSES_ON)(setup.run_tests)
 app.command(context_settings={"allow_interspersed_args": False})(sandbox.sandbox)
 app.command()(sandbox.fault)
+app.command()(init)
 app.command()(check.check)
 app.command()(render.render)
 app.command()(token.token)
@@ -35,6 +48,7 @@ app.command("talos-upgrade-k8s")(rolling.talos_upgrade_k8s)
 app.command()(rolling.restart)
 app.command()(rolling.evacuate)
 app.command()(deploy.destroy)
+app.command()(schema.schema)
 app.command()(setup.tools)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cluster.cli import project
+from cluster.cli import first_run, project
 from cluster.clients.toolbox import find_tool, search_path
 from cluster.render.access import accounts, pveum_commands, scope_of
 from cluster.sandbox.pace import Pace
@@ -94,7 +94,10 @@ def _entered(
 ) -> Iterator["Sandbox"]:
     from cluster.sandbox.isolation import isolate
 
+    # The namespace has no network to download them through.
+    first_run.ensure_tools()
     isolated = isolate()
+    config, versions = first_run.enter_project(config, versions)
     os.environ["PATH"] = search_path()
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))

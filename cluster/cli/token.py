@@ -4,15 +4,17 @@ import getpass
 import os
 import shlex
 import sys
+from collections.abc import Mapping
 from typing import Annotated
 
 import typer
 
 from cluster.cli import project
-from cluster.clients.proxmox import ProxmoxError, Unreachable, Untrusted
+from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
 from cluster.clients.stack import PulumiStack
 from cluster.operations.tokens import create_tokens
 from cluster.render.access import TOKEN_NAME, Scope, accounts, pveum_commands, scope_of
+from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import Token, parse_token
 from cluster.survey import prepare, site
@@ -55,7 +57,12 @@ def _create(stack: PulumiStack, config: project.ConfigOption) -> None:
     project.unlock(stack)
     settings = stack.settings()
     spec, _ = prepare.load(*prepare.files(settings, config))
-    admin = site.connect(spec, _admin_token())
+    create_and_store(site.connect(spec, _admin_token()), spec, stack, settings)
+
+
+def create_and_store(
+    admin: Proxmox, spec: Spec, stack: PulumiStack, settings: Mapping[str, str]
+) -> None:
     try:
         for outcome in create_tokens(admin, accounts(scope_of(spec)), stack, settings):
             print(outcome)

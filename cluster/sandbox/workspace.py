@@ -10,6 +10,7 @@ import yaml
 
 from cluster.spec.load import TLS_VERIFY, Spec
 from cluster.spec.source import KeyPath
+from cluster.spec.source_text import decoded
 
 _LEFT_BEHIND = shutil.ignore_patterns(
     ".*", "Pulumi.*.yaml", "kubeconfig", "talosconfig", "venv", "tests", "*.egg-info"
@@ -53,8 +54,7 @@ def copy_config(spec: Spec, config_file: Path, copy: Path, proxmox_ca: bytes) ->
 def _with_names(config: bytes, spec: Spec, renamed: dict[KeyPath, str]) -> bytes:
     if not renamed:
         return config
-    utf16 = config[:2] in (b"\xff\xfe", b"\xfe\xff")
-    lines = config.decode("utf-16" if utf16 else "utf-8-sig").splitlines(keepends=True)
+    lines = decoded(config, spec.config_source.name).splitlines(keepends=True)
     nodes = {spec.config_source.nodes[path]: name for path, name in renamed.items()}
     for node in sorted(nodes, key=lambda node: node.start_mark.column, reverse=True):
         row, start, end = node.start_mark.line, node.start_mark.column, node.end_mark.column

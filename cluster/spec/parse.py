@@ -4,16 +4,20 @@ import copy
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, get_args, get_origin
+from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from cluster.spec.fields import Model
+from cluster.spec.keys import model_in
 from cluster.spec.problems import Problem
 from cluster.spec.source import KeyPath, Source
 
 ModelT = TypeVar("ModelT", bound=Model)
+
+SPARE_PREFIX = "x-"
+"""Top-level keys that start so are ignored: as in Compose, they are a place for anchors."""
 
 _IN_THE_STACK = "Tokens are stack secrets: remove it, and see `just token`."
 _HINTS = {
@@ -57,7 +61,8 @@ def parse(model: type[ModelT], source: Source, fillers: dict[str, Any]) -> Parse
         remedy = f"Write one YAML document with the keys {_listed(fillers)}."
         problems.append(source.problem((), "is not one mapping.", remedy))
         return Parsed(model.model_validate(fillers), problems, [()])
-    data, repaired = source.documents[0], list[KeyPath]()
+    data = {k: v for k, v in source.documents[0].items() if not k.startswith(SPARE_PREFIX)}
+    repaired = list[KeyPath]()
     while True:
         try:
             return Parsed(model.model_validate(data), problems, repaired)
@@ -122,19 +127,8 @@ def _owner(model: type[Model], path: KeyPath) -> tuple[type[Model], str]:
     """The innermost model on `path`, and the key that it has there."""
     key, rest = str(path[0]), path[1:]
     field = model.by_key().get(key)
-    inner, depth = _model_in(field.annotation) if field else (None, 0)
+    inner, depth = model_in(field.annotation) if field else (None, 0)
     return _owner(inner, rest[depth:]) if inner and len(rest) > depth else (model, key)
-
-
-def _model_in(annotation: Any) -> tuple[type[Model] | None, int]:
-    """The model in a field's type, and how many mappings lie around it."""
-    if isinstance(annotation, type) and issubclass(annotation, Model):
-        return annotation, 0
-    for argument in get_args(annotation):
-        inner, depth = _model_in(argument)
-        if inner:
-            return inner, depth + (get_origin(annotation) is dict)
-    return None, 0
 
 
 def _meant(model: type[Model], path: KeyPath) -> str | None:

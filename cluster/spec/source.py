@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import yaml
 
 from cluster.spec.problems import Problem, Refused
+from cluster.spec.source_text import decoded, syntax_problem
 
 KeyPath = tuple[str | int, ...]
 
@@ -20,6 +21,7 @@ _PLAIN_TAGS = {
     _TAG + name for name in ("str", "int", "float", "bool", "null", "timestamp", "binary", "value")
 }
 _MOST_VALUES = 200_000
+_CHARACTERS_PER_VALUE = 64
 _MOST_DEPTH = 100
 
 
@@ -60,43 +62,50 @@ def display_name(file: Path) -> str:
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else file)
 
 
-def read_source(file: Path) -> Source:
+def read_source(file: Path, most_mib: int | None = None) -> Source:
     name = display_name(file)
     try:
-        return parse_source(file.read_bytes(), name)
+        with file.open("rb") as stream:
+            text = stream.read(most_mib and (most_mib << 20) + 1)
     except OSError as error:
         unreadable = Problem(f"cannot be read: {error.strerror}.", "Check the path.", file=name)
         raise Refused(unreadable) from None
+    if most_mib and len(text) > most_mib << 20:
+        remedy = "Check the path, or move patches and manifests into files of their own."
+        raise Refused(Problem(f"is larger than {most_mib} MiB.", remedy, file=name))
+    return parse_source(text, name)
 
 
 def parse_source(text: bytes | str, name: str) -> Source:
+    text = decoded(text, name) if isinstance(text, bytes) else str(text)
     try:
-        roots = list(yaml.compose_all(text if isinstance(text, bytes) else str(text), _LOADER))
+        _check_depth(text, name)
+        roots = list(yaml.compose_all(text, _LOADER))
     except yaml.YAMLError as error:
-        raise Refused(_syntax_problem(error, text, name)) from None
-    reader = _Reader(Source(name))
+        raise Refused(syntax_problem(error, text, name)) from None
+    reader = _Reader(Source(name), max(_MOST_VALUES, len(text)))
     documents = [reader.value(root, ()) for root in roots]
     reader.source.documents = [document for document in documents if document is not None]
     return reader.source
 
 
-def _syntax_problem(error: yaml.YAMLError, text: bytes | str, name: str) -> Problem:
-    # The error's own text quotes the line, which may hold a secret.
-    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        return Problem("is not text.", "Save the file as UTF-8.", file=name, line=1)
-    line = error.problem_mark.line + 1
-    remedy = "Check this line and the one above: indent with spaces, not tabs, and quote odd text."
-    # Text copied from a web page brings these along, and no editor shows them.
-    lines = (text.decode(errors="replace") if isinstance(text, bytes) else text).splitlines()
-    if odd := [str(n) for n, each in enumerate(lines[:line], 1) if "\N{NO-BREAK SPACE}" in each]:
-        remedy = f"Retype the non-breaking spaces on line {', '.join(odd)}."
-    return Problem(f"is not valid YAML: {error.problem}.", remedy, file=name, line=line)
+def _check_depth(text: str, name: str) -> None:
+    # libyaml's composer recurses without a limit, and would crash the interpreter.
+    depth = 0
+    for event in yaml.parse(text, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MOST_DEPTH:
+            message = f"nests more than {_MOST_DEPTH} levels deep."
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise Refused(Problem(message, "Flatten it.", file=name, line=line))
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, budget: int) -> None:
         self.source = source
-        self.values = 0
+        self.budget = budget
+        """How many values may yet be read. Only aliases can make more than the text is long."""
 
     def value(self, node: yaml.Node, path: KeyPath) -> Any:
         self.count(path, len(path))
@@ -115,6 +124,7 @@ class _Reader:
             self.stop(path, "starts with a YAML tag.", "Put the value in quotes.")
         if node.tag == _TAG + "null":
             return None
+        self.count(path, len(path), len(node.value) // _CHARACTERS_PER_VALUE)
         return node.value if getattr(node, "style", None) else Unquoted(node.value)
 
     def entries(
@@ -133,6 +143,7 @@ class _Reader:
             if key.tag == _TAG + "merge":
                 for parent in child.value if isinstance(child, yaml.SequenceNode) else [child]:
                     merged = self.entries(parent, path, depth + 1) | merged
+                    self.count(path, depth, len(merged))
             elif key.value in own:
                 message = f"duplicate key; the first is on line {own[key.value][0]}."
                 self.source.problems.append(
@@ -148,9 +159,9 @@ class _Reader:
                 own[key.value] = (line, child)
         return merged | own
 
-    def count(self, path: KeyPath, depth: int) -> None:
-        self.values += 1
-        if self.values > _MOST_VALUES or depth > _MOST_DEPTH:
+    def count(self, path: KeyPath, depth: int, values: int = 1) -> None:
+        self.budget -= values
+        if self.budget < 0 or depth > _MOST_DEPTH:
             self.stop(path[:1], "expands without end.", "Remove the aliases that repeat it.")
 
     def stop(self, path: KeyPath, message: str, remedy: str) -> NoReturn:

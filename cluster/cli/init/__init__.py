@@ -1,0 +1,1 @@
+"""`init`: from a Proxmox token to a config, a stack and a plan."""

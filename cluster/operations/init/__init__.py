@@ -1,0 +1,1 @@
+"""What `init` reads, proposes and writes."""
