@@ -2,6 +2,15 @@ talos: v1.13.9
 kubernetes: v1.35.2
 images:
   base: {extensions: [siderolabs/qemu-guest-agent]}
+  longhorn:
+    extensions: [siderolabs/qemu-guest-agent, siderolabs/iscsi-tools, siderolabs/util-linux-tools]
+  gpu:
+    extensions:
+      - siderolabs/qemu-guest-agent
+      - siderolabs/iscsi-tools
+      - siderolabs/util-linux-tools
+      - siderolabs/nvidia-open-gpu-kernel-modules-production
+      - siderolabs/nvidia-container-toolkit-production
 charts:
   cilium: 1.20.0
   proxmox-ccm: 0.2.27

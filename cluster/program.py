@@ -1,6 +1,7 @@
 """The Pulumi program: load, observe, plan, and only then declare."""
 
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pulumi
@@ -42,9 +43,23 @@ def main() -> None:
         pulumi.export(f"{node.name}-ip", node.ip)
 
 
+class _Settings(Mapping[str, str | None]):
+    """The stack's config, which Pulumi hands out only key by key."""
+
+    _USUAL = (*prepare.FILE_KEYS, *TOKEN_KEYS)
+
+    def __getitem__(self, key: str) -> str | None:
+        return pulumi.Config().get(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._USUAL)
+
+    def __len__(self) -> int:
+        return len(self._USUAL)
+
+
 def _prepare() -> tuple[ClusterPlan, dict[str, Token]]:
-    config = pulumi.Config()
-    settings = {key: config.get(key) for key in (*prepare.FILE_KEYS, *TOKEN_KEYS)}
+    settings = _Settings()
     spec, tokens = prepare.load(*prepare.files(settings), settings)
     plan = prepare.live_plan(spec, tokens, PulumiStack(_stack_name()))
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)

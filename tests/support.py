@@ -126,6 +126,7 @@ def after_building(plan):
                 node.member.settings.disk_gib,
                 True,
                 software[node.name],
+                data_disks_gib={k: d.size_gib for k, d in node.member.settings.data_disks.items()},
             )
             for node in plan.nodes
         },

@@ -72,7 +72,7 @@ def summary(plan: ClusterPlan) -> dict[str, Any]:
                 "pool": node.member.pool,
                 "host": node.record.host or None,
                 "vmid": node.record.vmid,
-                "ip": node.ip,
+                "ip": str(node.record.address.ip),
                 "mac": node.record.mac,
                 "cores": node.member.settings.cores,
                 "memory_mib": node.member.settings.memory_mib,

@@ -1,25 +1,58 @@
-"""The Image Factory."""
+"""An Image Factory, and the registries that hold installers."""
+
+from http import HTTPStatus
 
 import requests
 
-from cluster.clients.tls import ContextAdapter, trusting
-from cluster.plan.images import FACTORY, Schematic
+from cluster.clients.tls import ContextAdapter, trusting_also
+from cluster.plan.images import Schematic
 from cluster.spec.problems import Failed
 
-_TIMEOUT_SECONDS = 30
+_SECONDS = 30
+_MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
 
 
-def register_schematic(
-    schematic: Schematic, url: str = f"https://{FACTORY}", ca: str | None = None
-) -> None:
-    """A factory serves no installer of a schematic that was never posted to it."""
+def register_schematic(factory: str, schematic: Schematic, roots: str) -> None:
+    """A factory builds nothing from a schematic that it was never sent."""
     try:
-        with requests.Session() as session:
-            session.mount("https://", ContextAdapter(trusting(ca)))
-            response = session.post(f"{url}/schematics", schematic.text, timeout=_TIMEOUT_SECONDS)
-        response.raise_for_status()
-        given = response.json().get("id")
-    except requests.RequestException as error:
-        raise Failed(f"Could not post the new extensions to {url}: {error}") from None
-    if given != schematic.id:
-        raise Failed(f"{url} calls the new schematic {given}, and we expected {schematic.id}.")
+        reply = _request("POST", f"{factory}/schematics", roots, data=schematic.text.encode())
+        reply.raise_for_status()
+        given_id = reply.json()["id"]
+    except requests.exceptions.SSLError:
+        remedy = "Name its CA under `talos.trusted_roots`."
+        raise Failed(f"The certificate of {factory} is not trusted. {remedy}") from None
+    except requests.HTTPError:
+        reason = f"{reply.status_code} {reply.text[:200].strip()}"
+        raise Failed(f"{factory} refused the schematic ({reason}). See `talos.factory`.") from None
+    except (requests.RequestException, KeyError, TypeError):
+        raise Failed(f"No Image Factory answers at {factory}. See `talos.factory`.") from None
+    if given_id != schematic.id:
+        raise Failed(
+            f"{factory} calls the schematic {given_id}, and not {schematic.id}. "
+            "Give the image its `installer` and `file` in versions.yaml."
+        )
+
+
+def is_missing(reference: str, roots: str) -> bool:
+    """Whether its registry says so. One that wants a login, or is out of our reach, does not."""
+    host, _, rest = reference.partition("/")
+    repository, _, tag = rest.rpartition(":")
+    url = f"https://{host}/v2/{repository}/manifests/{tag}"
+    try:
+        reply = _request("GET", url, roots, headers={"Accept": ", ".join(_MANIFESTS)})
+    except requests.RequestException:
+        return False
+    return reply.status_code == HTTPStatus.NOT_FOUND and "_UNKNOWN" in reply.text
+
+
+def _request(
+    method: str, url: str, roots: str, data: bytes = b"", headers: dict[str, str] | None = None
+) -> requests.Response:
+    with requests.Session() as session:
+        session.mount("https://", ContextAdapter(trusting_also(roots)))
+        return session.request(method, url, data=data, headers=headers, timeout=_SECONDS)

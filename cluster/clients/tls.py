@@ -30,6 +30,14 @@ def trusting(ca: str | None = None, verify: bool = True) -> ssl.SSLContext:
     return context
 
 
+def trusting_also(roots: str) -> ssl.SSLContext:
+    """The system's roots, and these PEM certificates."""
+    context = trusting()
+    if roots:
+        context.load_verify_locations(cadata=roots)
+    return context
+
+
 class ContextAdapter(HTTPAdapter):
     """Makes requests use one TLS context, whatever REQUESTS_CA_BUNDLE says."""
 

@@ -16,6 +16,7 @@ from cluster.components.secrets import MachineSecrets
 from cluster.components.vm import Vm, VmArgs
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons import releases
+from cluster.render.site_servers import login_documents
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
 from cluster.survey.state import CLUSTER_TYPE
 
@@ -32,7 +33,7 @@ class TalosCluster(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(CLUSTER_TYPE, name, None, opts)
-        self._plan = plan
+        self._plan, self._token = plan, tokens[PROXMOX_TOKEN]
         self._child = pulumi.ResourceOptions(parent=self)
         is_built = plan.has_worked or any(node.built for node in plan.nodes)
         self._record = Record(
@@ -47,7 +48,7 @@ class TalosCluster(pulumi.ComponentResource):
             ),
         )
         self._secrets = MachineSecrets("secrets", plan, self._child)
-        configs = self._machines(tokens[PROXMOX_TOKEN])
+        configs = self._machines(tokens)
         installs = [configs[node.name].install for node in plan.control_planes]
         bootstrap = Bootstrap(
             "bootstrap", BootstrapArgs(plan, self._secrets, installs), self._child
@@ -57,7 +58,8 @@ class TalosCluster(pulumi.ComponentResource):
         self.kubeconfig = bootstrap.kubeconfig
         self.register_outputs({})
 
-    def _machines(self, token: Token) -> dict[str, NodeConfig]:
+    def _machines(self, tokens: Mapping[str, Token]) -> dict[str, NodeConfig]:
+        token, logins = self._token, login_documents(self._plan.spec, tokens)
         plan, proxmox = self._plan, self._plan.spec.config.proxmox
         provider = proxmoxve.Provider(
             "proxmox",
@@ -68,7 +70,7 @@ class TalosCluster(pulumi.ComponentResource):
             opts=pulumi.ResourceOptions(parent=self, depends_on=[self._record]),
         )
         on_proxmox = pulumi.ResourceOptions(parent=self, providers=[provider])
-        images = Images("image", plan.images, on_proxmox)
+        images = Images("image", plan.images, on_proxmox, plan.spec.trusted_roots)
         prerequisites: list[pulumi.Resource] = [self._secrets.resource]
         if plan.sdn:
             sdn = Sdn("sdn", SdnArgs(plan, plan.sdn, token, self._record), self._child)
@@ -81,7 +83,8 @@ class TalosCluster(pulumi.ComponentResource):
             if node.created_after:
                 after.append(vms[node.created_after].resource)
             vm = vms[node.name] = Vm(node.name, VmArgs(plan, node, token, after), on_proxmox)
-            args = NodeConfigArgs(plan, node, self._secrets, vm.resource)
+            made = vm.disks if node.record.data_disks else vm.resource
+            args = NodeConfigArgs(plan, node, self._secrets, made, vm.first_address, logins)
             return NodeConfig(node.name, args, self._child)
 
         return {node.name: machine(node) for node in plan.nodes}
@@ -116,6 +119,7 @@ class TalosCluster(pulumi.ComponentResource):
                 kubeconfig=bootstrap.kubeconfig,
                 settings_after=[*last_control_plane, *canaries.get(node.member.pool, [])],
                 ready_after=ready_after,
+                token=self._token,
             )
             upkeep = NodeUpkeep(node.name, args, self._child)
             if node.is_control_plane:

@@ -1,5 +1,6 @@
 """A node's machine config, and its first delivery."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pulumi
@@ -9,7 +10,9 @@ from cluster.components.dynamic.wait import Wait
 from cluster.components.secrets import MachineSecrets
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.sdn import route_advice
+from cluster.render.documents import Document
 from cluster.render.talos import patch_texts
+from cluster.spec.freeform import to_yaml
 
 _INSTALL_INPUTS = [
     "node",
@@ -26,6 +29,9 @@ class NodeConfigArgs:
     node: NodePlan
     secrets: MachineSecrets
     vm: pulumi.Resource
+    first_address: pulumi.Input[str] | None = None
+    """Where it waits for its config, if not at its own address."""
+    logins: Sequence[Document] = ()
 
 
 class NodeConfig(pulumi.ComponentResource):
@@ -35,6 +41,8 @@ class NodeConfig(pulumi.ComponentResource):
         super().__init__("talos-proxmox:index:NodeConfig", name, None, opts)
         plan, node, secrets = args.plan, args.node, args.secrets
         seconds = plan.spec.config.timeouts.boot
+        address = node.ip if args.first_address is None else args.first_address
+        logins = [pulumi.Output.secret(to_yaml(*args.logins))] if args.logins else []
         self.text: pulumi.Output[str] = pulumi.Output.secret(
             machine.get_configuration_output(
                 cluster_name=plan.record.name,
@@ -43,7 +51,7 @@ class NodeConfig(pulumi.ComponentResource):
                 machine_secrets=secrets.bundle,
                 talos_version=plan.record.contract,
                 kubernetes_version=str(plan.kubernetes),
-                config_patches=patch_texts(plan, node),
+                config_patches=pulumi.Output.all(*logins, *patch_texts(plan, node)),
                 docs=False,
                 examples=False,
                 opts=pulumi.InvokeOptions(parent=self),
@@ -53,7 +61,7 @@ class NodeConfig(pulumi.ComponentResource):
             f"{name}-boots",
             awaited=f"{node.name} to boot",
             condition="boot",
-            subject={"address": node.ip, "vm": f"VM {node.record.vmid}"},
+            subject={"address": address, "vm": f"VM {node.record.vmid}"},
             advice=route_advice(plan.sdn.overlay) if plan.sdn else None,
             credentials=secrets.talosconfig,
             seconds=seconds,
@@ -61,7 +69,7 @@ class NodeConfig(pulumi.ComponentResource):
         )
         self.install = machine.ConfigurationApply(
             f"{name}-install",
-            node=node.ip,
+            node=address,
             # The one mode that maintenance takes on both 1.12 and 1.13.
             apply_mode="auto",
             client_configuration=secrets.client.apply(

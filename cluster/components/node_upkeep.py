@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import pulumi
 
+from cluster.components.dynamic.first_boot import Eject
 from cluster.components.dynamic.membership import Membership
 from cluster.components.dynamic.settings import HELD_INPUTS, Settings
 from cluster.components.dynamic.wait import Wait
 from cluster.components.node_config import NodeConfig
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.spec.tokens import Token
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class NodeUpkeepArgs:
     kubeconfig: pulumi.Output[str]
     settings_after: Sequence[pulumi.Resource]
     ready_after: Sequence[pulumi.Resource]
+    token: Token | None = None
+    """Needed to eject an ISO."""
 
 
 class NodeUpkeep(pulumi.ComponentResource):
@@ -46,7 +50,21 @@ class NodeUpkeep(pulumi.ComponentResource):
         )
         # After the settings, which may hold the very fix that these would wait for.
         joined = pulumi.ResourceOptions(parent=self, depends_on=[self.settings, *args.ready_after])
-        Membership(f"{name}-ready", plan, node, args.kubeconfig, joined)
+        member = Membership(f"{name}-ready", plan, node, args.kubeconfig, joined)
+        # A node that has joined runs from its disk.
+        installed = pulumi.ResourceOptions(parent=self, depends_on=[member])
+        if node.record.image_is_iso and args.token:
+            Eject(f"{name}-eject", plan, node, args.token, installed)
+        if node.record.secure_boot:
+            Wait(
+                f"{name}-secure-boot",
+                awaited=f"{node.name} to report SecureBoot",
+                condition="secure-boot",
+                subject={"address": node.ip},
+                credentials=args.talosconfig,
+                seconds=plan.spec.config.timeouts.settle,
+                opts=installed,
+            )
         if node.is_control_plane:
             Wait(
                 f"{name}-joins-etcd",

@@ -17,7 +17,7 @@ from cluster.survey import prepare, site
 from cluster.survey.state import RELEASE_TYPE, VM_TYPE, Resource, read_state
 
 _LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
-_BEFORE_THE_INSTALL = ("vm", "disks", "boots")
+_BEFORE_THE_INSTALL = ("vm", "disks", "lease", "boots")
 
 
 def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:

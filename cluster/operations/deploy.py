@@ -64,10 +64,10 @@ def _environment(spec: Spec) -> Iterator[dict[str, str]]:
         variables = {REFUSAL_VARIABLE: str(Path(folder, "refused"))}
         # Older versions take --event-log only with this.
         variables["PULUMI_DEBUG_COMMANDS"] = "true"
-        if spec.proxmox_ca:
+        if private := (spec.proxmox_ca or "") + spec.trusted_roots:
             # The public roots stay, for the Image Factory and the chart repositories.
             roots = Path(folder, "roots.pem")
-            roots.write_bytes(system_roots().read_bytes() + b"\n" + spec.proxmox_ca.encode())
+            roots.write_bytes(system_roots().read_bytes() + b"\n" + private.encode())
             variables["SSL_CERT_FILE"] = str(roots)
         yield variables
 

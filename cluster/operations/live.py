@@ -73,7 +73,7 @@ class LiveCluster:
     dial_talos: Callable[[str], Machine]
     dial_kubernetes: Callable[..., Kubernetes]
     """Takes one or more URLs."""
-    register_schematic: Callable[[Schematic], None] = factory.register_schematic
+    register_schematic: Callable[[Schematic], None]
     clock: Clock = field(default_factory=Clock)
     say: Callable[[str], None] = lambda line: print(f"{line}\n", end="", flush=True)
     stop: threading.Event = field(default_factory=threading.Event)
@@ -160,6 +160,9 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
             connect_proxmox=lambda: site.connect(spec, token),
             dial_talos=lambda address: Machine(address, talosconfig),
             dial_kubernetes=lambda first=None, *others: Kubernetes(kubeconfig, first, others),
+            register_schematic=lambda schematic: factory.register_schematic(
+                spec.config.talos.factory, schematic, spec.trusted_roots
+            ),
         )
 
 

@@ -26,7 +26,7 @@ class TalosSight:
 
 
 def wants_secure_boot(node: Node) -> bool:
-    return bool(node.member and getattr(node.member.settings, "secure_boot", False))
+    return node.record.secure_boot
 
 
 def look_at_talos(cluster: LiveCluster) -> dict[str, TalosSight]:

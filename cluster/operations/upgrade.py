@@ -12,6 +12,7 @@ from cluster.operations.running import System, kubernetes_versions, read_system,
 from cluster.operations.selection import node_called, select_nodes
 from cluster.operations.steps import UPGRADE, Declined, Effect, Roll, Step, finishing
 from cluster.operations.upgrade_paths import check_talos_path
+from cluster.plan.records import NodeRecord
 from cluster.plan.software import wanted_installer, wanted_schematic
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
@@ -31,8 +32,8 @@ class Target:
     talos: Version
 
     @classmethod
-    def of(cls, spec: Spec, member: Member) -> "Target":
-        return cls(wanted_installer(spec, member), spec.versions.talos)
+    def of(cls, spec: Spec, member: Member, built: NodeRecord | None = None) -> "Target":
+        return cls(wanted_installer(spec, member, built), spec.versions.talos)
 
     @property
     def schematic_id(self) -> str | None:
@@ -73,13 +74,14 @@ def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
     steps, new_schematics = [], set()
     for node in chosen:
         if node.member and (system := systems.get(node.name)):
-            target = Target.of(cluster.spec, node.member)
+            target = Target.of(cluster.spec, node.member, node.record)
             if target.changes(system):
                 steps.append(_step(cluster, client, node, system, target))
             elif start.is_unfinished(node):
                 steps.append(finishing(node))
             schematic = wanted_schematic(cluster.spec, node.member)
-            if schematic.id == target.schematic_id != system.schematic_id:
+            is_given = cluster.spec.image_for(node.member).installer
+            if target.changes(system) and not is_given:
                 new_schematics.add(schematic)
 
     def register() -> None:

@@ -1,6 +1,6 @@
 """Whether the hosts' memory and storages can keep what is promised."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from cluster.plan.model import NodePlan
@@ -35,11 +35,10 @@ def unpromised_mib(spec: Spec, observed: Observed, name: str) -> int:
     return host.memory_mib - reserve_mib(spec.config, host) - promised
 
 
-def storage_key(site: Site | None, node: NodePlan) -> Hashable:
-    """The same for nodes whose disks share one pool, and so its space and its lock."""
-    host = site.hosts.get(node.host) if site else None
-    storage = host.storages.get(node.record.storage) if host else None
-    return node.record.storage, None if storage and storage.shared else node.host
+def storage_key(site: Site | None, host: str, name: str) -> Hashable:
+    """The same for disks that share one pool, and so its space and its lock."""
+    storage = site.hosts[host].storages.get(name) if site and host in site.hosts else None
+    return name, None if storage and storage.shared else host
 
 
 def check_capacity(spec: Spec, nodes: Sequence[NodePlan], observed: Observed) -> Iterator[Problem]:
@@ -66,29 +65,36 @@ def _memory(spec: Spec, nodes: list[NodePlan], observed: Observed, site: Site) -
 
 
 def _space(spec: Spec, nodes: list[NodePlan], observed: Observed, site: Site) -> Iterator[Problem]:
-    pools = defaultdict[Hashable, list[NodePlan]](list)
+    more_gib, last_user = Counter[Hashable](), dict[Hashable, tuple[NodePlan, str, str]]()
     for node in nodes:
-        pools[storage_key(site, node)].append(node)
-    for sharing in pools.values():
-        last = sharing[-1]
-        storage = site.hosts[last.host].storages.get(last.record.storage)
+        for name, key, growth_gib in _growth(node, observed):
+            pool = storage_key(site, node.host, name)
+            more_gib[pool] += growth_gib
+            last_user[pool] = (node, name, key)
+    for pool, (node, name, key) in last_user.items():
+        storage = site.hosts[node.host].storages.get(name)
         if storage is None or storage.promised_gib is None:
             continue
-        more_gib = sum(_growth_gib(node, observed) for node in sharing)
-        promised_gib = storage.promised_gib + more_gib
-        if promised_gib > storage.size_gib and (storage.thin or more_gib):
-            where = "" if storage.shared else f" on {last.host}"
+        promised_gib = storage.promised_gib + more_gib[pool]
+        if promised_gib > storage.size_gib and (storage.thin or more_gib[pool]):
+            where = "" if storage.shared else f" on {node.host}"
             yield spec.config_source.problem(
-                last.member.where("disk"),
-                f"the disks in `{last.record.storage}`{where} add up to {promised_gib:.0f} GiB, "
+                node.member.where(key),
+                f"the disks in `{name}`{where} add up to {promised_gib:.0f} GiB, "
                 f"and it holds {storage.size_gib:.0f}.",
                 "Watch its usage: a thin pool that fills up stops every VM on it."
                 if storage.thin
-                else "Make room there, or lower `disk`.",
+                else "Make room there, or ask for less.",
                 warning=storage.thin,
             )
 
 
-def _growth_gib(node: NodePlan, observed: Observed) -> int:
-    wanted = node.member.settings.disk_gib
-    return wanted - (observed.built[node.name].disk_gib or wanted) if node.built else wanted
+def _growth(node: NodePlan, observed: Observed) -> Iterator[tuple[str, str, int]]:
+    """For each of its disks: the storage, the config's key, and what this run adds in GiB."""
+    settings, built = node.member.settings, observed.built.get(node.name)
+    has_gib = (built.disk_gib or settings.disk_gib) if built else 0
+    yield node.record.storage, "disk", settings.disk_gib - has_gib
+    for name, disk in (node.record.data_disks or {}).items():
+        has_gib = built.data_disks_gib.get(name, 0) if built else 0
+        if wanted := settings.data_disks.get(name):
+            yield disk.storage, "data_disks", wanted.size_gib - has_gib

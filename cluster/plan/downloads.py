@@ -18,7 +18,7 @@ class Downloads:
         site = self.observed.site
         host = site.hosts.get(record.host) if site else None
         storage = host.storages.get(record.image_storage) if host else None
-        if storage is None or not storage.shared:
+        if storage is None or not storage.shared or record.image_file:
             return record
         copies = [
             *sorted(self.observed.stack.images),
@@ -29,7 +29,8 @@ class Downloads:
         return record.model_copy(update={"image_host": holder})
 
     def keep(self, record: NodeRecord, needed: bool) -> None:
+        """A given file is kept too, since its installer needs the schematic on the factory."""
         image = record.image(self.cluster)
         downloaded = (image.host, image.volume) in self.observed.stack.images
-        if (needed or downloaded) and image not in self.declared:
+        if (needed or downloaded or image.given) and image not in self.declared:
             self.declared.append(image)

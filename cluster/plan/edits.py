@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from cluster.plan.devices import check_data_disk_edits
 from cluster.plan.observed import Observed, Site, Stack, StackNode
 from cluster.plan.records import ClusterRecord, NodeRecord
-from cluster.spec.config import CLUSTER_LINK
+from cluster.spec.config import CLUSTER_LINK, STORAGE_LINK
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Problem
@@ -16,6 +17,12 @@ _FROZEN_CLUSTER_KEYS: dict[str, KeyPath] = {
     "region": ("proxmox", "region"),
     "pod_cidr": ("network", "pod_cidr"),
     "service_cidr": ("network", "service_cidr"),
+    "dhcp": ("network", "dhcp"),
+    "ipv6_cidr": ("network", "ipv6", "cidr"),
+    "ipv6_pod_cidr": ("network", "ipv6", "pod_cidr"),
+    "ipv6_service_cidr": ("network", "ipv6", "service_cidr"),
+    "storage_bridge": (*STORAGE_LINK, "bridge"),
+    "storage_vlan": (*STORAGE_LINK, "vlan"),
     "cni": ("cni",),
     "inline_addons": ("addons", "inline"),
 }
@@ -23,7 +30,7 @@ _FROZEN_CLUSTER_KEYS: dict[str, KeyPath] = {
 
 def check_cluster(spec: Spec, built: ClusterRecord, wanted: ClusterRecord) -> Iterator[Problem]:
     for field, path in _FROZEN_CLUSTER_KEYS.items():
-        old, new = getattr(built, field), getattr(wanted, field)
+        old, new = (_shown(getattr(record, field)) for record in (built, wanted))
         if old != new:
             yield spec.config_source.problem(
                 path,
@@ -37,12 +44,11 @@ def check_node(
 ) -> Iterator[Problem]:
     name, source = member.name, spec.config_source
     for field, (path, way) in _frozen_node_keys(spec, member, built, wanted).items():
-        old, new = getattr(built.record, field), getattr(wanted, field)
+        old, new = (_shown(getattr(record, field)) for record in (built.record, wanted))
         if old != new:
             yield source.problem(
                 path,
-                f"the {field.replace('_', ' ')} of {name} cannot change "
-                f"from {old or 'none'} to {new or 'none'}.",
+                f"the {field.replace('_', ' ')} of {name} cannot change from {old} to {new}.",
                 f"Undo the edit. {way}",
             )
     if member.settings.host not in (None, built.record.host, wanted.host):
@@ -58,6 +64,11 @@ def check_node(
             f"from {built.disk_gib}GiB to {member.settings.disk_gib}GiB.",
             f"Give it {built.disk_gib}GiB or more, or rebuild it with `just replace {name}`.",
         )
+    yield from check_data_disk_edits(spec, member, built)
+
+
+def _shown(value: object) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def _frozen_node_keys(
@@ -72,6 +83,9 @@ def _frozen_node_keys(
         "bridge": ((*CLUSTER_LINK, proxmox.network.cluster.attachment_key), _NEW_CLUSTER),
         "vlan": ((*CLUSTER_LINK, "vlan"), _NEW_CLUSTER),
         "storage": (member.where("storage"), rebuild),
+        "encryption": (member.where("encryption"), rebuild),
+        "platform": (("talos", "platform"), rebuild),
+        "secure_boot": (("talos", "secure_boot"), rebuild),
     }
     if wanted.address.network != built.record.address.network:
         keys["address"] = (("network", "cidr"), _NEW_CLUSTER)

@@ -42,6 +42,8 @@ def check_fit(
     for node in new:
         yield from _vmid(spec, record, node, site)
         yield from _host(spec, node, site)
+    for node in nodes:
+        yield from _data_storages(spec, node, observed, site)
 
 
 def _unrecorded_vms(record: ClusterRecord, observed: Observed, site: Site) -> Iterator[Problem]:
@@ -143,12 +145,12 @@ def _host(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:
     name, path = node.record.host, node.member.where("host")
     host = site.hosts.get(name)
     if name == UNPLACED:
-        storages = ", ".join(sorted(needed_storages(spec.config, node.member)))
+        storages = ", ".join(sorted(needed_storages(spec, node.member)))
         yield spec.config_source.problem(
             node.member.path,
             f"no online host has {node.member.settings.memory_mib} MiB free, "
             f"beyond its reserve, and the storages {storages} for {node.name}.",
-            "Check the storages and `proxmox.nodes`, lower `memory`, or pin a `host`.",
+            "Check the storages, `pci` and `proxmox.nodes`, lower `memory`, or pin a `host`.",
         )
     elif host is None:
         yield _unknown_host(spec, path, name, site, warning=False)
@@ -164,12 +166,21 @@ def _storages(spec: Spec, node: NodePlan, host: Host) -> Iterator[Problem]:
     record = node.record
     needs: list[tuple[str, str, KeyPath]] = [
         (record.storage, "images", node.member.where("storage")),
-        (record.image_storage, "import", ("proxmox", "iso_storage")),
+        (record.image_storage, record.image("").content, ("proxmox", "iso_storage")),
     ]
     if record.cidata_storage != record.storage:
         needs.append((record.cidata_storage, "images", ("proxmox", "cidata_storage")))
     for name, content, path in needs:
         yield from _storage(spec, path, record.host, host, name, content)
+
+
+def _data_storages(spec: Spec, node: NodePlan, observed: Observed, site: Site) -> Iterator[Problem]:
+    made = observed.built[node.name].data_disks_gib if node.built else {}
+    host = site.hosts.get(node.host)
+    for name, disk in (node.record.data_disks or {}).items():
+        if host and host.online and name not in made:
+            path = (*node.member.where("data_disks"), name, "storage")
+            yield from _storage(spec, path, node.host, host, disk.storage, "images")
 
 
 def _storage(

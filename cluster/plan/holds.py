@@ -85,6 +85,14 @@ def may_bootstrap(observed: Observed) -> bool:
     return not has_had_etcd
 
 
+def check_secure_boot(observed: Observed) -> Iterator[Problem]:
+    for name in sorted(name for name, live in observed.nodes.items() if live.lacks_secure_boot):
+        remedy = (
+            f"Its firmware has lost the keys, or was told to ignore them: `just replace {name}`."
+        )
+        yield Problem("runs without SecureBoot.", remedy, key=name, warning=True)
+
+
 def check_bootstrap(observed: Observed, holds: Holds) -> Iterator[Problem]:
     if observed.stack.bootstrap is Bootstrap.UNCERTAIN and may_bootstrap(observed):
         for name in sorted(holds.silent & holds.control_planes):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
-from cluster.plan.images import BootImage, installer_image
+from cluster.plan.images import BootImage
 from cluster.plan.observed import Site
 from cluster.plan.overlay import Overlay
 from cluster.plan.overlay_mtu import Mtus
@@ -27,6 +27,8 @@ class NodePlan:
     talos: Version
     schematic_id: str
     patches: tuple[Patch, ...]
+    installer: str
+    installed: bool = False
     host: str = ""
     """Where its VM is now, or is to be made."""
     hold_vm: bool = False
@@ -54,10 +56,6 @@ class NodePlan:
     @property
     def is_control_plane(self) -> bool:
         return self.record.role is Role.CONTROL_PLANE
-
-    @property
-    def installer(self) -> str:
-        return installer_image(self.schematic_id, self.talos)
 
 
 @dataclass(frozen=True)

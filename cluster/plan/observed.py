@@ -29,6 +29,7 @@ class StackNode:
     """The versions in the config that the node last got from us."""
     vm_failed: bool = False
     """The plugin's last step on the VM failed, and the state takes it for done."""
+    data_disks_gib: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Storage:
     size_gib: float = 0
     promised_gib: float | None = None
     """The full size of all its volumes; None when not known."""
+    volumes: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Bridge:
 
     vlans: tuple[range, ...] = (range(1, 4095),)
     """The tags that it can carry."""
+    mtu: int = 1500
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ class Host:
     """None when the host did not say."""
     memory_mib: int = 0
     votes: int = 1
+    pci_devices: dict[str, int] = field(default_factory=dict)
+    """How many it has of each resource mapping."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,7 @@ class Site:
     """Ids that we use or want, held by guests that the token cannot see."""
     url: str | None = None
     """The one that answered."""
+    major_version: int = 9
     quorate: bool = True
     tie_breaker_votes: int = 0
     """Those of a QDevice."""
@@ -142,6 +148,7 @@ class LiveNode:
     """Its next boot will use another config."""
     sick: str | None = None
     """The vital service that is not healthy."""
+    lacks_secure_boot: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from cluster.plan.observed import Host, Observed
 from cluster.plan.records import name_hash
 from cluster.spec.config import Config
 from cluster.spec.load import Spec
-from cluster.spec.members import Member, Role
+from cluster.spec.members import Member, Role, offset_of
 
 UNPLACED = ""
 
@@ -19,8 +19,7 @@ def wanted_vmid(config: Config, member: Member) -> int:
     """The given id, or the cluster's own thousand plus the address's offset, like 472011."""
     if member.settings.vmid is not None:
         return member.settings.vmid
-    offset = int(member.settings.ip or 0) - int(config.network.cidr.network_address)
-    return (100 + name_hash(config.name) % 900) * 1000 + offset % 1000
+    return (100 + name_hash(config.name) % 900) * 1000 + offset_of(config, member) % 1000
 
 
 def free_vmid(config: Config, member: Member, observed: Observed) -> int:
@@ -39,8 +38,9 @@ def csi_owner(cluster: str) -> int:
     return 9_000_000 + name_hash(cluster) % 1_000_000
 
 
-def needed_storages(config: Config, member: Member) -> set[str]:
-    return {member.storage, member.cidata_storage, config.proxmox.iso_storage}
+def needed_storages(spec: Spec, member: Member) -> set[str]:
+    data = {disk.storage for disk in member.settings.data_disks.values() if disk.storage}
+    return {member.storage, member.cidata_storage, spec.image_storage_for(member), *data}
 
 
 def place(spec: Spec, observed: Observed) -> dict[str, str]:
@@ -63,8 +63,7 @@ def place(spec: Spec, observed: Observed) -> dict[str, str]:
         fitting = [
             name
             for name, host in sorted(known.items())
-            if _is_eligible(spec.config, member, name, host)
-            and free[name] >= member.settings.memory_mib
+            if _is_eligible(spec, member, name, host) and free[name] >= member.settings.memory_mib
         ]
         apart = [name for name in fitting if name not in taken]
         choice = apart if member.role is Role.CONTROL_PLANE and apart else fitting
@@ -83,12 +82,13 @@ def place(spec: Spec, observed: Observed) -> dict[str, str]:
     return hosts
 
 
-def _is_eligible(config: Config, member: Member, name: str, host: Host) -> bool:
-    allowed = config.proxmox.nodes
+def _is_eligible(spec: Spec, member: Member, name: str, host: Host) -> bool:
+    allowed = spec.config.proxmox.nodes
     return (
         host.online
         and (not allowed or name in allowed)
-        and needed_storages(config, member) <= host.storages.keys()
+        and needed_storages(spec, member) <= host.storages.keys()
+        and all(device.mapping in host.pci_devices for device in member.settings.pci)
     )
 
 
@@ -99,6 +99,6 @@ def in_turns(nodes: Sequence[NodePlan], spec: Spec, observed: Observed) -> Itera
         if node.built and observed.built[node.name].vm_host:
             yield node
             continue
-        queue = queues[storage_key(observed.site, node)]
+        queue = queues[storage_key(observed.site, node.host, node.record.storage)]
         yield replace(node, created_after=queue[-limit] if len(queue) >= limit else None)
         queue.append(node.name)

@@ -1,27 +1,27 @@
 """From a spec and an observation to the plan."""
 
 from dataclasses import replace
-from ipaddress import IPv4Interface
 
 from cluster.plan import addresses, edits, links
 from cluster.plan.addon_edits import check_addon_edits
 from cluster.plan.capacity import check_capacity
+from cluster.plan.devices import check_devices, data_disk_records
 from cluster.plan.downloads import Downloads
 from cluster.plan.fit import check_fit
-from cluster.plan.holds import Holds, check_bootstrap, find_holds, may_bootstrap
+from cluster.plan.holds import Holds, check_bootstrap, check_secure_boot, find_holds, may_bootstrap
 from cluster.plan.host_loss import check_spread
-from cluster.plan.images import Schematic
-from cluster.plan.model import ClusterPlan, NodePlan, api_url
+from cluster.plan.images import Flavor, installed_schematic
+from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.observed import Observed, StackNode
 from cluster.plan.pending import pending_restarts
-from cluster.plan.placement import csi_owner, free_vmid, in_turns, place
-from cluster.plan.records import ClusterRecord, NodeRecord
-from cluster.plan.sdn import overlay_record, plan_overlay
-from cluster.plan.software import check_pins, running_software
+from cluster.plan.placement import in_turns, place
+from cluster.plan.records import NodeRecord
+from cluster.plan.sdn import plan_overlay
+from cluster.plan.software import check_pins, first_system, running_software
+from cluster.plan.wishes import endpoint_of, wanted_cluster, wanted_node
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Problem, refuse_errors
-from cluster.spec.versions import NEWEST_CONTRACT, Version
 
 
 def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
@@ -35,8 +35,8 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     """The plan with all that speaks against it, so that further checks can add to one report."""
     stack, built = observed.stack, observed.built
     members = sorted(spec.members, key=lambda member: (member.role, member.name))
-    endpoint = _endpoint(spec, members[0])
-    record = _cluster_record(spec, observed, endpoint, fresh_id)
+    endpoint = endpoint_of(spec, members[0])
+    record = wanted_cluster(spec, observed, endpoint, fresh_id)
     problems = list[Problem]()
     if (built or stack.api_answered) and stack.record:
         problems += edits.check_cluster(spec, stack.record, record)
@@ -53,7 +53,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     planned = []
     for member in members:
         name, known = member.name, built.get(member.name)
-        wanted = _node_record(spec, member, hosts[name], running.talos, observed)
+        wanted = wanted_node(spec, member, hosts[name], running.talos, observed)
         refusals = list(edits.check_node(spec, member, known, wanted)) if known else []
         awaits_rebuild = observed.rebuilding and bool(refusals)
         problems += (replace(problem, warning=awaits_rebuild) for problem in refusals)
@@ -67,10 +67,15 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
                 node_record = addresses.readdressed(node_record, address, live)
         else:
             node_record = images.assign(wanted)
-        images.keep(node_record, needed=not known or known.vm_host is None)
-        talos, schematic_id = running.systems.get(
-            name, (running.talos, Schematic(node_record.image_extensions).id)
-        )
+        if not hold_vm:
+            data_disks = data_disk_records(member, known)
+            node_record = node_record.model_copy(update={"data_disks": data_disks})
+        image = spec.image_for(member)
+        if not (node_record.image_file and image.installer):
+            images.keep(node_record, needed=not known or known.vm_host is None)
+        talos, schematic_id = running.systems.get(name) or first_system(node_record)
+        if image.installer:
+            schematic_id = installed_schematic(image) or ""
         planned.append(
             NodePlan(
                 member=member,
@@ -79,6 +84,8 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
                 talos=talos,
                 schematic_id=schematic_id,
                 patches=spec.patches_for(member),
+                installer=Flavor.of(spec.config.talos).installer(image, schematic_id, talos),
+                installed=bool(known and known.installed),
                 host=hosts[name],
                 hold_vm=hold_vm,
                 hold_settings=hold_settings,
@@ -93,7 +100,9 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     problems += check_addon_edits(spec, observed)
     problems += check_fit(spec, record, nodes, observed)
     problems += check_capacity(spec, nodes, observed)
+    problems += check_devices(spec, nodes, observed)
     problems += check_bootstrap(observed, holds)
+    problems += check_secure_boot(observed)
     problems += check_pins(spec, running)
     problems += check_spread(spec, nodes, observed.site)
     problems += links.check_routing_rules(spec, nodes)
@@ -139,51 +148,3 @@ def _spokesman(
     if not (observed.stack.kubeconfig_is_due and founder.name in holds.silent):
         return None
     return next((n for n in nodes if n.is_control_plane and n.name in observed.nodes), None)
-
-
-def _endpoint(spec: Spec, first_control_plane: Member) -> str:
-    config = spec.config
-    vip = config.proxmox.network.kubeapi_vip
-    return api_url(str(config.network.endpoint or vip or first_control_plane.settings.ip))
-
-
-def _cluster_record(spec: Spec, observed: Observed, endpoint: str, fresh_id: str) -> ClusterRecord:
-    config = spec.config
-    major, minor = min(spec.versions.talos.series, NEWEST_CONTRACT)
-    return ClusterRecord(
-        id=observed.stack.record.id if observed.stack.record else fresh_id,
-        name=config.name,
-        contract=f"v{major}.{minor}",
-        issuer=endpoint,
-        region=config.proxmox.region or config.name,
-        pod_cidr=config.network.pod_cidr,
-        service_cidr=config.network.service_cidr,
-        csi_owner=csi_owner(config.name),
-        cni=config.cni,
-        inline_addons=config.addons.inline,
-        overlay=overlay_record(spec, observed),
-        external=links.external_record(spec),
-    )
-
-
-def _node_record(
-    spec: Spec, member: Member, host: str, talos: Version, observed: Observed
-) -> NodeRecord:
-    config = spec.config
-    link = config.proxmox.network.cluster
-    return NodeRecord(
-        name=member.name,
-        role=member.role,
-        host=host,
-        vmid=free_vmid(config, member, observed),
-        mac=member.mac,
-        address=IPv4Interface((member.settings.ip, config.network.cidr.prefixlen)),
-        bridge=link.sdn.id_for(config.name) if link.sdn else link.bridge or link.vnet or "",
-        vlan=link.vlan,
-        storage=member.storage,
-        cidata_storage=member.cidata_storage,
-        image_talos=str(talos),
-        image_extensions=spec.extensions_for(member),
-        image_storage=config.proxmox.iso_storage,
-        image_host=host,
-    )

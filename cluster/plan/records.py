@@ -5,11 +5,11 @@ change needs a new `FORMAT` and a migration.
 """
 
 import hashlib
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Network
 
 from pydantic import BaseModel, ConfigDict
 
-from cluster.plan.images import BootImage, Schematic
+from cluster.plan.images import BootImage, Flavor, Schematic
 from cluster.spec.members import Role
 from cluster.spec.versions import Version
 
@@ -39,6 +39,11 @@ class ExternalRecord(_Record):
     kube_proxy: bool
 
 
+class DataDiskRecord(_Record):
+    slot: str
+    storage: str
+
+
 class ClusterRecord(_Record):
     format: int = FORMAT
     id: str
@@ -53,6 +58,12 @@ class ClusterRecord(_Record):
     """The VMID, held by no VM, that owns this cluster's CSI volumes."""
     cni: str = "cilium"
     inline_addons: bool = False
+    dhcp: bool = False
+    ipv6_cidr: IPv6Network | None = None
+    ipv6_pod_cidr: IPv6Network | None = None
+    ipv6_service_cidr: IPv6Network | None = None
+    storage_bridge: str | None = None
+    storage_vlan: int | None = None
     overlay: OverlayRecord | None = None
     external: ExternalRecord | None = None
 
@@ -95,6 +106,23 @@ class NodeRecord(_Record):
     image_extensions: tuple[str, ...] = ()
     image_storage: str
     image_host: str
+    image_kernel_args: tuple[str, ...] = ()
+    image_factory: str = Flavor.factory
+    image_is_iso: bool = False
+    image_file: str | None = None
+    platform: str = Flavor.platform
+    secure_boot: bool = False
+    encryption: str | None = None
+    data_disks: dict[str, DataDiskRecord] | None = None
+
+    def stored(self) -> dict[str, object]:
+        """Less the fields at their defaults, so that a release's new ones show no diff."""
+        facts = self.model_dump(mode="json", exclude_defaults=True)
+        return facts | {"image_extensions": list(self.image_extensions)}
+
+    @property
+    def flavor(self) -> Flavor:
+        return Flavor(self.image_factory, self.platform, self.secure_boot, self.image_is_iso)
 
     @property
     def known_addresses(self) -> tuple[str, ...]:
@@ -105,10 +133,12 @@ class NodeRecord(_Record):
         """What the boot disk was first filled from."""
         return BootImage(
             cluster,
-            Schematic(self.image_extensions),
+            Schematic(self.image_extensions, self.image_kernel_args),
             Version.parse(self.image_talos),
             self.image_storage,
             self.image_host,
+            self.flavor,
+            self.image_file,
         )
 
 

@@ -98,7 +98,7 @@ def _outsiders(
         name
         for name, host in site.hosts.items()
         if host.online and not config.proxmox.nodes
-        if any(needed_storages(config, member) <= host.storages.keys() for member in spread)
+        if any(needed_storages(spec, member) <= host.storages.keys() for member in spread)
     }
     compute = {*eligible, *config.proxmox.nodes, *(node.host for node in nodes)}
     if members and (outside := sorted((compute & site.hosts.keys()) - set(members))):

@@ -1,10 +1,11 @@
 """Which versions the nodes get: the running ones, since only an upgrade may move them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cluster.plan.images import Schematic, installer_image
+from cluster.plan.images import Flavor, Schematic, installed_schematic
 from cluster.plan.observed import Observed, StackNode
+from cluster.plan.records import NodeRecord
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Problem
@@ -42,7 +43,12 @@ def _system(node: StackNode, observed: Observed) -> tuple[Version, str]:
     live = observed.nodes.get(node.record.name)
     if software := live.software if live else node.applied:
         return software.talos, software.schematic_id
-    return Version.parse(node.record.image_talos), Schematic(node.record.image_extensions).id
+    return first_system(node.record)
+
+
+def first_system(record: NodeRecord) -> tuple[Version, str]:
+    schematic = Schematic(record.image_extensions, record.image_kernel_args)
+    return Version.parse(record.image_talos), schematic.id
 
 
 def check_pins(spec: Spec, running: Running) -> Iterator[Problem]:
@@ -77,9 +83,9 @@ def check_pins(spec: Spec, running: Running) -> Iterator[Problem]:
 
 def _talos_upgrades(spec: Spec, running: Running) -> Iterator[Problem]:
     def is_behind(member: Member) -> bool:
-        wanted = (spec.versions.talos, wanted_schematic(spec, member).id)
-        new = (running.talos, wanted[1])
-        return running.systems.get(member.name, new) != wanted
+        wanted_id = installed_schematic(spec.image_for(member))
+        talos, schematic_id = running.systems.get(member.name, (running.talos, wanted_id))
+        return talos != spec.versions.talos or wanted_id not in (None, schematic_id)
 
     if behind := sorted(member.name for member in filter(is_behind, spec.members)):
         yield spec.versions_source.problem(
@@ -92,9 +98,14 @@ def _talos_upgrades(spec: Spec, running: Running) -> Iterator[Problem]:
 
 
 def wanted_schematic(spec: Spec, member: Member) -> Schematic:
-    return Schematic(spec.extensions_for(member))
+    image = spec.image_for(member)
+    return Schematic(image.extensions, image.kernel_args)
 
 
-def wanted_installer(spec: Spec, member: Member) -> str:
-    """What an upgrade to the pinned version installs."""
-    return installer_image(wanted_schematic(spec, member).id, spec.versions.talos)
+def wanted_installer(spec: Spec, member: Member, built: NodeRecord | None = None) -> str:
+    """What an upgrade to the pinned version installs. It keeps the platform and the signing."""
+    flavor = Flavor.of(spec.config.talos)
+    if built:
+        flavor = replace(built.flavor, factory=flavor.factory)
+    schematic_id = wanted_schematic(spec, member).id
+    return flavor.installer(spec.image_for(member), schematic_id, spec.versions.talos)

@@ -1,4 +1,4 @@
-"""The three least-privilege Proxmox tokens. The same grants serve PVE 8.4 and 9."""
+"""The three least-privilege Proxmox tokens, for PVE 8.4 and 9."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,6 +21,11 @@ class Scope:
     image_storage: str = "local"
     volume_storages: tuple[str, ...] = ("local-lvm",)
     manages_sdn: bool = False
+    pci_mappings: tuple[str, ...] = ()
+    sets_start_order: bool = False
+    asks_agent: bool = False
+    major_version: int = 9
+    """Of Proxmox. It matters only for asking the guest agent."""
 
 
 @dataclass(frozen=True)
@@ -41,16 +46,31 @@ class Account:
     grants: tuple[Grant, ...]
 
 
-def scope_of(spec: Spec) -> Scope:
+def scope_of(spec: Spec, major_version: int = Scope.major_version) -> Scope:
     proxmox = spec.config.proxmox
     disks = {proxmox.storage, proxmox.cidata_storage or proxmox.storage}
+    settings = [member.settings for member in spec.members]
+    disks |= {
+        disk.storage for each in settings for disk in each.data_disks.values() if disk.storage
+    }
+    given = {spec.image_storage_for(member) for member in spec.members}
     classes = spec.config.addons.csi.all_classes(proxmox.storage).values()
     return Scope(
         spec.config.name,
-        tuple(sorted(disks | {member.storage for member in spec.members})),
+        tuple(
+            sorted(
+                disks
+                | (given - {proxmox.iso_storage})
+                | {member.storage for member in spec.members}
+            )
+        ),
         proxmox.iso_storage,
         tuple(sorted({storage_class.storage for storage_class in classes})),
         manages_sdn=proxmox.network.cluster.sdn is not None,
+        pci_mappings=tuple(sorted({device.mapping for each in settings for device in each.pci})),
+        sets_start_order=any(s.start_order is not None or "startup" in s.vm for s in settings),
+        asks_agent=spec.config.asks_agent,
+        major_version=major_version,
     )
 
 
@@ -68,6 +88,8 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
     files = ("Datastore.Allocate", "Datastore.AllocateTemplate", "Datastore.Audit")
     # On both paths, because the ACL for SDN.Use replaces what `/sdn/zones` would inherit.
     sdn = grant("sdn", ["/sdn", "/sdn/zones"], "SDN.Allocate", "SDN.Audit")
+    agent = "VM.Monitor" if scope.major_version < 9 else "VM.GuestAgent.Audit"
+    mappings = [f"/mapping/pci/{name}" for name in scope.pci_mappings]
     pulumi = (
         grant("audit", ["/"], "Sys.Audit", "Datastore.Audit", build=True),
         grant("vms", ["/vms"], *_MANAGE_VMS),
@@ -76,6 +98,9 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
         grant("disks", storages(*scope.disk_storages), *space),
         grant("images", storages(scope.image_storage), *files, build=True),
         *([sdn] if scope.manages_sdn else []),
+        *([grant("devices", mappings, "Mapping.Use")] if mappings else []),
+        *([grant("start-order", ["/"], "Sys.Modify")] if scope.sets_start_order else []),
+        *([grant("agent", ["/vms"], agent, build=True)] if scope.asks_agent else []),
     )
     ccm = (grant("ccm", ["/"], "Sys.Audit", "VM.Audit"),)
     csi = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cluster.plan.model import TALOS_PORT
 from cluster.render.machine_config import KUBERNETES_IMAGES, MachineConfig
-from cluster.render.talos import LINK
+from cluster.render.network import LINK
 
 _IN_THE_STACK = "The stack holds the cluster's secrets."
 _VOIDS_TOKENS = "That would void the token of every pod."
@@ -46,8 +46,13 @@ def violations(our_config: str, patched_config: str, has_cni: bool = True) -> It
     if ours.of_kind("HostnameConfig") != patched.of_kind("HostnameConfig"):
         yield "it changes the hostname, by which the CCM finds the VM."
     same_nic = ours.of_kind("LinkAliasConfig")[0] in patched.of_kind("LinkAliasConfig")
-    if not same_nic or _addresses(ours)[0] not in _addresses(patched):
+    same_lease = all(
+        each in patched.of_kind("DHCPv4Config") for each in ours.of_kind("DHCPv4Config")
+    )
+    if not (same_nic and same_lease and set(_addresses(ours)) <= set(_addresses(patched))):
         yield f"it takes the node's address off `{LINK}`."
+    if _encrypted(ours) - _encrypted(patched):
+        yield "it takes the encryption off a volume. Remove `encryption` instead."
     if patched.is_worker and patched.of_kind("Layer2VIPConfig"):
         yield "it puts a VIP on a worker, where Talos never raises it."
     if _blocks_talos_api(patched):
@@ -57,6 +62,10 @@ def violations(our_config: str, patched_config: str, has_cni: bool = True) -> It
 def _addresses(config: MachineConfig) -> list[str]:
     links = (link for link in config.of_kind("LinkConfig") if link["name"] == LINK)
     return [entry["address"] for link in links for entry in link.get("addresses") or []]
+
+
+def _encrypted(config: MachineConfig) -> set[str]:
+    return {each["name"] for each in config.of_kind("VolumeConfig") if each.get("encryption")}
 
 
 def _blocks_talos_api(config: MachineConfig) -> bool:

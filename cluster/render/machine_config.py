@@ -54,6 +54,10 @@ class MachineConfig:
         return [*map(self.get, _KEYS_READ_AT_BOOT), *map(self.of_kind, _KINDS_READ_AT_BOOT)]
 
     @property
+    def mtus(self) -> dict[str, str]:
+        return {link["name"]: link["mtu"] for link in self.of_kind("LinkConfig") if "mtu" in link}
+
+    @property
     def is_worker(self) -> bool:
         return bool(self.get("machine.type") == "worker")
 

@@ -1,18 +1,17 @@
 """Our Talos patches. They apply before the user's."""
 
-from collections.abc import Iterator
 from dataclasses import asdict
 
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons import with_addon_settings
-from cluster.render.documents import Document, document, link_alias
+from cluster.render.documents import Document
 from cluster.render.external import external_documents, static_pods
+from cluster.render.network import network_documents, node_subnets
 from cluster.render.node_metadata import split_labels
+from cluster.render.site_servers import server_documents
+from cluster.render.volumes import install_target, volume_documents
 from cluster.spec.addons import KUBEPRISM_PORT
 from cluster.spec.freeform import to_yaml
-
-INSTALL_DISK = "/dev/sda"
-LINK = "net0"
 
 
 def patch_texts(plan: ClusterPlan, node: NodePlan) -> list[str]:
@@ -20,22 +19,26 @@ def patch_texts(plan: ClusterPlan, node: NodePlan) -> list[str]:
 
 
 def own_patch(plan: ClusterPlan, node: NodePlan) -> list[Document]:
-    main = {"machine": _machine(node), "cluster": _cluster(plan, node)}
+    main = {"machine": _machine(plan, node), "cluster": _cluster(plan, node)}
     if pods := static_pods(plan, node):
         main["machine"]["pods"] = pods
     return [
         with_addon_settings(main, plan, node),
-        *_network(plan, node),
+        *network_documents(plan, node),
         *external_documents(plan, node),
+        *volume_documents(node),
+        *server_documents(plan.spec),
     ]
 
 
-def _machine(node: NodePlan) -> Document:
+def _machine(plan: ClusterPlan, node: NodePlan) -> Document:
     machine: Document = {
-        "install": {"disk": INSTALL_DISK, "image": node.installer},
+        "install": {**install_target(node), "image": node.installer},
         "features": {"kubePrism": {"enabled": True, "port": KUBEPRISM_PORT}},
-        "kubelet": {"nodeIP": {"validSubnets": [str(node.record.address.network)]}},
+        "kubelet": {"nodeIP": {"validSubnets": node_subnets(plan, node)}},
     }
+    if names := plan.spec.config.network.cert_names:
+        machine["certSANs"] = list(names)
     labels, _ = split_labels(node)
     if labels:
         machine["nodeLabels"] = labels
@@ -49,15 +52,20 @@ def _machine(node: NodePlan) -> Document:
 
 
 def _cluster(plan: ClusterPlan, node: NodePlan) -> Document:
+    config, record = plan.spec.config, plan.record
     cluster: Document = {
         "network": {
             "cni": {"name": "none"},
-            "podSubnets": [str(plan.record.pod_cidr)],
-            "serviceSubnets": [str(plan.record.service_cidr)],
+            "podSubnets": [str(each) for each in (record.pod_cidr, record.ipv6_pod_cidr) if each],
+            "serviceSubnets": [
+                str(each) for each in (record.service_cidr, record.ipv6_service_cidr) if each
+            ],
         },
         "proxy": {"disabled": not plan.keeps_kube_proxy},
     }
-    if plan.spec.config.addons.ccm.enabled:
+    if not config.uses_discovery:
+        cluster["discovery"] = {"enabled": False}
+    if config.addons.ccm.enabled:
         cluster["externalCloudProvider"] = {"enabled": True}
     if node.is_control_plane:
         cluster["allowSchedulingOnControlPlanes"] = plan.schedulable_control_planes
@@ -67,23 +75,6 @@ def _cluster(plan: ClusterPlan, node: NodePlan) -> Document:
         cluster["apiServer"] = {
             "extraArgs": {"service-account-issuer": issuer, "api-audiences": issuer}
         }
+        if config.network.cert_names:
+            cluster["apiServer"]["certSANs"] = list(config.network.cert_names)
     return cluster
-
-
-def _network(plan: ClusterPlan, node: NodePlan) -> Iterator[Document]:
-    config = plan.spec.config
-    yield document("HostnameConfig", hostname=node.name, auto="off")
-    yield link_alias(LINK, node.record.mac)
-    mtu = plan.sdn.mtus.inside(node.name) if plan.sdn else None
-    yield document(
-        "LinkConfig",
-        name=LINK,
-        up=True,
-        **({"mtu": mtu} if mtu else {}),
-        addresses=[{"address": str(node.record.address)}],
-        routes=[{"gateway": str(config.network.router)}],
-    )
-    yield document("ResolverConfig", nameservers=[{"address": str(a)} for a in plan.nameservers])
-    vip = config.proxmox.network.cluster.kubeapi_vip
-    if vip and node.is_control_plane:
-        yield document("Layer2VIPConfig", name=str(vip), link=LINK)

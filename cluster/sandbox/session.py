@@ -17,7 +17,7 @@ from typing import Self
 from cluster.sandbox import janitor, workspace
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.charts.sources import chart_sources
-from cluster.sandbox.from_spec import layout_for
+from cluster.sandbox.from_spec import intranet_for, known_schematics, layout_for
 from cluster.sandbox.pace import Pace
 from cluster.sandbox.pki import KeyPair
 from cluster.sandbox.plugin_home import PluginChoice, install_plugins
@@ -108,11 +108,19 @@ class Sandbox(contextlib.ExitStack):
         public_ca = KeyPair.authority("Sandbox public roots")
         # A config that does not verify against the system's roots has a private CA to contend with.
         proxmox_ca = public_ca if proxmox.tls_verify is True else KeyPair.authority("Sandbox PVE")
+        site_ca = KeyPair.authority("Sandbox site")
+        intranet = intranet_for(self._spec, site_ca)
         (folder / "roots.pem").write_bytes(public_ca.certificate_pem)
-        (folder / "all.pem").write_bytes(public_ca.certificate_pem + proxmox_ca.certificate_pem)
+        (folder / "all.pem").write_bytes(
+            b"".join(ca.certificate_pem for ca in (public_ca, proxmox_ca, site_ca))
+        )
         workspace.copy_project(self._original, self.project, self._versions_file)
         workspace.copy_config(
-            self._spec, self._config_file, self.project, proxmox_ca.certificate_pem
+            self._spec,
+            self._config_file,
+            self.project,
+            proxmox_ca.certificate_pem,
+            site_ca.certificate_pem,
         )
         layout = layout_for(self._spec)
         settings = SiteSettings(
@@ -124,6 +132,8 @@ class Sandbox(contextlib.ExitStack):
             proxmox_ca,
             self._pace,
             chart_sources=chart_sources(self._spec),
+            intranet=intranet,
+            schematics=known_schematics(self._spec),
         )
         site = self.enter_context(_in_background(settings))
         self.environment = self._environment(folder, site)
@@ -131,6 +141,9 @@ class Sandbox(contextlib.ExitStack):
         for key, commands in self._grants.items():
             *_, token = map(site.proxmox.pveum, commands)
             self._pulumi("config", "set", "--secret", key, given=str(token))
+        mirrors = self._spec.config.talos.mirrors.values()
+        for key, host in {m.login: m.host for m in mirrors if m.login}.items():
+            self._pulumi("config", "set", "--secret", key, given=":".join(intranet.logins[host]))
 
     def _environment(self, folder: Path, site: Site) -> dict[str, str]:
         inherited = workspace.inherited_environment()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from cluster.spec.load import TLS_VERIFY, Spec
+from cluster.spec.load import Spec, ca_files
 from cluster.spec.source import KeyPath
 from cluster.spec.source_text import decoded
 
@@ -29,13 +29,13 @@ def copy_project(project: Path, copy: Path, versions_file: Path) -> None:
     (copy / "Pulumi.yaml").write_text(yaml.safe_dump(own))
 
 
-def copy_config(spec: Spec, config_file: Path, copy: Path, proxmox_ca: bytes) -> None:
+def copy_config(
+    spec: Spec, config_file: Path, copy: Path, proxmox_ca: bytes, site_ca: bytes
+) -> None:
     """Install the config as config/config.yml, with the files it names and the sandbox's CA."""
     folder = copy / "config"
     named = {path: patch.file for path, patch in spec.patches.items() if patch.file}
-    named |= spec.addon_files.named
-    if isinstance(ca_file := spec.config.proxmox.tls_verify, str):
-        named[TLS_VERIFY] = ca_file
+    named |= spec.addon_files.named | ca_files(spec.config)
     renamed = {}
     for index, (path, name) in enumerate(named.items()):
         target = Path(os.path.normpath(folder / name))
@@ -46,7 +46,9 @@ def copy_config(spec: Spec, config_file: Path, copy: Path, proxmox_ca: bytes) ->
         if (original := config_file.parent / name).is_dir():
             shutil.copytree(original, target, ignore=_LEFT_BEHIND, dirs_exist_ok=True)
         else:
-            target.write_bytes(proxmox_ca if path == TLS_VERIFY else original.read_bytes())
+            target.write_bytes(
+                proxmox_ca + site_ca if path in ca_files(spec.config) else original.read_bytes()
+            )
     folder.mkdir(exist_ok=True)
     (folder / "config.yml").write_bytes(_with_names(config_file.read_bytes(), spec, renamed))
 

@@ -1,42 +1,32 @@
 """The models of config.yml. Rules that span several keys are in `rules`."""
 
 from ipaddress import IPv4Address, IPv4Network
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from cluster.spec import fields
 from cluster.spec.addons import Addons, CniName
 from cluster.spec.external import AddressRange, External
 from cluster.spec.fields import Model
 from cluster.spec.freeform import BOOLEANS
+from cluster.spec.hardware import DataDisks, PciDevices
+from cluster.spec.networks import Ipv6, Mtu, StorageLink
 from cluster.spec.scheduling import Labels, Taints
 from cluster.spec.sdn import Sdn
 from cluster.spec.source import KeyPath
+from cluster.spec.talos import Patches, Talos
+from cluster.spec.vm_arguments import VmArguments
 
 BASE_IMAGE = "base"
 CLUSTER_LINK: KeyPath = ("proxmox", "network", "cluster")
 EXTERNAL_LINK: KeyPath = ("proxmox", "network", "external")
+STORAGE_LINK: KeyPath = ("proxmox", "network", "storage")
 SDN: KeyPath = (*CLUSTER_LINK, "sdn")
 
 
 def _switch_or_path(text: str) -> bool | str:
     return BOOLEANS.get(text.lower(), text)
-
-
-def _patch(value: Any) -> Any:
-    if not isinstance(value, dict | str):
-        raise fields.invalid(
-            "is not a patch.",
-            "Give a mapping or a file name. Talos 1.12 and later take no JSON 6902 patches.",
-        )
-    return value
-
-
-Patches = Annotated[
-    tuple[Annotated[Any, BeforeValidator(_patch)], ...],
-    Field(description="A list of Talos patches, each inline or a file beside the config."),
-]
 
 
 class ClusterLink(Model):
@@ -56,6 +46,7 @@ class ClusterLink(Model):
 class Links(Model):
     cluster: ClusterLink = Field(description="The first NIC's `bridge`, `vnet` or `sdn`.")
     external: External | None = Field(None, description="A second NIC, on a routed subnet.")
+    storage: StorageLink | None = Field(None, description="A further NIC, for storage traffic.")
 
     @property
     def kubeapi_vip(self) -> IPv4Address | None:
@@ -73,11 +64,11 @@ class Links(Model):
     @property
     def attachments(self) -> list[tuple[KeyPath, str, int | None]]:
         """The bridges and VNets that must exist already: each one's key, name and VLAN."""
-        link, external = self.cluster, self.external
+        link, further = self.cluster, {EXTERNAL_LINK: self.external, STORAGE_LINK: self.storage}
         name = link.bridge or link.vnet
         return [
             *([((*CLUSTER_LINK, link.attachment_key), name, link.vlan)] if name else []),
-            *([((*EXTERNAL_LINK, "bridge"), external.bridge, external.vlan)] if external else []),
+            *(((*path, "bridge"), nic.bridge, nic.vlan) for path, nic in further.items() if nic),
         ]
 
 
@@ -90,7 +81,7 @@ class Proxmox(Model):
     )
     storage: fields.ProxmoxId = Field(description="The storage for boot disks, like `local-lvm`.")
     iso_storage: fields.ProxmoxId = Field(
-        description="A storage with the `import` content type for Talos images, like `local`."
+        description="The storage for Talos images, like `local`. It needs `import`, or `iso`."
     )
     cidata_storage: fields.ProxmoxId | None = Field(
         None, description="The storage for cloud-init drives; by default that of the node's disk."
@@ -128,6 +119,15 @@ class Network(Model):
     dns: tuple[fields.Address, ...] = Field(
         (), description="A list of name servers; by default the gateway."
     )
+    search_domains: tuple[fields.DnsName, ...] = Field((), description="A list of DNS suffixes.")
+    dhcp: bool = Field(
+        False, description="Nodes lease their `ip`, which the DHCP server reserves for their `mac`."
+    )
+    mtu: Mtu | None = Field(None, description="The first NIC's MTU; the bridge must carry it.")
+    ipv6: Ipv6 | None = Field(None, description="IPv6 beside IPv4, for nodes, pods and Services.")
+    cert_names: tuple[fields.DnsName, ...] = Field(
+        (), description="A list of more names and IPv4 addresses for the APIs' certificates."
+    )
     endpoint: fields.DnsName | None = Field(
         None, description="A name or address that leads to the Kubernetes API on port 6443."
     )
@@ -147,11 +147,30 @@ class Settings(Model):
     host: fields.HostName | None = Field(None, description="The host; by default `spread` picks.")
     cores: int = Field(2, ge=1, le=512, description="The number of virtual CPUs.")
     memory_mib: fields.Mebibytes = Field(4096, alias="memory", description="Like `8GiB`.")
+    memory_floor_mib: fields.Mebibytes | None = Field(
+        None, alias="memory_floor", description="How far the host may balloon it; by default not."
+    )
+    cpu_units: int | None = Field(
+        None, ge=1, le=10_000, description="Its weight on a busy host; Proxmox's default is 100."
+    )
     disk_gib: fields.Gibibytes = Field(32, alias="disk", description="Like `50GiB`.")
     storage: fields.ProxmoxId | None = Field(
         None, description="The boot disk's storage; by default `proxmox.storage`."
     )
     image: fields.ShortName = Field(BASE_IMAGE, description="An image from versions.yaml.")
+    data_disks: DataDisks = Field({}, description="More disks by name, mounted at /var/mnt/NAME.")
+    encryption: Literal["tpm", "node-id"] | None = Field(
+        None, description="Encrypt its disks, with keys from a TPM or from the VM's UUID."
+    )
+    pci: PciDevices = Field((), description="A list of PCI resource mappings to pass through.")
+    rng: bool = Field(False, description="Give it a random number generator.")
+    scsi_controller: Literal["virtio-scsi-single", "virtio-scsi-pci"] = Field(
+        "virtio-scsi-single", description="Only the first gives each disk a thread of its own."
+    )
+    start_order: int | None = Field(
+        None, ge=0, description="Its turn when the host boots. The token needs Sys.Modify for it."
+    )
+    vm: VmArguments = Field({}, description="Raw arguments of the provider's VM, merged over ours.")
     labels: Labels = Field({}, description="A mapping of Kubernetes node labels.")
     taints: Taints = Field((), description="A list like `[dedicated=ai:NoSchedule]`.")
     patches: Patches = ()
@@ -172,10 +191,6 @@ class ControlPlanePool(Pool):
     schedulable: bool | None = Field(
         None, description="Whether ordinary pods run here; by default only without workers."
     )
-
-
-class Talos(Model):
-    patches: Patches = ()
 
 
 class Timeouts(Model):
@@ -201,12 +216,22 @@ class Config(Model):
     network: Network = Field(description="The nodes' `cidr`, `gateway` and `dns`.")
     controlplane: ControlPlanePool = Field(description="The control planes' `nodes` or `count`.")
     workers: dict[fields.ShortName, Pool] = Field({}, description="A mapping of pools by name.")
-    talos: Talos = Field(Talos(), description="`patches` for every node.")
+    talos: Talos = Field(Talos(), description="How nodes boot, their servers and `patches`.")
+    air_gapped: bool = Field(False, description="Refuse whatever would reach the internet.")
     cni: CniName = Field("cilium", description="cilium, calico, or none to install your own.")
     addons: Addons = Field(
         Addons(), validate_default=True, description="A mapping of add-ons by name."
     )
     timeouts: Timeouts = Field(Timeouts(), description="The deadlines of the waits.")
+
+    @property
+    def asks_agent(self) -> bool:
+        """Whether only the guest agent knows where a new node waits for its config."""
+        return self.talos.platform == "metal" and not self.network.dhcp
+
+    @property
+    def uses_discovery(self) -> bool:
+        return not self.air_gapped if self.talos.discovery is None else self.talos.discovery
 
     @field_validator("addons")
     @classmethod

@@ -73,10 +73,10 @@ def _memory(text: str) -> int:
     return mebibytes
 
 
-def _disk(text: str) -> int:
+def _disk(text: str, least_gib: int = 10) -> int:
     gibibytes, rest = divmod(_mebibytes(text), 1024)
-    if gibibytes < 10:
-        raise invalid(f"{text} is too small a disk for Talos.", "Give at least `10GiB`.")
+    if gibibytes < least_gib:
+        raise invalid(f"{text} is too small a disk for Talos.", f"Give at least `{least_gib}GiB`.")
     if rest:
         raise invalid(f"{text} is not a whole number of GiB.", f"Write `{gibibytes + 1}GiB`.")
     return gibibytes
@@ -166,6 +166,7 @@ Vmid = Annotated[int, Field(ge=100, le=999_999_999)]
 Mebibytes = Annotated[int, from_text(_memory, "8GiB")]
 Size = Annotated[int, from_text(_mebibytes, "4GiB")]
 Gibibytes = Annotated[int, from_text(_disk, "50GiB")]
+DataGibibytes = Annotated[int, from_text(lambda text: _disk(text, least_gib=1), "500GiB")]
 Seconds = Annotated[int, from_text(_seconds, "10m")]
 Address = Annotated[IPv4Address, from_text(_address, "10.0.0.11")]
 Network = Annotated[IPv4Network, from_text(_network, "10.0.0.0/24")]

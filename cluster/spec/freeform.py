@@ -58,3 +58,13 @@ _Dumper.add_representer(Unquoted, _represent_as_written)
 def to_yaml(*documents: Any) -> str:
     """Write documents so that text stays text for Go's readers too."""
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=1 << 16)
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge, and all else replaces."""
+    nested = {
+        key: merged(base[key], value)
+        for key, value in over.items()
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+    }
+    return base | over | nested

@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from cluster.spec.addons.files import AddonFiles, read_addon_files
 from cluster.spec.config import Config
 from cluster.spec.external_rules import check_external
+from cluster.spec.image_rules import check_images
+from cluster.spec.machine_rules import check_machines
 from cluster.spec.members import Member, expand, pools
 from cluster.spec.parse import Parsed, closest, parse
 from cluster.spec.patches import Patch, read_patch
@@ -17,11 +19,11 @@ from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.rules import check_config
 from cluster.spec.sdn_rules import check_sdn
 from cluster.spec.source import KeyPath, Source, read_source
-from cluster.spec.versions import Versions, check_pair
+from cluster.spec.versions import Image, Versions, check_pair
 
 TLS_VERIFY: KeyPath = ("proxmox", "tls_verify")
-GUEST_AGENT = "siderolabs/qemu-guest-agent"
 
+_PROXMOX_CA = "Use true, false, or a copy of /etc/pve/pve-root-ca.pem beside the config."
 _CONFIG_FILLERS = {
     "name": "unnamed",
     "proxmox": {
@@ -49,6 +51,8 @@ class Spec:
     problems: tuple[Problem, ...]
     """Warnings; and errors too where the spec comes from `read_spec`."""
     addon_files: AddonFiles = field(default_factory=AddonFiles)
+    trusted_roots: str = ""
+    """The certificates of the files that `talos.trusted_roots` names."""
 
     def patches_for(self, member: Member) -> tuple[Patch, ...]:
         """In the order that they apply: cluster, pool, node."""
@@ -57,9 +61,15 @@ class Spec:
             patch for owner in owners for path, patch in self.patches.items() if path[:-2] == owner
         )
 
+    def image_for(self, member: Member) -> Image:
+        return self.versions.images.get(member.settings.image) or Image()
+
     def extensions_for(self, member: Member) -> tuple[str, ...]:
-        image = self.versions.images.get(member.settings.image)
-        return image.extensions if image else ()
+        return self.image_for(member).extensions
+
+    def image_storage_for(self, member: Member) -> str:
+        given = self.image_for(member).file
+        return given.partition(":")[0] if given else self.config.proxmox.iso_storage
 
 
 def load_spec(config_file: Path, versions_file: Path) -> Spec:
@@ -77,28 +87,30 @@ def read_spec(config_file: Path, versions_file: Path) -> Spec:
     problems = config.problems + versions.problems
     problems += (
         config_source.problem(found.path, found.message, found.remedy, found.warning)
-        for check in (check_config, check_sdn, check_external)
+        for check in (check_config, check_sdn, check_external, check_machines)
         for found in check(config.model, members)
         if config.trusts(*((found.path,) if found.reads is None else found.reads))
     )
     if versions.trusts(("talos",), ("kubernetes",)):
         problems += check_pair(versions.model, versions_source)
-    problems += _images(members, config, versions, config_source, versions_source)
+    problems += check_images(members, config, versions, config_source, versions_source)
     problems += _charts(config.model, versions, versions_source)
 
-    patches, proxmox_ca = {}, None
+    patches = {}
     for path, entry in _patch_entries(config.model, members):
         try:
             patches[path] = read_patch(entry, path, config_source, config_file.parent)
         except Refused as refusal:
             problems += refusal.problems
-    if isinstance(ca_file := config.model.proxmox.tls_verify, str):
+    certificates = {}
+    for path, name in ca_files(config.model).items():
         try:
-            proxmox_ca = _read_certificates(config_file.parent / ca_file)
+            certificates[path] = _read_certificates(config_file.parent / name)
         except (OSError, ValueError):
-            message = f"{ca_file!r} is not a readable file of PEM certificates."
-            remedy = "Use true, false, or a copy of /etc/pve/pve-root-ca.pem beside the config."
-            problems.append(config_source.problem(TLS_VERIFY, message, remedy))
+            message = f"{name!r} is not a readable file of PEM certificates."
+            remedy = _PROXMOX_CA if path == TLS_VERIFY else "Name a CA file beside the config."
+            problems.append(config_source.problem(path, message, remedy))
+    proxmox_ca = certificates.pop(TLS_VERIFY, None)
     pins = versions.model.charts
     addon_files = read_addon_files(config.model.addons, pins, config_source, config_file.parent)
     problems += addon_files.problems
@@ -112,7 +124,15 @@ def read_spec(config_file: Path, versions_file: Path) -> Spec:
         versions_source,
         tuple(dict.fromkeys(problems)),
         addon_files=addon_files,
+        trusted_roots="".join(certificates.values()),
     )
+
+
+def ca_files(config: Config) -> dict[KeyPath, str]:
+    roots = enumerate(config.talos.trusted_roots)
+    files: dict[KeyPath, str] = {("talos", "trusted_roots", index): name for index, name in roots}
+    own = config.proxmox.tls_verify
+    return files | ({TLS_VERIFY: own} if isinstance(own, str) else {})
 
 
 def _read_both(*files: Path) -> list[Source]:
@@ -141,32 +161,6 @@ def _patch_entries(config: Config, members: tuple[Member, ...]) -> Iterator[tupl
     for path, entries in owners:
         for index, entry in enumerate(entries):
             yield (*path, "patches", index), entry
-
-
-def _images(
-    members: tuple[Member, ...],
-    config: Parsed[Config],
-    versions: Parsed[Versions],
-    config_source: Source,
-    versions_source: Source,
-) -> Iterator[Problem]:
-    images = versions.model.images
-    for member in members:
-        name, path = member.settings.image, member.where("image")
-        if not (config.trusts(path) and versions.trusts(("images", name))):
-            continue
-        if name not in images:
-            meant = closest(name, images)
-            remedy = f"Did you mean `{meant}`?" if meant else "Add it under `images` there."
-            message = f"{versions_source.name} has no image `{name}`."
-            yield config_source.problem(path, message, remedy)
-        elif GUEST_AGENT not in images[name].extensions:
-            yield versions_source.problem(
-                ("images", name),
-                "has no guest agent, so Proxmox cannot shut its VMs down cleanly.",
-                f"Add `{GUEST_AGENT}` to its extensions.",
-                warning=True,
-            )
 
 
 def _charts(config: Config, versions: Parsed[Versions], source: Source) -> Iterator[Problem]:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from ipaddress import IPv4Address
 
 from cluster.spec.config import Config, Node, Pool, Settings
+from cluster.spec.freeform import merged
 from cluster.spec.source import KeyPath
 
 _CONTROL_PLANE_OFFSET = 10
@@ -87,6 +88,14 @@ def external_mac(cluster: str, node: str) -> str:
     return _derived_mac(cluster, node, nic=1)
 
 
+def storage_mac(cluster: str, node: str) -> str:
+    return _derived_mac(cluster, node, nic=2)
+
+
+def offset_of(config: Config, member: Member) -> int:
+    return int(member.settings.ip or 0) - int(config.network.cidr.network_address)
+
+
 def _block(position: int) -> range:
     first = _CONTROL_PLANE_OFFSET + _POOL_BLOCK * position
     return range(first, first + _POOL_BLOCK)
@@ -105,7 +114,8 @@ def _counted(config: Config, pool_name: str, pool: Pool, offset: int) -> dict[st
 def _inherit(pool: Pool, node: Node) -> Node:
     inherited = Settings.model_fields.keys() - node.model_fields_set - {"patches"}
     from_pool = {name: getattr(pool, name) for name in inherited}
-    return node.model_copy(update=from_pool | {"labels": pool.labels | node.labels})
+    combined = {"labels": pool.labels | node.labels, "vm": merged(pool.vm, node.vm)}
+    return node.model_copy(update=from_pool | combined)
 
 
 def _derived_mac(cluster: str, node: str, nic: int = 0) -> str:

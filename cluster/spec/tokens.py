@@ -1,11 +1,11 @@
 """Proxmox API tokens. No message here quotes one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from cluster.spec.addons import Addons
-from cluster.spec.problems import Problem, Refused
+from cluster.spec.problems import Problem, Refused, refuse_errors
 
 PROXMOX_TOKEN, CCM_TOKEN, CSI_TOKEN = "proxmoxToken", "ccmToken", "csiToken"
 TOKEN_KEYS = (PROXMOX_TOKEN, CCM_TOKEN, CSI_TOKEN)
@@ -53,3 +53,14 @@ def parse_tokens(given: Mapping[str, str | None], addons: Addons) -> dict[str, T
     if problems:
         raise Refused(*problems)
     return tokens
+
+
+def parse_logins(given: Mapping[str, str | None], keys: Iterable[str]) -> dict[str, Token]:
+    """Registry logins, as a token's id and secret."""
+    logins = {key: (given.get(key) or "").strip().partition(":") for key in keys}
+    refuse_errors(
+        Problem("is not set to `user:password`.", f"Run `pulumi config set --secret {key}`.", key)
+        for key, parts in logins.items()
+        if not all(parts)
+    )
+    return {key: Token(user, password) for key, (user, _, password) in logins.items()}

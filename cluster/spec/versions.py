@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
-from cluster.spec.fields import Model, ShortName, from_text, invalid, matching
+from cluster.spec.fields import DNS_NAME, Model, ShortName, from_text, invalid, matching
 from cluster.spec.problems import Problem
 from cluster.spec.source import Source
 
@@ -54,6 +54,34 @@ _Extension = Annotated[
         r"[a-z0-9-]+/[a-z0-9._-]+", "an extension", "its whole name", "siderolabs/iscsi-tools"
     ),
 ]
+# Only what the factory writes without quotes, since the schematic's id is the hash of that text.
+_KernelArgument = Annotated[
+    str,
+    matching(
+        r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)-?[A-Za-z][\w.-]*(=[!-~]*(?<!:))?",
+        "a kernel argument",
+        "one word per entry",
+        "iommu=pt",
+    ),
+]
+_Repository = Annotated[
+    str,
+    matching(
+        rf"{DNS_NAME}(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)+",
+        "an image's name",
+        "registry and path, with no scheme and no tag (the tag is the Talos version)",
+        "registry.example.net/talos/installer",
+    ),
+]
+_Volume = Annotated[
+    str,
+    matching(
+        r"[A-Za-z][\w.-]*:(iso/[\w.+=-]+\.iso|import/[\w.+=-]+\.(qcow2|raw|vmdk))",
+        "a volume",
+        "`STORAGE:iso/NAME.iso` or `STORAGE:import/NAME.qcow2`",
+        "local:iso/talos.iso",
+    ),
+]
 
 
 class Image(Model):
@@ -61,6 +89,13 @@ class Image(Model):
     extensions: Annotated[
         tuple[_Extension, ...], AfterValidator(lambda names: tuple(sorted(set(names))))
     ] = Field((), description="A list of official system extensions.")
+    kernel_args: tuple[_KernelArgument, ...] = Field((), description="A list like `[iommu=pt]`.")
+    installer: _Repository | None = Field(
+        None, description="The installer image, less its tag; by default the factory's."
+    )
+    file: _Volume | None = Field(
+        None, description="An image on Proxmox, like `local:iso/talos.iso`; by default we download."
+    )
 
 
 class Versions(Model):

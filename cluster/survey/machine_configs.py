@@ -65,7 +65,10 @@ class MachineConfigs:
         for node in self.plan.nodes:
             settings = node.member.settings
             patches = tuple(patch.path for patch in node.patches)
-            alike[node.record.role, patches, str(settings.labels), settings.taints].append(node)
+            volumes = settings.encryption, tuple(settings.data_disks)
+            alike[node.record.role, patches, str(settings.labels), settings.taints, volumes].append(
+                node
+            )
         # A shared patch may happen to suit one node, as by naming it, so try two.
         return [node for nodes in alike.values() for node in nodes[: 2 if nodes[0].patches else 1]]
 
@@ -82,7 +85,13 @@ class MachineConfigs:
         try:
             merged = self._patched(ours, patches)
             with private_file(merged) as file:
-                talosctl("validate", "--config", file, "--mode", "cloud")
+                talosctl(
+                    "validate",
+                    "--config",
+                    file,
+                    "--mode",
+                    "metal" if self.plan.spec.config.talos.platform == "metal" else "cloud",
+                )
         except TalosctlError as error:
             return _NOISE.sub("", str(error)).removeprefix("* ").rstrip(".") + "."
         has_cni = self.plan.spec.config.cni != "none"

@@ -10,6 +10,7 @@ from cluster.plan.records import NodeRecord
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem, Refused
+from cluster.survey.conditions import has_secure_boot
 from cluster.survey.state import State
 
 
@@ -55,4 +56,5 @@ def ask_node(node: TalosNode, record: NodeRecord) -> LiveNode | None:
         address=node.address,
         staged=staged is not None,
         sick=next(ailing, None),
+        lacks_secure_boot=record.secure_boot and not has_secure_boot(node),
     )

@@ -20,14 +20,23 @@ from cluster.plan.planner import draft_plan, make_plan
 from cluster.spec.load import Spec, read_spec
 from cluster.spec.members import Role
 from cluster.spec.problems import Failed, Problem, Refused, errors_in, refuse_errors
-from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_VARIABLE, Token, parse_tokens
+from cluster.spec.tokens import (
+    PROXMOX_TOKEN,
+    TOKEN_KEYS,
+    TOKEN_VARIABLE,
+    Token,
+    parse_logins,
+    parse_tokens,
+)
 from cluster.survey import site
 from cluster.survey.addon_charts import with_inline_addons
+from cluster.survey.boot_media import check_boot_media
 from cluster.survey.machine_configs import MachineConfigs
 from cluster.survey.nodes import ask_nodes
 from cluster.survey.privileges import check_privileges
 from cluster.survey.site_details import with_details
 from cluster.survey.state import State, read_state
+from cluster.survey.vm_arguments import check_vm_arguments
 from cluster.survey.volumes import volumes_by_driver
 
 FILE_KEYS = {"configFile": "config/config.yml", "versionsFile": "versions.yaml"}
@@ -54,6 +63,7 @@ def load(
     try:
         if settings is not None:
             tokens = parse_tokens(with_environment(settings), spec.config.addons)
+            tokens |= parse_logins(settings, spec.config.talos.logins)
     except Refused as refusal:
         problems += refusal.problems
     if problems:
@@ -100,7 +110,7 @@ def live_plan(
 ) -> ClusterPlan:
     """The same, against the site. One refusal names all that speaks against it."""
     with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
-        others = [key for key in tokens if key != PROXMOX_TOKEN]
+        others = [key for key in TOKEN_KEYS if key in tokens and key != PROXMOX_TOKEN]
         verdicts = {key: pool.submit(site.check_token, spec, key, tokens[key]) for key in others}
 
         def rejections() -> list[Problem]:
@@ -110,6 +120,7 @@ def live_plan(
             plan, problems = _drafted(spec, assuming(observe(spec, tokens[PROXMOX_TOKEN], stack)))
         except Refused as refusal:
             raise Refused(*refusal.problems, *rejections()) from None
+        problems += check_boot_media(plan)
         rejected = {key for key, verdict in verdicts.items() if verdict.result()}
         accepted = {key: token for key, token in tokens.items() if key not in rejected}
         plan = _finished(plan, [*rejections(), *check_privileges(plan, accepted, pool), *problems])
@@ -118,7 +129,7 @@ def live_plan(
 
 def _drafted(spec: Spec, observed: Observed) -> tuple[ClusterPlan, list[Problem]]:
     plan, problems = draft_plan(spec, observed, fresh_id=secrets.token_hex(6))
-    return plan, [*problems, *MachineConfigs(plan).check()]
+    return plan, [*problems, *check_vm_arguments(spec), *MachineConfigs(plan).check()]
 
 
 def _finished(plan: ClusterPlan, problems: list[Problem]) -> ClusterPlan:

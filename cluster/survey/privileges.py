@@ -20,7 +20,8 @@ _SPARE = {"/": {"Datastore.Audit"}}
 def check_privileges(
     plan: ClusterPlan, tokens: Mapping[str, Token], pool: Executor
 ) -> Iterator[Problem]:
-    for account in accounts(scope_of(plan.spec)):
+    assert plan.site
+    for account in accounts(scope_of(plan.spec, plan.site.major_version)):
         if token := tokens.get(account.key):
             proxmox = site.connect(plan.spec, token, plan.proxmox_url)
             held = _held(proxmox, account, plan, pool)

@@ -92,6 +92,10 @@ def check_plugin_trust(spec: Spec, token: Token, url: str) -> None:
         raise explain(spec, failure) from None
 
 
+def major_version(proxmox: Proxmox) -> int:
+    return int(proxmox.get("version")["release"].partition(".")[0])
+
+
 def list_site(proxmox: Proxmox) -> Site:
     resources: list[dict[str, Any]] = proxmox.get("cluster", "resources")
     hosts = {

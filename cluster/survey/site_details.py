@@ -8,10 +8,10 @@ from typing import Any
 
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.plan.observed import Bridge, Guest, HighAvailability, Host, Observed, Site
-from cluster.plan.placement import csi_owner, free_vmid
+from cluster.plan.placement import csi_owner, free_vmid, needed_storages
 from cluster.spec.load import Spec
 from cluster.survey.sdn import survey_sdn
-from cluster.survey.site import GIB
+from cluster.survey.site import GIB, major_version
 
 _NATIVE_VLAN = range(1, 2)
 _DEFAULT_VLAN_IDS = "2-4094"
@@ -31,14 +31,20 @@ def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executo
         for name, node in built.items()
         if (guest := observed.own_vm(name)) and guest.status == "running"
     }
-    storages = {member.storage for member in spec.members}
+    storages = set().union(*(needed_storages(spec, member) for member in spec.members))
+    wants_devices = any(member.settings.pci for member in spec.members)
+    mappings = (_ask(proxmox, "cluster", "mapping", "pci") or []) if wants_devices else []
     free = pool.map(proxmox.vmid_is_free, unlisted)
     hosts = pool.map(lambda name: _host(proxmox, name, site.hosts[name], storages), site.hosts)
     guests = pool.map(lambda vmid: with_options(proxmox, vmid, running[vmid]), running)
     ha = pool.submit(_high_availability, proxmox)
     detailed = replace(
         site,
-        hosts=dict(zip(site.hosts, hosts, strict=True)),
+        hosts={
+            name: replace(host, pci_devices=_devices(mappings, name))
+            for name, host in zip(site.hosts, hosts, strict=True)
+        },
+        major_version=major_version(proxmox),
         guests=site.guests | dict(zip(running, guests, strict=True)),
         hidden_vmids=frozenset(v for v, is_free in zip(unlisted, free, strict=True) if not is_free),
         ha=ha.result(),
@@ -74,28 +80,43 @@ def with_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
     )
 
 
-def _host(proxmox: Proxmox, name: str, host: Host, disk_storages: Collection[str]) -> Host:
+def _host(proxmox: Proxmox, name: str, host: Host, used: Collection[str]) -> Host:
     links = _ask(proxmox, "nodes", name, "network", type="any_bridge") if host.online else None
     if links is None:
         return host
     storages = dict(host.storages)
-    for key in storages.keys() & disk_storages:
+    for key in storages.keys() & used:
         volumes = _ask(proxmox, "nodes", name, "storage", key, "content")
         if volumes is not None:
             promised_gib = sum(int(volume.get("size", 0)) for volume in volumes) / GIB
-            storages[key] = replace(storages[key], promised_gib=promised_gib)
-    return replace(host, storages=storages, bridges={x["iface"]: _bridge(x) for x in links})
+            storages[key] = replace(
+                storages[key],
+                promised_gib=promised_gib,
+                volumes=frozenset(v["volid"] for v in volumes),
+            )
+    return replace(
+        host,
+        storages=storages,
+        bridges={x["iface"]: Bridge(_vlans(x), int(x.get("mtu") or Bridge.mtu)) for x in links},
+    )
 
 
-def _bridge(link: dict[str, Any]) -> Bridge:
+def _devices(mappings: list[dict[str, Any]], host: str) -> dict[str, int]:
+    counts = {
+        m["id"]: sum(f"node={host}" in each.split(",") for each in m["map"]) for m in mappings
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def _vlans(link: dict[str, Any]) -> tuple[range, ...]:
     if link["type"] == "vnet":
-        return Bridge() if int(link.get("vlanaware") or 0) else Bridge(vlans=())
+        return Bridge.vlans if int(link.get("vlanaware") or 0) else ()
     if link.get("bridge_vlan_aware"):
         spans = re.findall(r"(\d+)(?:-(\d+))?", str(link.get("bridge_vids") or _DEFAULT_VLAN_IDS))
-        return Bridge((_NATIVE_VLAN, *(range(int(a), int(b or a) + 1) for a, b in spans)))
+        return (_NATIVE_VLAN, *(range(int(a), int(b or a) + 1) for a, b in spans))
     # On a plain bridge, Proxmox puts the VLAN on the bridge's ports, so it needs one.
     has_port = link["type"] == "OVSBridge" or link.get("bridge_ports") not in (None, "", "none")
-    return Bridge() if has_port else Bridge(vlans=())
+    return Bridge.vlans if has_port else ()
 
 
 def _high_availability(proxmox: Proxmox) -> HighAvailability:

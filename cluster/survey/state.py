@@ -50,16 +50,19 @@ def read_state(resources: list[Resource]) -> State:
     vms = {int(vm["inputs"]["vmId"]): vm for vm in by_type[VM_TYPE]}
     installs = by_type["talos:machine/configurationApply:ConfigurationApply"]
     installed = {install["urn"].rpartition("::")[2] for install in installs}
-    disks = {each["node"]: int(each["size_gib"]) for each in dynamic("Disks")}
+    disks = {each["node"]: each for each in dynamic("Disks")}
     applied = {each["node"]: _software(each["software"]) for each in dynamic("Settings")}
     nodes = {}
     for each in dynamic("NodeRecord"):
         node = NodeRecord.model_validate(each["facts"])
-        vm = vms.get(node.vmid, {})
+        vm, sizes = vms.get(node.vmid, {}), disks.get(node.name, {})
         nodes[node.name] = StackNode(
             node,
             vm_host=(vm.get("inputs", {}) | (vm.get("outputs") or {})).get("nodeName"),
-            disk_gib=disks.get(node.name),
+            disk_gib=int(sizes["size_gib"]) if sizes else None,
+            data_disks_gib={
+                k: int(v["size_gib"]) for k, v in (sizes.get("data_disks") or {}).items()
+            },
             installed=f"{node.name}-install" in installed,
             applied=applied.get(node.name),
             vm_failed=bool(vm.get("initErrors")),
@@ -73,7 +76,7 @@ def read_state(resources: list[Resource]) -> State:
     else:
         bootstrap = Bootstrap.UNCERTAIN if "etcd" in waits else Bootstrap.NOT_TRIED
     images = frozenset(
-        (file["nodeName"], f"{file['datastoreId']}:import/{file['fileName']}")
+        (file["nodeName"], f"{file['datastoreId']}:{file['contentType']}/{file['fileName']}")
         for file in outputs("proxmoxve:download/file:File")
     )
     founder = waits.get("etcd", {}).get("node")

@@ -187,7 +187,7 @@ def test_a_built_cluster_freezes_its_record_and_holds_a_stopped_node(project, bu
     )
     assert list(declared["record"].request.ignoreChanges) == ["facts"]
     assert {"cpu", "memory", "initialization"} <= set(declared["worker-2-vm"].request.ignoreChanges)
-    assert list(declared["worker-2-disks"].request.ignoreChanges) == ["size_gib"]
+    assert list(declared["worker-2-disks"].request.ignoreChanges) == ["size_gib", "data_disks"]
     assert "config" in declared["worker-2-settings"].request.ignoreChanges
     assert not declared["worker-1-settings"].request.ignoreChanges
 

@@ -141,6 +141,13 @@ class Rehearsal:
     def vms(self):
         return {vm["name"]: vm for vm in self.proxmox("GET", "/cluster/resources?type=vm")}
 
+    def vm_path(self, name):
+        vm = self.vms()[name]
+        return f"/nodes/{vm['node']}/qemu/{vm['vmid']}"
+
+    def vm_config(self, name):
+        return self.proxmox("GET", f"{self.vm_path(name)}/config")
+
     def log(self):
         return [json.loads(line) for line in self.box.log_file.read_text().splitlines()]
 

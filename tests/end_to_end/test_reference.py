@@ -227,8 +227,7 @@ def test_rotated_tokens_and_another_url_replace_nothing_and_restart_the_ccm_and_
 
 
 def test_a_stopped_vm_stays_off_and_a_deleted_one_is_not_rebuilt(site):
-    vm = site.vms()["worker-4"]
-    path = f"/nodes/{vm['node']}/qemu/{vm['vmid']}"
+    path = site.vm_path("worker-4")
     site.finish(site.proxmox("POST", f"{path}/status/stop"))
     site.edit({"workers/general/cores": 5})
     assert "worker-4: the VM is stopped" in site.up()

@@ -75,7 +75,7 @@ def test_refused_edits(project, name, changes, words):
 def test_an_ingress_pool_cannot_be_added_but_can_move(project):
     pool = {f"{EXTERNAL}/ingress_pool": "203.0.113.40-203.0.113.49"}
     with_pool = standing(example(project, "external"))
-    without = standing(project.edit({f"{EXTERNAL}/ingress_pool": GONE}))
+    without = standing(project.edit({f"{EXTERNAL}/ingress_pool": GONE, "addons": {}}))
     assert project.edit(pool).plan(with_pool).keeps_kube_proxy
     assert "dataplane from Cilium to kube-proxy" in project.problem(without).message
 

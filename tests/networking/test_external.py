@@ -11,7 +11,7 @@ from tests.networking.examples import EXTERNAL, LINK, example, of_kind
 from tests.support import GONE, SHARED, said
 
 PRIVATE_VIP = {f"{EXTERNAL}/kubeapi_vip": GONE, f"{LINK}/kubeapi_vip": "10.0.100.2"}
-NO_POOL = {f"{EXTERNAL}/ingress_pool": GONE}
+NO_POOL = {f"{EXTERNAL}/ingress_pool": GONE, "addons": {}}
 VALIDATOR = SHARED / "tools/validate-talos-1.13"
 
 

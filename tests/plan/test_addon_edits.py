@@ -52,7 +52,7 @@ def installed(project):
     [
         ({}, {"cni": "calico"}, "from cilium to calico"),
         ({}, {"cni": "none"}, "from cilium to none"),
-        ({}, {"addons/inline": True}, "from False to True"),
+        ({}, {"addons/inline": True}, "from false to true"),
         ({}, {"addons/cilium/values/ipam/mode": "cluster-pool"}, "lose its network"),
         ({"cni": "calico"}, {"addons/calico/bgp": BGP}, "lose its network"),
         (CALICO, {"addons/calico/nat": True, "addons/calico/bgp/asn": 64999}, None),

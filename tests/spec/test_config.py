@@ -220,7 +220,11 @@ def test_only_the_certificates_of_a_ca_file_are_kept(project):
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "config/examples").glob("*.yml")), ids=str)
-def test_every_example_plans_without_a_warning(tmp_path, example):
+def test_every_example_plans_without_a_surprise(tmp_path, example):
     project = Project(tmp_path)
     project.config_file = example
-    assert project.plan().warnings == ()
+    on_one_host = example.stem in ("homelab", "airgapped")
+    expected = (
+        ("when that host goes down.", "all of its memory at all times.") if on_one_host else ()
+    )
+    assert [each for each in project.plan().warnings if not each.message.endswith(expected)] == []

@@ -64,7 +64,7 @@ def test_format_1_opens_whole():
     stack = stack_of(FORMAT_1)
     node = stack.nodes["cp-1"]
     assert stack.record.stored().items() >= FORMAT_1[f"{OURS}Record"]["facts"].items()
-    assert node.record.stored().items() >= FORMAT_1[f"{OURS}NodeRecord"]["facts"].items()
+    assert node.record.stored() == FORMAT_1[f"{OURS}NodeRecord"]["facts"], "or it shows a diff"
     assert (node.vm_host, node.disk_gib, node.installed) == ("pve2", 50, True)
     assert (str(node.applied.talos), stack.founder) == ("v1.13.9", "cp-1")
 

@@ -1,40 +1,44 @@
-"""Grows a VM's own disk through the API. The plugin would detach CSI volumes to do it."""
+"""Grows and adds a VM's own disks through the API. The plugin would detach CSI volumes to do it."""
 
 import re
 
 import pulumi
 from pulumi import dynamic
 
-from cluster.clients.proxmox import Proxmox
-from cluster.clients.tls import trusting
 from cluster.components.dynamic.base import Converging, Props
+from cluster.components.dynamic.proxmox_access import find_vm, vm_access
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.vm import BOOT_DISK
 from cluster.spec.problems import Failed
-from cluster.spec.tokens import PROXMOX_TOKEN, Token, parse_token
-from cluster.survey.site import list_site
+from cluster.spec.tokens import Token
 from cluster.survey.state import DYNAMIC_MODULE
 
-BOOT_DISK = "scsi0"
+HELD_INPUTS = ["size_gib", "data_disks"]
 
-_RESIZE_SECONDS = 300
+_TASK_SECONDS = 300
 
 
 class DisksProvider(Converging):
     def outputs(self, inputs: Props) -> Props:
-        return {"node": inputs["node"], "size_gib": inputs["size_gib"]}
+        return {key: inputs.get(key) for key in ("node", *HELD_INPUTS)}
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
-        token = parse_token(inputs["token"], PROXMOX_TOKEN)
-        proxmox = Proxmox(inputs["url"], token, trusting(inputs["ca"], inputs["verify"]))
-        node, vmid, size_gib = inputs["node"], int(inputs["vmid"]), int(inputs["size_gib"])
-        guest = list_site(proxmox).guests.get(vmid)
-        if guest is None:
-            raise Failed(f"Proxmox no longer has VM {vmid}, which is {node}.")
-        vm = ("nodes", guest.host, "qemu", vmid)
-        if _size_gib(proxmox.get(*vm, "config")[BOOT_DISK]) >= size_gib:
-            return
-        upid = proxmox.put(*vm, "resize", disk=BOOT_DISK, size=f"{size_gib}G")
-        proxmox.finish(upid, f"the disk of {node} to grow", _RESIZE_SECONDS)
+        node, (proxmox, vm) = inputs["node"], find_vm(inputs)
+        drives, sizes = proxmox.get(*vm, "config"), {BOOT_DISK: int(inputs["size_gib"])}
+        for name, disk in (inputs.get("data_disks") or {}).items():
+            slot, size_gib = disk["slot"], int(disk["size_gib"])
+            if slot not in drives:
+                drive = f"{disk['storage']}:{size_gib},serial={name},discard=on,iothread=1"
+                upid = proxmox.post(*vm, "config", **{slot: drive})
+                proxmox.finish(upid, f"the disk `{name}` of {node} to be made", _TASK_SECONDS)
+            elif f"serial={name}" in drives[slot].split(","):
+                sizes[slot] = size_gib
+            else:
+                raise Failed(f"{slot} of {node}, the slot for `{name}`, holds another disk.")
+        for slot, size_gib in sizes.items():
+            if _size_gib(drives[slot]) < size_gib:
+                upid = proxmox.put(*vm, "resize", disk=slot, size=f"{size_gib}G")
+                proxmox.finish(upid, f"{slot} of {node} to grow", _TASK_SECONDS)
 
 
 def _size_gib(drive: str) -> float:
@@ -51,14 +55,11 @@ class Disks(dynamic.Resource, module=DYNAMIC_MODULE, name="Disks"):
         token: Token,
         opts: pulumi.ResourceOptions,
     ) -> None:
-        spec = plan.spec
-        inputs: Props = {
-            "node": node.name,
-            "vmid": node.record.vmid,
-            "size_gib": node.member.settings.disk_gib,
-            "url": plan.proxmox_url,
-            "verify": spec.config.proxmox.tls_verify is not False,
-            "ca": spec.proxmox_ca or "",
-            "token": pulumi.Output.secret(token.reveal()),
+        settings = node.member.settings
+        data_disks = {
+            key: disk.stored() | {"size_gib": settings.data_disks[key].size_gib}
+            for key, disk in (node.record.data_disks or {}).items()
+            if key in settings.data_disks
         }
-        super().__init__(DisksProvider(), name, inputs, opts)
+        inputs = {"size_gib": settings.disk_gib, "data_disks": data_disks or None}
+        super().__init__(DisksProvider(), name, inputs | vm_access(plan, node, token), opts)

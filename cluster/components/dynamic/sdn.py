@@ -5,24 +5,20 @@ import sys
 import pulumi
 from pulumi import dynamic
 
-from cluster.clients.proxmox import Proxmox
-from cluster.clients.tls import trusting
 from cluster.components.dynamic import sdn_steps
 from cluster.components.dynamic.base import Converging, Props, plainly
+from cluster.components.dynamic.proxmox_access import ACCESS_KEYS, access, connect
 from cluster.plan import overlay
 from cluster.plan.model import ClusterPlan, OverlayPlan
-from cluster.spec.tokens import PROXMOX_TOKEN, Token, parse_token
+from cluster.spec.tokens import Token
 from cluster.survey.state import DYNAMIC_MODULE
-
-# Named as in the Proxmox provider, so that one edit of the state redirects both.
-_ACCESS = ("endpoint", "apiToken", "insecure", "ca")
 
 
 class OverlayClaimProvider(Converging):
     """Makes nothing, but deletes: a step that fails halfway is not in the state to be deleted."""
 
     def outputs(self, inputs: Props) -> Props:
-        return {key: inputs[key] for key in ("claim", *_ACCESS)}
+        return {key: inputs[key] for key in ("claim", *ACCESS_KEYS)}
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
         # The plan lets it change only while there is no VM.
@@ -32,7 +28,7 @@ class OverlayClaimProvider(Converging):
     def delete(self, _id: str, _props: Props) -> None:
         claim = overlay.OverlayClaim.model_validate(_props["claim"])
         with plainly():
-            if leftovers := sdn_steps.remove(_connect(_props), claim):
+            if leftovers := sdn_steps.remove(connect(_props), claim):
                 print(leftovers, file=sys.stderr)
 
 
@@ -47,21 +43,7 @@ class OverlayProvider(Converging):
     def converge(self, inputs: Props, previous: Props | None) -> None:
         wanted = overlay.Overlay.model_validate(inputs["overlay"])
         awaited = None if previous is None else inputs["awaited"]
-        sdn_steps.build(_connect(inputs), wanted, awaited, inputs["seconds"])
-
-
-def _connect(props: Props) -> Proxmox:
-    token = parse_token(props["apiToken"], PROXMOX_TOKEN)
-    return Proxmox(props["endpoint"], token, trusting(props["ca"], not props["insecure"]))
-
-
-def _access(plan: ClusterPlan, token: Token) -> Props:
-    return {
-        "endpoint": plan.proxmox_url,
-        "apiToken": pulumi.Output.secret(token.reveal()),
-        "insecure": plan.spec.config.proxmox.tls_verify is False,
-        "ca": plan.spec.proxmox_ca or "",
-    }
+        sdn_steps.build(connect(inputs), wanted, awaited, inputs["seconds"])
 
 
 class OverlayClaim(dynamic.Resource, module=DYNAMIC_MODULE, name="OverlayClaim"):
@@ -73,7 +55,7 @@ class OverlayClaim(dynamic.Resource, module=DYNAMIC_MODULE, name="OverlayClaim")
         token: Token,
         opts: pulumi.ResourceOptions,
     ) -> None:
-        inputs = {"claim": sdn.overlay.claim.model_dump(mode="json"), **_access(plan, token)}
+        inputs = {"claim": sdn.overlay.claim.model_dump(mode="json"), **access(plan, token)}
         secret = pulumi.ResourceOptions(additional_secret_outputs=["apiToken"])
         super().__init__(OverlayClaimProvider(), name, inputs, opts.merge(secret))
 
@@ -92,6 +74,6 @@ class Overlay(dynamic.Resource, module=DYNAMIC_MODULE, name="Overlay"):
             "outdated": sdn.outdated,
             "awaited": list(sdn.awaited),
             "seconds": plan.spec.config.timeouts.bridge,
-            **_access(plan, token),
+            **access(plan, token),
         }
         super().__init__(OverlayProvider(), name, inputs, opts)

@@ -51,7 +51,7 @@ def _deliver(node: TalosNode, inputs: Props) -> None:
             if guarded:
                 _await_health(node, inputs)
             node.apply(config, "no-reboot")
-    elif change is Change.NEEDS_REBOOT or inputs["moving"] or _acts_at_boot(active, config):
+    elif change is Change.NEEDS_REBOOT or inputs["moving"] or _acts_at_boot(active, inputs):
         node.apply(config, "staged")
         print(f"{inputs['node']}: staged; pending until `just restart`.", file=sys.stderr)
     elif guarded:
@@ -60,9 +60,11 @@ def _deliver(node: TalosNode, inputs: Props) -> None:
         node.apply(config, "no-reboot")
 
 
-def _acts_at_boot(active: str, wanted: str) -> bool:
+def _acts_at_boot(active: str, inputs: Props) -> bool:
     """Talos calls some such edits live, and from 1.14 on all of them."""
-    return MachineConfig(active).read_at_boot != MachineConfig(wanted).read_at_boot
+    old, new = MachineConfig(active), MachineConfig(inputs["config"])
+    # A NIC cannot exceed the MTU that it was started with, nor do running pods follow a new one.
+    return old.read_at_boot != new.read_at_boot or (inputs["stages_mtu"] and old.mtus != new.mtus)
 
 
 def _try_then_keep(node: TalosNode, before: str, inputs: Props) -> None:
@@ -113,6 +115,8 @@ class Settings(dynamic.Resource, module=DYNAMIC_MODULE, name="Settings"):
             "node": node.name,
             "address": node.ip,
             "moving": node.is_moving,
+            # On a managed SDN, Proxmox holds the edit back.
+            "stages_mtu": plan.sdn is None,
             "control_plane": node.is_control_plane,
             "software": stored_software(node.talos, node.schematic_id, plan.kubernetes),
             "config": pulumi.Output.secret(config),

@@ -1,6 +1,6 @@
 """A wait that happens once, and again when its subject changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import pulumi
@@ -15,6 +15,7 @@ from cluster.survey.state import DYNAMIC_MODULE
 _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
     "boot": lambda node, it: conditions.node_has_booted(node, it["vm"], it["advice"]),
     "etcd": lambda node, _: conditions.etcd_can_start(node),
+    "secure-boot": lambda node, _: conditions.secure_boot_is_on(node),
     "member": lambda node, _: conditions.service_is_healthy(node, "etcd"),
 }
 _KUBERNETES_CHECKS: dict[str, Callable[[Kubernetes, Props], None]] = {
@@ -50,14 +51,14 @@ class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name="Wait"):
         name: str,
         *,
         awaited: str,
-        condition: Literal["boot", "etcd", "member", "api", "release", "daemon-set"],
-        subject: dict[str, str],
+        condition: Literal["boot", "etcd", "member", "secure-boot", "api", "release", "daemon-set"],
+        subject: Mapping[str, pulumi.Input[str]],
         credentials: pulumi.Input[str],
         seconds: int,
         opts: pulumi.ResourceOptions,
         advice: str | None = None,
     ) -> None:
-        """`credentials` is the talosconfig for the first three, and else the kubeconfig."""
+        """`credentials` is the talosconfig for the first four, and else the kubeconfig."""
         inputs: Props = {
             "awaited": awaited,
             "condition": condition,

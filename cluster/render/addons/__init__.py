@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons import calico, ccm, cilium, csi, inline, longhorn, metallb, nvidia, own
-from cluster.render.addons.release import Release, Values, merged
+from cluster.render.addons.release import Release, Values
 from cluster.spec.addons.nodes import pods_can_run
+from cluster.spec.freeform import merged
 from cluster.spec.tokens import Token
 
 _RENDERERS = {

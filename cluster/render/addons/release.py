@@ -80,12 +80,3 @@ def tolerating(members: Iterable[Member], *others: str) -> list[Values]:
     """Tolerations for the taints that the config puts on these nodes."""
     keys = {taint.key for member in members for taint in member.settings.taints}
     return [{"key": key, "operator": "Exists"} for key in sorted({*keys, *others})]
-
-
-def merged(ours: Values, theirs: Values) -> Values:
-    """Merge as Helm merges values files: mappings key by key, anything else replaced."""
-    result = dict(ours)
-    for key, value in theirs.items():
-        both = isinstance(value, dict) and isinstance(ours.get(key), dict)
-        result[key] = merged(ours[key], value) if both else value
-    return result

@@ -1,0 +1,103 @@
+"""Data disks, PCI devices and MTUs: what they need of a host, and which edits they can take."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from cluster.plan.model import NodePlan
+from cluster.plan.observed import Observed, Site, StackNode
+from cluster.plan.records import DataDiskRecord
+from cluster.spec.config import STORAGE_LINK
+from cluster.spec.load import Spec
+from cluster.spec.members import Member
+from cluster.spec.problems import Problem
+from cluster.spec.source import KeyPath
+
+# CSI takes scsi1 to scsi29, and no slot of this bus.
+_DATA_SLOTS = tuple(f"virtio{index}" for index in range(16))
+
+
+def data_disk_records(member: Member, built: StackNode | None) -> dict[str, DataDiskRecord] | None:
+    """A disk that exists keeps its slot, whatever comes before it in the file."""
+    made = _made(built) if built else {}
+    free = (slot for slot in _DATA_SLOTS if slot not in {disk.slot for disk in made.values()})
+    new = {
+        name: DataDiskRecord(slot=slot, storage=disk.storage or member.storage)
+        for (name, disk), slot in zip(
+            sorted(each for each in member.settings.data_disks.items() if each[0] not in made),
+            free,
+            strict=False,
+        )
+    }
+    return dict(sorted((made | new).items())) or None
+
+
+def check_data_disk_edits(spec: Spec, member: Member, built: StackNode) -> Iterator[Problem]:
+    for name, record in _made(built).items():
+        wanted, size_gib = member.settings.data_disks.get(name), built.data_disks_gib[name]
+        if wanted is None:
+            fault = "be removed or renamed"
+        elif wanted.size_gib < size_gib:
+            fault = f"shrink from {size_gib}GiB to {wanted.size_gib}GiB"
+        elif wanted.storage not in (None, record.storage):
+            fault = f"move from {record.storage} to {wanted.storage}"
+        else:
+            continue
+        yield spec.config_source.problem(
+            (*member.where("data_disks"), name),
+            f"the disk `{name}` of {member.name} cannot {fault}.",
+            f"Undo the edit, or give up its data with `just replace {member.name}`.",
+        )
+
+
+def _made(built: StackNode) -> dict[str, DataDiskRecord]:
+    records = built.record.data_disks or {}
+    return {name: disk for name, disk in records.items() if name in built.data_disks_gib}
+
+
+def check_devices(spec: Spec, nodes: Sequence[NodePlan], observed: Observed) -> Iterator[Problem]:
+    if site := observed.site:
+        placed = [node for node in nodes if node.host in site.hosts]
+        yield from _mappings(spec, placed, site)
+        yield from _mtus(spec, {node.host for node in placed}, site)
+
+
+def _mappings(spec: Spec, nodes: list[NodePlan], site: Site) -> Iterator[Problem]:
+    """Proxmox accepts the edit, and then cannot start the VM."""
+    users = defaultdict[tuple[str, str], list[str]](list)
+    for node in nodes:
+        for index, device in enumerate(node.member.settings.pci):
+            name, path = device.mapping, (*node.member.where("pci"), index)
+            count = site.hosts[node.host].pci_devices.get(name, 0)
+            users[node.host, name] += [] if device.mdev else [node.name]
+            if not count:
+                known = ", ".join(sorted(site.hosts[node.host].pci_devices)) or "none"
+                yield spec.config_source.problem(
+                    path,
+                    f"{node.host}, the host of {node.name}, has no PCI mapping `{name}` "
+                    f"that the token may use; it has: {known}.",
+                    "Map the device under Datacenter > Resource Mappings, and see `just token`.",
+                )
+            elif len(users[node.host, name]) > count:
+                yield spec.config_source.problem(
+                    path,
+                    f"`{name}` has {count} on {node.host}, "
+                    f"for {', '.join(users[node.host, name])}.",
+                    "Add a device to the mapping, or take it from a node: VMs cannot share one.",
+                )
+
+
+def _mtus(spec: Spec, hosts: set[str], site: Site) -> Iterator[Problem]:
+    links = spec.config.proxmox.network
+    wishes: list[tuple[KeyPath, str | None, int | None]] = [
+        (("network", "mtu"), links.cluster.bridge, spec.config.network.mtu)
+    ]
+    if links.storage:
+        wishes.append(((*STORAGE_LINK, "mtu"), links.storage.bridge, links.storage.mtu))
+    for path, name, mtu in wishes:
+        for host in sorted(hosts):
+            bridge = (site.hosts[host].bridges or {}).get(name or "")
+            if bridge and mtu and mtu > bridge.mtu:
+                message = (
+                    f"`{name}` on {host} carries {bridge.mtu}, so larger packets would be lost."
+                )
+                yield spec.config_source.problem(path, message, "Raise the bridge's MTU first.")

@@ -1,0 +1,118 @@
+"""A node's VM, as arguments of the Proxmox provider."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.plan.overlay_mtu import HOTPLUG
+from cluster.spec.freeform import merged
+from cluster.spec.members import external_mac, storage_mac
+
+Arguments = dict[str, Any]
+
+BOOT_DISK = "scsi0"
+CD_DRIVE = "ide0"
+
+
+def vm_arguments(plan: ClusterPlan, node: NodePlan) -> Arguments:
+    record, raw = node.record, node.member.settings.vm
+    ours = {
+        # The CCM finds a node's VM by this name.
+        "name": node.name,
+        "vm_id": record.vmid,
+        "node_name": record.host,
+        "description": f"Talos {record.role} of {plan.record.name}, managed by talos-proxmox",
+        **_hardware(node),
+        **_drives(plan, node),
+        "initialization": None if record.platform == "metal" else _cloud_init(plan, node),
+        "network_devices": list(_nics(plan, node)),
+        "hotplug": HOTPLUG if plan.sdn else None,
+        # Waiting for the agent's word would stall every run on a dead node.
+        "agent": {"enabled": True, "wait_for_ip": {"disabled": True}},
+        "on_boot": True,
+        "started": True,
+        "reboot_after_update": False,
+        # Talos's clean shutdown drains the node, which hangs once the control planes are gone.
+        "stop_on_destroy": True,
+    }
+    # In lower case and sorted, as Proxmox keeps them.
+    tags = sorted({*plan.record.tags, *(str(tag).lower() for tag in raw.get("tags", ()))})
+    return dict(_without_none(merged(ours, raw) | {"tags": tags}))
+
+
+def _hardware(node: NodePlan) -> Arguments:
+    settings = node.member.settings
+    devices = [
+        {"device": f"hostpci{index}", **device.model_dump()}
+        for index, device in enumerate(settings.pci)
+    ]
+    return {
+        "machine": "q35",
+        "bios": "ovmf",
+        "operating_system": {"type": "l26"},
+        "cpu": {"type": "host", "cores": settings.cores, "units": settings.cpu_units},
+        "memory": {"dedicated": settings.memory_mib, "floating": settings.memory_floor_mib},
+        "scsi_hardware": settings.scsi_controller,
+        "serial_devices": [{"device": "socket"}],
+        "hostpcis": devices or None,
+        "rngs": [{"source": "/dev/urandom"}] if settings.rng else None,
+        "startup": None if settings.start_order is None else {"order": settings.start_order},
+    }
+
+
+def _drives(plan: ClusterPlan, node: NodePlan) -> Arguments:
+    record, settings = node.record, node.member.settings
+    image, storage = record.image(plan.record.name), {"datastore_id": record.storage}
+    is_iso = image.flavor.is_iso
+    disk = {
+        "interface": BOOT_DISK,
+        **storage,
+        "import_from": None if is_iso else image.volume,
+        "size": settings.disk_gib,
+        "file_format": "raw",
+        "iothread": settings.scsi_controller == "virtio-scsi-single",
+        "discard": "on",
+        "ssd": True,
+    }
+    return {
+        # Microsoft's keys would not trust Talos, which enrols its own in an empty store.
+        "efi_disk": {**storage, "type": "4m", "file_format": "raw", "pre_enrolled_keys": False},
+        "tpm_state": {**storage, "version": "v2.0"} if record.encryption == "tpm" else None,
+        "disks": [disk],
+        "boot_orders": [BOOT_DISK, CD_DRIVE] if is_iso else [BOOT_DISK],
+        # Left out, this becomes the host's own drive.
+        "cdrom": {"file_id": image.volume if is_iso else "none", "interface": CD_DRIVE},
+    }
+
+
+def _cloud_init(plan: ClusterPlan, node: NodePlan) -> Arguments:
+    """The address only: whoever administers VMs can read this drive."""
+    network = plan.spec.config.network
+    static = {"address": str(node.record.address), "gateway": str(network.router)}
+    return {
+        "datastore_id": node.record.cidata_storage,
+        "interface": "ide2",
+        "ip_configs": [{"ipv4": {"address": "dhcp"} if network.dhcp else static}],
+        "dns": {"servers": list(map(str, plan.nameservers))},
+    }
+
+
+def _nics(plan: ClusterPlan, node: NodePlan) -> Iterator[Arguments]:
+    def nic(bridge: str, vlan: int | None, mac: str) -> Arguments:
+        return {"model": "virtio", "bridge": bridge, "vlan_id": vlan, "mac_address": mac}
+
+    cluster, record = plan.record, node.record
+    mtu = plan.sdn.mtus.wanted if plan.sdn else None
+    yield nic(record.bridge, record.vlan, record.mac) | {"mtu": mtu}
+    if external := cluster.external:
+        yield nic(external.bridge, external.vlan, external_mac(cluster.name, node.name))
+    if bridge := cluster.storage_bridge:
+        yield nic(bridge, cluster.storage_vlan, storage_mac(cluster.name, node.name))
+
+
+def _without_none(tree: Any) -> Any:
+    if isinstance(tree, list):
+        return list(map(_without_none, tree))
+    if isinstance(tree, dict):
+        return {key: _without_none(value) for key, value in tree.items() if value is not None}
+    return tree
