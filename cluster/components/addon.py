@@ -92,8 +92,10 @@ class Addon(pulumi.ComponentResource):
         def declared(each: Manifest, after: Resources) -> pulumi.Resource:
             return declare_object(self._prefix, each, self._options(after), manager)
 
-        foundations, rest = in_stages(manifests)
-        first = [*after, *(declared(each, after) for each in foundations)]
+        *early, rest = in_stages(manifests)
+        first = list(after)
+        for stage in early:
+            first += [declared(each, first) for each in stage]
         custom = [each for each in rest if is_custom(each)]
         served = [self._served("kinds", custom, first)] if custom else []
         return [*first, *(declared(each, served if each in custom else first) for each in rest)]

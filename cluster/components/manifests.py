@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import itertools
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import pulumi
 
@@ -23,12 +23,11 @@ _STAGES = ("", "alpha1", "alpha2", "alpha3", "beta1", "beta2", "beta3")
 _VERSIONS = [f"v{major}{stage}" for major, stage in itertools.product((1, 2, 3), _STAGES)]
 
 
-def in_stages(manifests: Iterable[Manifest]) -> tuple[list[Manifest], list[Manifest]]:
-    """What other objects live in, and the rest."""
-    stages = list[Manifest](), list[Manifest]()
-    for each in manifests:
-        stages[each["kind"] not in _FOUNDATIONS].append(each)
-    return stages
+def in_stages(manifests: Sequence[Manifest]) -> list[list[Manifest]]:
+    """Each stage needs the one before. A token's Secret is deleted if it precedes its account."""
+    early = (_FOUNDATIONS, ("ServiceAccount",))
+    stages = [[each for each in manifests if each["kind"] in kinds] for kinds in early]
+    return [*stages, [each for each in manifests if not any(each["kind"] in k for k in early)]]
 
 
 def is_custom(manifest: Manifest) -> bool:

@@ -52,15 +52,13 @@ def images_needed(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
 
     def images(release: Release) -> list[str]:
         objects = [*release.manifests, *(templated(release) if release.chart else ())]
-        named = _images_in([each for each in objects if each["kind"] != "CustomResourceDefinition"])
+        named = images_in([each for each in objects if each["kind"] != "CustomResourceDefinition"])
         is_calico = release.name == calico.NAME and not release.is_users
         return [*named, *(calico.operated_images(release) if is_calico else ())]
 
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(images, releases(plan, _NO_TOKENS)))
-    return sorted({_qualified(image) for each in found for image in each}), sorted(
-        problems, key=str
-    )
+    return sorted({qualified(image) for each in found for image in each}), sorted(problems, key=str)
 
 
 def _unmirrored(plan: ClusterPlan) -> ClusterPlan:
@@ -74,21 +72,21 @@ def _unmirrored(plan: ClusterPlan) -> ClusterPlan:
     return replace(plan, spec=replace(plan.spec, config=config))
 
 
-def _images_in(tree: Any, key: str = "") -> Iterator[str]:
+def images_in(tree: Any, key: str = "") -> Iterator[str]:
     """Longhorn is told in its arguments and variables which images to start."""
     if isinstance(tree, dict):
         for inner, value in tree.items():
-            yield from _images_in(value, inner)
+            yield from images_in(value, inner)
     elif isinstance(tree, list):
         for item in tree:
-            yield from _images_in(item, key)
+            yield from images_in(item, key)
     elif isinstance(tree, str) and tree:
         text = tree.rpartition("=")[2]
         if key == "image" or (key in _MAY_NAME_IMAGES and _REFERENCE.fullmatch(text)):
             yield text
 
 
-def _qualified(image: str) -> str:
+def qualified(image: str) -> str:
     first, slash, _ = image.partition("/")
     if not slash:
         return f"docker.io/library/{image}"

@@ -27,6 +27,7 @@ def test_the_users_objects_keep_their_data_their_secrets_and_their_identity(proj
         thing("Secret", "b", stringData={"key": "hush"}),
         thing("PersistentVolumeClaim", "c"),
         thing("Namespace", "d"),
+        thing("ServiceAccount", "f"),
         thing("ClusterRole", "e", "rbac.authorization.k8s.io/v1"),
     ]
     own = {"manifests": manifests, "releases": {"podinfo": PODINFO | {"privileged": True}}}
@@ -38,6 +39,7 @@ def test_the_users_objects_keep_their_data_their_secrets_and_their_identity(proj
         "podinfo-namespace",
     } <= kept
     assert "manifests/Secret/b" not in kept
+    assert "manifests/ServiceAccount/f" in made["manifests/Secret/b"].after
     assert SECRET_MARK in made["manifests/Secret/b"].inputs["stringData"]
     widget = "manifests/Widget.example.net/a"
     assert {"manifests-kinds-served", "manifests/Namespace/d", "podinfo-runs"} <= made.all_before(
