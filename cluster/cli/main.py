@@ -17,8 +17,10 @@ from cluster.cli import (
     token,
 )
 from cluster.cli.init.command import init
+from cluster.cli.operating import say
 from cluster.operations.deploy import FAILED, REFUSED
 from cluster.operations.lock import LockLost
+from cluster.operations.rolling import Stopped
 from cluster.spec.problems import Failed, Refused
 
 app = typer.Typer(
@@ -58,6 +60,9 @@ def main() -> None:
     except Refused as refusal:
         print(refusal, file=sys.stderr)
         sys.exit(REFUSED)
+    except Stopped as stop:
+        say(str(stop), sys.stderr)
+        sys.exit(FAILED)
     except (Failed, LockLost, OSError) as failure:
         print(failure, file=sys.stderr)
         sys.exit(FAILED)

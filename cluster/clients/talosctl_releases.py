@@ -20,7 +20,7 @@ from cluster.spec.versions import Version
 RELEASES = "https://github.com/siderolabs/talos/releases/download"
 FOLDER = PREFIX.parent / "talosctl"
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "armv7"}
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "armv7"}
 _TIMEOUT_SECONDS = 30
 _CHUNK_BYTES = 1 << 20
 
@@ -59,7 +59,7 @@ def _candidates() -> Iterator[str]:
 def download_talosctl(version: Version, releases: str = RELEASES, folder: Path = FOLDER) -> Path:
     """It appears only once it matches the checksum that was published with it."""
     machine = platform.machine().lower()
-    name = f"talosctl-{platform.system().lower()}-{_ARCHITECTURES.get(machine, machine)}"
+    name = f"talosctl-{platform.system().lower()}-{ARCHITECTURES.get(machine, machine)}"
     listing = b"".join(_fetch(f"{releases}/{version}/sha256sum.txt")).decode(errors="replace")
     rows = (line.split() for line in listing.splitlines())
     published = next((row[0] for row in rows if row[1:] == [name]), None)

@@ -15,11 +15,13 @@ _EXPIRES_SOON = timedelta(days=30)
 
 
 def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
-    """The worst first. Warnings leave the cluster healthy."""
+    """Causes before their effects. Warnings leave the cluster healthy."""
     found = [*_of_services(health)]
     for node in health.nodes:
         found += filter(None, (_fault(health, node), _cordon(health, node)))
         found += _of_settings(node)
+    if isinstance(health.kubernetes, KubernetesSight):
+        found += _of_workloads(health.kubernetes)
     found += (*_of_membership(spec, health), *_of_certificates(health, now))
     return sorted(found, key=lambda finding: finding.warning)
 
@@ -35,14 +37,18 @@ def _of_services(health: Health) -> Iterator[Problem]:
     if isinstance(health.kubernetes, Failed):
         remedy = "Mend the control planes first; see `talosctl get staticpodstatus`."
         yield Problem(f"{health.kubernetes}.", remedy, "Kubernetes")
-        return
-    for name, trouble in health.kubernetes.addons.items():
+
+
+def _of_workloads(kubernetes: KubernetesSight) -> Iterator[Problem]:
+    for name, trouble in kubernetes.addons.items():
         if trouble:
-            yield Problem(f"{trouble}.", "Mend that, or its `values`, and run `just up`.", name)
-    for volume in health.kubernetes.weak_volumes:
+            yield Problem(
+                f"{trouble}.", "Mend the nodes first, or its `values` with `just up`.", name
+            )
+    for volume in kubernetes.weak_volumes:
         yield Problem(f"{volume}.", "See `kubectl get volumes.longhorn.io -A`.", "Longhorn")
-    manifests = health.kubernetes.manifests.values()
-    if holder := health.kubernetes.lock_holder:
+    manifests = kubernetes.manifests.values()
+    if holder := kubernetes.lock_holder:
         yield Problem(f"is held by {holder}.", "Let that run end.", "The lock", warning=True)
     elif any(mark_on(manifest, UPGRADING_KUBERNETES) for manifest in manifests):
         yield Problem(
