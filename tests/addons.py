@@ -23,6 +23,7 @@ EXTERNAL = {
         "ingress_pool": "203.0.113.20-203.0.113.29",
     }
 }
+IPV6 = {"network/ipv6/cidr": "fd00:10::/64"}
 METALLB = EXTERNAL | {"addons/metallb/enabled": True}
 PODINFO = {"source": "https://charts.example.net/stable", "version": "6.7.1"}
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from cluster.clients.tls import system_roots
 from cluster.clients.toolbox import find_tool
 from cluster.spec.problems import Failed
 
@@ -20,13 +21,17 @@ class HelmError(Failed):
 
 
 @contextlib.contextmanager
-def pulled(chart: str, version: str, repository: str | None) -> Iterator[str]:
-    """The chart as a local path."""
+def pulled(chart: str, version: str, repository: str | None, roots: str = "") -> Iterator[str]:
+    """The chart as a local path. `roots` are PEM certificates to trust beside the system's."""
     if chart.startswith("./"):
         yield chart
         return
     with tempfile.TemporaryDirectory() as folder:
         source = [f"--repo={repository}"] if repository else []
+        if roots:
+            bundle = Path(folder, "roots.pem")
+            bundle.write_bytes(system_roots().read_bytes() + b"\n" + roots.encode())
+            source.append(f"--ca-file={bundle}")
         # With `--repo`, helm still insists on a cached index of every repository that it knows.
         alone = {"HELM_REPOSITORY_CONFIG": f"{folder}/none", "HELM_REPOSITORY_CACHE": folder}
         _helm("pull", chart, f"--version={version}", f"--destination={folder}", *source, **alone)

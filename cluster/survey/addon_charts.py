@@ -1,13 +1,17 @@
 """The add-ons' charts as helm renders them."""
 
-from collections.abc import Mapping
+import contextlib
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 from cluster.clients import helm
 from cluster.plan.model import ClusterPlan
 from cluster.render.addons import inline, releases
-from cluster.render.addons.release import Release
+from cluster.render.addons.release import COPIES, Release
 from cluster.spec.addons.files import Manifest, identity, objects_in
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.source import parse_source
@@ -26,17 +30,44 @@ def with_inline_addons(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Cluste
     return replace(plan, inline_addons=carried)
 
 
+def fetch_copies(plan: ClusterPlan, tokens: Mapping[str, Token]) -> None:
+    """Download the charts that the plugin is to read from a copy, unless they are there."""
+
+    def fetch(release: Release, copy: Path) -> None:
+        with _pulled(plan, release) as path:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            Path(COPIES, ".gitignore").write_text("*\n")
+            # In one step, or a killed run would leave half a chart for all later ones.
+            draft = copy.with_name(f"{uuid.uuid4()}.part")
+            shutil.copyfile(path, draft)
+            draft.replace(copy)
+
+    copies = [(each, Path(each.copy)) for each in releases(plan, tokens) if each.copy]
+    missing = [(each, copy) for each, copy in copies if not (each.carried or copy.exists())]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda pair: fetch(*pair), missing))
+
+
 def renderings(plan: ClusterPlan, release: Release, times: int = 1) -> list[list[Manifest]]:
     """Raises Refused for a chart that cannot be had or rendered."""
     settings = release.name, release.namespace, release.values, str(plan.kubernetes)
-    try:
-        with helm.pulled(release.chart, release.version, release.repository) as path:
-            texts = [helm.template(path, *settings) for _ in range(times)]
-    except helm.HelmError as error:
-        message = f"helm cannot render {release.chart} {release.version}: {error}"
-        remedy = "Check its version and `values`, or say where it is with `addons.mirror`."
-        raise Refused(Problem(message, remedy, key=release.name)) from None
+    with _pulled(plan, release) as path:
+        texts = [helm.template(path, *settings) for _ in range(times)]
     return [list(objects_in(parse_source(text, release.chart).documents)) for text in texts]
+
+
+@contextlib.contextmanager
+def _pulled(plan: ClusterPlan, release: Release) -> Iterator[str]:
+    chart, version = release.chart, release.version
+    try:
+        with helm.pulled(chart, version, release.repository, plan.spec.trusted_roots) as path:
+            yield path
+    except (helm.HelmError, OSError) as error:
+        remedy = "Check its version and `values`, or say where it is with `addons.mirror`."
+        if "x509" in str(error):
+            remedy = "Name its server's CA under `talos.trusted_roots`."
+        message = f"the chart {chart} {version} cannot be used: {error}"
+        raise Refused(Problem(message, remedy, key=release.name)) from None
 
 
 def _repeatable(plan: ClusterPlan, release: Release) -> list[Manifest]:

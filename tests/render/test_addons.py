@@ -7,7 +7,7 @@ import yaml
 from cluster.clients import helm
 from cluster.sandbox.pki import KeyPair
 from cluster.spec.tokens import Token
-from tests.addons import BGP, METALLB, by_name, with_longhorn_and_a_gpu
+from tests.addons import BGP, IPV6, METALLB, by_name, with_longhorn_and_a_gpu
 from tests.support import ONE_NODE, SHARED, TOKENS
 
 DEFAULT = {"storageclass.kubernetes.io/is-default-class": "true"}
@@ -36,7 +36,7 @@ def unknown_keys(ours, upstream, prefix=""):
     ("chart", "changes"),
     [
         ("cilium", {"addons/cilium/pool": "10.0.0.200"}),
-        ("cilium", {"addons/cilium/bgp": BGP}),
+        ("cilium", IPV6 | {"addons/cilium/bgp": BGP}),
         ("calico", {"cni": "calico"}),
         ("metallb", METALLB),
         *(

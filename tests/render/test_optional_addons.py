@@ -9,6 +9,7 @@ from tests.addons import (
     BGP,
     CALICO,
     EXTERNAL,
+    IPV6,
     METALLB,
     PODINFO,
     by_name,
@@ -61,6 +62,21 @@ def test_calico_is_routed_with_bgp_and_tunnelled_without(project):
         "nodeToNodeMeshEnabled": False,
         "serviceLoadBalancerIPs": [{"cidr": "10.50.0.0/24"}],
     }
+
+
+def test_both_cnis_get_the_second_pod_range(project):
+    assert by_name(project.edit(IPV6))["cilium"].values["ipv6"] == {"enabled": True}
+    calico = by_name(project.edit(CALICO))["calico"].values["installation"]["calicoNetwork"]
+    assert [(pool["cidr"], pool["encapsulation"]) for pool in calico["ipPools"]] == [
+        ("10.244.0.0/16", "None"),
+        ("fd00:10:244::/56", "VXLAN"),
+    ]
+
+
+def test_nothing_phones_home_across_an_air_gap(project):
+    rendered = by_name(with_longhorn_and_a_gpu(project).edit(CALICO | {"air_gapped": True}))
+    assert rendered["calico"].values["defaultFelixConfiguration"]["usageReportingEnabled"] is False
+    assert rendered["longhorn"].values["defaultSettings"]["upgradeChecker"] is False
 
 
 def test_the_router_is_told_its_peers_and_prefixes(project):

@@ -7,12 +7,15 @@ import yaml
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.waiting import NotYet
+from cluster.sandbox.pki import KeyPair
+from cluster.spec.problems import Refused
 from cluster.survey.addon_artifacts import images_needed
+from cluster.survey.addon_charts import fetch_copies
 from cluster.survey.addon_conditions import api_takes, daemon_set_runs
-from tests.addons import BGP, CALICO, METALLB, NVIDIA, by_name, thing, with_longhorn_and_a_gpu
+from tests.addons import BGP, CALICO, IPV6, METALLB, NVIDIA, by_name, thing, with_longhorn_and_a_gpu
 from tests.sandbox.bare_cluster import bare_cluster
 from tests.sandbox.talos_site import eventually
-from tests.support import SHARED, Project
+from tests.support import SHARED, TOKENS, Project
 
 pytestmark = pytest.mark.sandbox
 
@@ -104,12 +107,31 @@ def test_the_images_are_listed_while_the_mirror_is_still_empty(cluster, project,
     } <= set(images)
 
 
+def test_a_chart_behind_a_private_ca_is_fetched_once(cluster, project, monkeypatch):
+    for name in ("HOME", "HTTPS_PROXY"):
+        monkeypatch.setenv(name, cluster.environment[name])
+    monkeypatch.chdir(project.folder)
+    project.edit({"addons/cilium/source": "oci://quay.io/cilium/charts"})
+    (project.folder / "ca.pem").write_bytes(KeyPair.authority("another").certificate_pem)
+    with pytest.raises(Refused, match="trusted_roots"):
+        fetch_copies(project.edit({"talos/trusted_roots": ["ca.pem"]}).plan(), TOKENS)
+    (project.folder / "ca.pem").write_bytes(cluster.proxmox.authority.certificate_pem)
+    fetch_copies(project.plan(), TOKENS)
+    calls = len(cluster.proxmox.calls())
+    fetch_copies(project.plan(), TOKENS)
+    assert len(cluster.proxmox.calls()) == calls
+    assert "1.20.0" in cluster.run("helm", "show", "chart", by_name(project)["cilium"].copy).stdout
+
+
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the upstream CRDs in ../shared")
 def test_every_object_passes_against_the_upstream_crds(cluster, api, tmp_path):
     def rendered(name, changes):
         return by_name(Project(tmp_path).edit(changes))[name]
 
-    calico, pool = rendered("calico", CALICO), {"addons/cilium/pool": "10.0.0.200/29"}
+    calico, pool = (
+        rendered("calico", CALICO | IPV6 | {"air_gapped": True}),
+        {"addons/cilium/pool": "10.0.0.200/29"},
+    )
     felix = calico.values["defaultFelixConfiguration"].copy()
     del felix["enabled"]
     objects = [

@@ -1,7 +1,7 @@
 """Calico, as the CNI and in kube-proxy's place: its CRDs, its operator, and its BGP."""
 
 from collections.abc import Iterator, Mapping
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, IPv6Network
 
 from cluster.plan.model import ClusterPlan
 from cluster.render.addons.release import Release, Values, manifest, of_chart, tolerating
@@ -17,7 +17,9 @@ NAME = "calico"
 # Unlike projectcalico.org/v3, this group is served before Calico's own API server runs.
 _API = "crd.projectcalico.org/v1"
 _BLOCK_PREFIX = 26
-_VXLAN_BYTES = 50
+_VXLAN_BYTES = {4: 50, 6: 70}
+# The first address found might be the VIP.
+_NODES_OWN_ADDRESS = {"kubernetes": "NodeInternalIP"}
 _PARTS = ("node", "cni", "typha", "kube-controllers")
 _OPTIONAL_PARTS = {
     "apiServer": ("apiserver",),
@@ -41,6 +43,7 @@ def definitions(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
 
 
 def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
+    silent = {"usageReportingEnabled": False} if plan.spec.config.air_gapped else {}
     return of_chart(
         plan,
         NAME,
@@ -61,7 +64,7 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
                 "controlPlaneTolerations": tolerating(n.member for n in plan.control_planes),
                 "calicoNetwork": _network(plan),
             },
-            "defaultFelixConfiguration": {"enabled": True, "cgroupV2Path": CGROUP_ROOT},
+            "defaultFelixConfiguration": {"enabled": True, "cgroupV2Path": CGROUP_ROOT, **silent},
             "apiServer": {"enabled": True},
             "goldmane": {"enabled": False},
             "whisker": {"enabled": False},
@@ -80,22 +83,30 @@ def operated_images(installed: Release) -> list[str]:
 
 
 def _network(plan: ClusterPlan) -> Values:
-    calico = plan.spec.config.addons.calico
-    pool = {
-        "name": "default-ipv4-ippool",
-        "cidr": str(plan.record.pod_cidr),
-        "encapsulation": "None" if calico.bgp else "VXLAN",
-        "natOutgoing": _switch(calico.nat),
-        "nodeSelector": "all()",
-    }
-    return {
+    calico, record = plan.spec.config.addons.calico, plan.record
+    network: Values = {
         "linuxDataplane": calico_dataplane(plan.keeps_kube_proxy),
-        # Even where pods are routed, eBPF forwards between nodes through VXLAN.
-        **({"mtu": plan.cni_mtu - _VXLAN_BYTES} if plan.cni_mtu else {}),
         "bgp": _switch(calico.bgp is not None),
-        # The first address found might be the VIP.
-        "nodeAddressAutodetectionV4": {"kubernetes": "NodeInternalIP"},
-        "ipPools": [pool],
+        "nodeAddressAutodetectionV4": _NODES_OWN_ADDRESS,
+        "ipPools": [_pod_pool(record.pod_cidr, routed=calico.bgp is not None, nat=calico.nat)],
+    }
+    if record.ipv6_pod_cidr:
+        network["nodeAddressAutodetectionV6"] = _NODES_OWN_ADDRESS
+        # The routers learn only IPv4 routes.
+        network["ipPools"].append(_pod_pool(record.ipv6_pod_cidr, routed=False, nat=True))
+    if plan.cni_mtu:
+        # Even where pods are routed, eBPF forwards between nodes through VXLAN.
+        network["mtu"] = plan.cni_mtu - _VXLAN_BYTES[6 if record.ipv6_pod_cidr else 4]
+    return network
+
+
+def _pod_pool(cidr: IPv4Network | IPv6Network, routed: bool, nat: bool) -> Values:
+    return {
+        "name": f"default-ipv{cidr.version}-ippool",
+        "cidr": str(cidr),
+        "encapsulation": "None" if routed else "VXLAN",
+        "natOutgoing": _switch(nat),
+        "nodeSelector": "all()",
     }
 
 

@@ -24,6 +24,10 @@ _API = "cilium.io/v2"
 _OURS = "talos-proxmox"
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _HOPS_TO_A_DISTANT_ROUTER = 8
+_DUAL_STACK = {
+    "ipv6": {"enabled": True},
+    "k8s": {"requireIPv4PodCIDR": True, "requireIPv6PodCIDR": True},
+}
 
 # The chart's own lists, less SYS_MODULE, which Talos grants to no workload.
 _CLEAN_UP = ["NET_ADMIN", "SYS_ADMIN", "SYS_RESOURCE"]
@@ -61,6 +65,7 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
             # Older charts run this job as a hook, which must not have to wait for the CCM.
             "certgen": {"tolerations": tolerating(control_planes, CONTROL_PLANE, _UNINITIALIZED)},
             **({"MTU": plan.cni_mtu} if plan.cni_mtu else {}),
+            **(_DUAL_STACK if plan.record.ipv6_pod_cidr else {}),
             **_features(plan),
         },
     )

@@ -23,6 +23,8 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
     addons, nodes = plan.spec.config.addons, longhorn_nodes(plan.spec)
     labelled = [m for m in nodes if m.settings.labels.get(_DISK_LABEL) in ("true", "config")]
     settings: Values = {"defaultDataPath": addons.longhorn.data_path}
+    if plan.spec.config.air_gapped:
+        settings["upgradeChecker"] = False
     if labelled:
         settings["createDefaultDiskLabeledNodes"] = True
     # A pod on a tainted node needs its volumes too. The second form is for what Longhorn starts.

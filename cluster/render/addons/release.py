@@ -1,5 +1,6 @@
 """An add-on as it is to be installed."""
 
+import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from cluster.spec.members import Member
 
 Values = dict[str, Any]
 
+COPIES = ".charts"
 PRIVILEGED = {"pod-security.kubernetes.io/enforce": "privileged"}
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
@@ -34,6 +36,8 @@ class Release:
     """No node is usable until this is installed."""
     digest: str | None = None
     """Of a local chart, whose files may change under one version."""
+    copy: str | None = None
+    """Where we keep the chart for the plugin, which cannot be told to trust the site's CA."""
     is_users: bool = False
     """Its namespace may hold anything, so it is made if missing, and never deleted."""
     prerequisites: tuple[Manifest, ...] = ()
@@ -63,6 +67,10 @@ def of_chart(plan: ClusterPlan, addon: str, position: int = 0, **fields: Any) ->
         local = spec.addon_files.charts[chart]
         # Relative, so that another checkout shows no diff.
         place = {"chart": f"./{os.path.relpath(local.path)}", "digest": local.digest}
+    published = {each.upstream for each in spec.config.addons.by_chart().values()}
+    if spec.trusted_roots and chart.kind != "folder" and chart.source not in published:
+        origin = hashlib.sha256(chart.source.encode()).hexdigest()[:8]
+        place["copy"] = f"./{COPIES}/{origin}/{chart.name}-{chart.version}.tgz"
     return Release(**{"name": addon, "version": chart.version, **place, **fields})
 
 
