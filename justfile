@@ -63,6 +63,11 @@ up *args:
 credentials *args:
     {{ command }} credentials "$@"
 
+# Write the files for the HAProxy ingress host into a folder
+[no-exit-message]
+ingress-bundle *args:
+    {{ command }} ingress-bundle "$@"
+
 # Report on VMs, Talos, etcd, Nodes, add-ons and certificates
 [no-exit-message]
 talos-health *args:

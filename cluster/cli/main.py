@@ -8,6 +8,7 @@ from cluster.cli import (
     check,
     credentials,
     deploy,
+    ingress,
     render,
     reports,
     rolling,
@@ -43,6 +44,7 @@ app.command()(render.render)
 app.command()(token.token)
 app.command(context_settings=_PASSES_ON)(deploy.up)
 app.command()(credentials.credentials)
+app.command()(ingress.ingress_bundle)
 app.command()(reports.talos_health)
 app.command()(reports.talos_versions)
 app.command()(rolling.talos_upgrade)

@@ -9,6 +9,7 @@ from cluster.spec.bgp import Bgp
 from cluster.spec.source import KeyPath
 
 HAPROXY: KeyPath = ("addons", "haproxy")
+HAPROXY_RELEASES = ("haproxy", "haproxy-access")
 
 # These must agree with what is made in the cluster.
 _OUR_FLAGS = {
@@ -33,9 +34,7 @@ def _argument(text: str) -> str:
 
 def _text(value: Any) -> str:
     if not isinstance(value, str):
-        raise fields.invalid(
-            "must be text.", "Write one value, or a `|` block."
-        )
+        raise fields.invalid("must be text.", "Write one value, or a `|` block.")
     return str(value)
 
 
@@ -49,7 +48,7 @@ _Version = Annotated[
 
 
 class Haproxy(fields.Model):
-    enabled: bool = Field(False, description="Whether to prepare the cluster for it.")
+    enabled: bool = Field(True, description="Whether to prepare the cluster for it.")
     address: fields.Address | None = Field(None, description="The ingress host's address.")
     bgp: Bgp | None = Field(
         None, description="How the host learns the pods' routes; without it, it runs no BIRD."

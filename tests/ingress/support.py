@@ -11,8 +11,8 @@ from cluster.render.ingress_bundle import MODES, Account, bundle
 from cluster.spec.haproxy import Haproxy
 
 HOST, ROUTER = "192.0.2.10", "192.0.2.1"
+PODS = IPv4Network("10.244.0.0/16")
 SETTINGS = {
-    "enabled": True,
     "address": HOST,
     "bgp": {"asn": 64513, "peers": {"router": {"address": ROUTER, "asn": 64520}}},
 }
@@ -23,7 +23,7 @@ PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 def write_bundle(folder, haproxy=None, account=ACCOUNT, **changes):
     haproxy = haproxy or Haproxy.model_validate(SETTINGS | changes)
     folder.mkdir(exist_ok=True)
-    for name, text in bundle(haproxy, IPv4Network("10.244.0.0/16"), account).items():
+    for name, text in bundle(haproxy, PODS, account).items():
         (folder / name).write_text(text)
         (folder / name).chmod(MODES[name])
     return folder

@@ -4,7 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from cluster.plan.model import ClusterPlan, NodePlan
-from cluster.render.addons import calico, ccm, cilium, csi, inline, longhorn, metallb, nvidia, own
+from cluster.render.addons import (
+    calico,
+    ccm,
+    cilium,
+    csi,
+    haproxy,
+    inline,
+    longhorn,
+    metallb,
+    nvidia,
+    own,
+)
 from cluster.render.addons.release import Release, Values
 from cluster.spec.addons.nodes import pods_can_run
 from cluster.spec.freeform import merged
@@ -24,8 +35,9 @@ _NODE_SETTINGS = (longhorn.node_settings, nvidia.node_settings, inline.node_sett
 
 def releases(plan: ClusterPlan, tokens: Mapping[str, Token]) -> list[Release]:
     """Ours and then the user's, each after those that it needs."""
-    rendered = list(_ours(plan, tokens))
+    rendered = [*_ours(plan, tokens), *haproxy.before_users(plan)]
     rendered += own.releases(plan, after=tuple(each.name for each in rendered))
+    rendered += haproxy.after_users(plan, rendered)
     names, can_run = {each.name for each in rendered}, pods_can_run(plan.spec)
     return [
         replace(

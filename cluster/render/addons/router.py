@@ -1,13 +1,18 @@
 """What a BGP router must be told about the cluster."""
 
 from cluster.plan.model import ClusterPlan
+from cluster.render.addons import haproxy
 from cluster.spec.addons.pools import free_addresses
 
 _LONGEST_POD_PREFIX = {"cilium": 24, "calico": 32}
 
 
 def router_instructions(plan: ClusterPlan) -> list[str]:
-    """Lines for `check` to print; none without BGP."""
+    """Lines for `check` to print; none without BGP or an ingress host."""
+    return [*_about_nodes(plan), *haproxy.router_instructions(plan)]
+
+
+def _about_nodes(plan: ClusterPlan) -> list[str]:
     config, lines = plan.spec.config, list[str]()
     cni = config.addons.cnis.get(config.cni)
     if not (cni and cni.bgp):

@@ -10,6 +10,7 @@ from cluster.spec.addons.network import Calico, Cilium, Cni, CniName, Metallb
 from cluster.spec.addons.own import Manifests, OwnRelease, ReleaseName
 from cluster.spec.addons.storage import DEFAULT_STORAGE_CLASS, Csi, Longhorn, StorageClass
 from cluster.spec.fields import Model
+from cluster.spec.haproxy import Haproxy
 
 __all__ = [
     "CSI_DRIVERS",
@@ -52,6 +53,9 @@ class Addons(Model):
     )
     metallb: Metallb = Field(
         Metallb(enabled=False), description="Announces load-balancer addresses by ARP."
+    )
+    haproxy: Haproxy = Field(
+        Haproxy(enabled=False), description="An ingress controller on a host outside the cluster."
     )
     releases: dict[ReleaseName, OwnRelease] = Field(
         {}, description="A mapping of your own Helm releases by name."

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from cluster.spec.addons.nodes import EXTENSIONS, missing_extensions, nodes_for
 from cluster.spec.addons.pools import check_pools
 from cluster.spec.addons.values import check_values
+from cluster.spec.haproxy import HAPROXY_RELEASES
+from cluster.spec.haproxy_rules import check_haproxy
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 from cluster.spec.rules import Finding
@@ -16,7 +18,7 @@ _OLDEST_CALICO = (3, 32)
 
 
 def check_addons(spec: Spec) -> Iterator[Problem]:
-    for rule in (_cni, _storage, _own_releases, check_pools, check_values):
+    for rule in (_cni, _storage, _own_releases, check_pools, check_values, check_haproxy):
         for found in rule(spec):
             yield spec.config_source.problem(found.path, found.message, found.remedy, found.warning)
     for name in EXTENSIONS.keys() & spec.config.addons.enabled():
@@ -64,6 +66,7 @@ def _own_releases(spec: Spec) -> Iterator[Finding]:
     # Taking over one that was on would delete its namespace. The CNI cannot have been on.
     ours = addons.by_chart().keys() - (addons.cnis.keys() - {spec.config.cni})
     reserved = {*ours, CALICO_CRDS, OWN_MANIFESTS}
+    reserved |= {*HAPROXY_RELEASES} if addons.haproxy.enabled else set()
     for name, release in addons.own_releases().items():
         path = ("addons", "releases", name)
         if name in reserved:
