@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -122,7 +123,7 @@ class Sandbox(contextlib.ExitStack):
             proxmox_ca.certificate_pem,
             site_ca.certificate_pem,
         )
-        layout = layout_for(self._spec)
+        layout = replace(layout_for(self._spec), root_ca=proxmox_ca.certificate_pem.decode())
         settings = SiteSettings(
             folder / "site",
             CallLog(self.log_file),

@@ -18,7 +18,8 @@ from cluster.spec.patches import Patch, read_patch
 from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.rules import check_config
 from cluster.spec.sdn_rules import check_sdn
-from cluster.spec.source import KeyPath, Source, read_source
+from cluster.spec.source import KeyPath, Source
+from cluster.spec.source_limits import read_within_limits
 from cluster.spec.versions import Image, Versions, check_pair
 
 TLS_VERIFY: KeyPath = ("proxmox", "tls_verify")
@@ -139,7 +140,7 @@ def _read_both(*files: Path) -> list[Source]:
     sources, problems = list[Source](), list[Problem]()
     for file in files:
         try:
-            sources.append(read_source(file))
+            sources.append(read_within_limits(file))
         except Refused as refusal:
             problems += refusal.problems
     refuse_errors(problems)

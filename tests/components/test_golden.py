@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from cluster.render.addons import releases
 from cluster.spec.freeform import to_yaml
@@ -41,6 +42,10 @@ def test_machine_configs(plan, name):
         f"{name}.yaml",
         SECRET.sub(r"\1: redacted", MachineConfigs(plan).render(node_of(plan, name))),
     )
+
+
+def test_vm_inputs(plan):
+    expect("vm.yaml", yaml.safe_dump(declare(plan)["cp-1-vm"].inputs))
 
 
 def test_helm_values(plan):

@@ -20,6 +20,7 @@ STEPS = (
     lambda entry: entry.get("event") == "vm-create",
     lambda entry: entry.get("method") == "ApplyConfiguration",
     lambda entry: entry.get("event") == "bootstrap",
+    lambda entry: entry.get("event") == "pod-started" and "cilium" in entry["pod"],
 )
 VIP = "proxmox/network/cluster/kubeapi_vip"
 NO_CCM = {"addons/proxmox-ccm/enabled": False, "addons/proxmox-csi/enabled": False}
