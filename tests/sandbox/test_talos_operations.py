@@ -174,6 +174,27 @@ def test_a_node_can_flap_and_hang(site, lab):
     lab.wait(lab.worker)
 
 
+def test_a_restarted_kubelet_registers_again(site, lab):
+    site.run("kubectl", "delete", "node", "worker")
+    lab.wait(lab.worker, up=False)
+    site.talosctl(lab.worker, "service", "kubelet", "restart")
+    lab.wait(lab.worker)
+
+
+def test_a_second_address_family_and_a_static_pod_reach_kubernetes(site, lab):
+    link = document("LinkConfig", name="eth0", addresses=[{"address": "2001:db8::4/64"}])
+    both = {"validSubnets": ["192.0.2.0/24", "2001:db8::/64"]}
+    spec = {"hostNetwork": True, "containers": [{"name": "mark", "image": "example.test/mark"}]}
+    pod = {"metadata": {"name": "mark", "namespace": "kube-system"}, "spec": spec}
+    config = lab.config(lab.worker, link, machine__kubelet__nodeIP=both, machine__pods=[pod])
+    site.apply(lab.worker, config)
+    assert eventually(lambda: "2001:db8::4" in str(lab.node(lab.worker)["status"]["addresses"]))
+    mirror = ("pod", "-n", "kube-system", "mark-worker")
+    assert eventually(lambda: "Running" in str(site.kubernetes(*mirror)))
+    site.apply(lab.worker, lab.config(lab.worker))
+    assert eventually(lambda: site.kubernetes(*mirror) is None)
+
+
 def test_a_staged_address_takes_etcd_along_at_the_next_boot(site, lab):
     moved = IPv4Interface(f"{address(33)}/24")
     link = document("LinkConfig", name="net0", addresses=[{"address": str(moved)}])
