@@ -98,6 +98,26 @@ restart *args:
 evacuate *args:
     {{ command }} evacuate "$@"
 
+# Delete nodes that were taken out of the config
+[no-exit-message]
+remove *args:
+    {{ command }} remove "$@"
+
+# Rebuild nodes, dead or alive
+[no-exit-message]
+replace *args:
+    {{ command }} replace "$@"
+
+# Save etcd and the stack's encrypted state in one file
+[no-exit-message]
+backup *args:
+    {{ command }} backup "$@"
+
+# Bring back the control planes, the state or both from a backup
+[no-exit-message]
+restore *args:
+    {{ command }} restore "$@"
+
 # Delete the cluster's VMs and images
 [no-exit-message]
 destroy *args:

@@ -10,6 +10,7 @@ from cluster.cli import (
     deploy,
     ingress,
     render,
+    repair,
     reports,
     rolling,
     sandbox,
@@ -51,7 +52,11 @@ app.command()(rolling.talos_upgrade)
 app.command("talos-upgrade-k8s")(rolling.talos_upgrade_k8s)
 app.command()(rolling.restart)
 app.command()(rolling.evacuate)
-app.command()(deploy.destroy)
+app.command()(repair.remove)
+app.command()(repair.replace)
+app.command()(repair.backup)
+app.command()(repair.restore)
+app.command()(repair.destroy)
 app.command()(schema.schema)
 app.command()(setup.tools)
 

@@ -9,7 +9,8 @@ from cluster.clients.private import write_private
 from cluster.clients.stack import Export, PulumiStack, resources_in
 from cluster.operations.snapshots import backup_folder, prune, timestamp
 from cluster.plan.records import ClusterRecord
-from cluster.survey.state import Resource
+from cluster.survey.sdn import CLAIM_TYPE
+from cluster.survey.state import CLUSTER_TYPE, Resource
 
 _NODE_COMPONENTS = {f"talos-proxmox:index:{name}" for name in ("Vm", "NodeConfig", "NodeUpkeep")}
 _PROXMOX_PROVIDER = "pulumi:providers:proxmoxve"
@@ -18,6 +19,11 @@ _COPIES_KEPT = 30
 
 def name_of(resource: Resource) -> str:
     return str(resource["urn"].split("::", 3)[3])
+
+
+def is_ours(resource: Resource) -> bool:
+    """A user's own program may declare more beside the cluster."""
+    return CLUSTER_TYPE in resource["urn"]
 
 
 def node_urns(export: Export, names: Collection[str]) -> set[str]:
@@ -53,10 +59,13 @@ def without(export: Export, urns: Collection[str]) -> Export:
 def with_proxmox_inputs(export: Export, **inputs: object) -> Export:
     """`refresh` and `destroy` reach Proxmox as the state says, and not as the config does."""
     edited = copy.deepcopy(export)
-    for resource in resources_in(edited):
-        if resource["type"] == _PROXMOX_PROVIDER:
+    # A provider's settings are all text.
+    as_text = {key: json.dumps(it) if isinstance(it, bool) else it for key, it in inputs.items()}
+    for resource in filter(is_ours, resources_in(edited)):
+        if resource["type"] in (_PROXMOX_PROVIDER, CLAIM_TYPE):
+            given = as_text if resource["type"] == _PROXMOX_PROVIDER else inputs
             for side in ("inputs", "outputs"):
-                resource.setdefault(side, {}).update(inputs)
+                resource.setdefault(side, {}).update(given)
     return edited
 
 

@@ -3,12 +3,13 @@ from types import SimpleNamespace
 
 from cluster.clients.stack import resources_in
 from cluster.operations import forget
+from cluster.survey.state import CLUSTER_TYPE
 
 RECORD = SimpleNamespace(name="prod", id="abc")
 
 
 def resource(type_, name, **more):
-    return {"urn": f"urn:pulumi:prod::p::{type_}::{name}", "type": type_, **more}
+    return {"urn": f"urn:pulumi:prod::p::{CLUSTER_TYPE}${type_}::{name}", "type": type_, **more}
 
 
 def state():

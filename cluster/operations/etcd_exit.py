@@ -1,0 +1,72 @@
+"""Taking control planes out of etcd without losing its quorum."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cluster.clients.machine import EtcdMember
+from cluster.clients.talosctl import TalosctlError
+from cluster.clients.waiting import NotYet
+from cluster.operations.etcd import Etcd, look_at_etcd
+from cluster.operations.live import LiveCluster, Node
+from cluster.spec.problems import Problem, Refused
+
+NO_QUORUM = (
+    "Bring control planes back; see `just talos-health`. If they are lost, run `just restore FILE`."
+)
+
+
+def members_of(etcd: Etcd, node: Node) -> list[EtcdMember]:
+    """A member that was added and never started has an address, but no name yet."""
+    return [
+        member
+        for member in etcd.members
+        if member.name == node.name
+        or (not member.name and any(f"//{each}:" in member.peer_urls for each in node.addresses))
+    ]
+
+
+def after_exits(etcd: Etcd, nodes: Sequence[Node]) -> Etcd:
+    """What is left once they have gone in this order. Raises Refused if quorum is not."""
+    for node in nodes:
+        if not etcd.has_quorum:
+            raise Refused(Problem(f"etcd has no quorum: {etcd}.", NO_QUORUM))
+        if not etcd.survives_removal(node.name):
+            remedy = (
+                "Mend, replace or remove the other control planes first."
+                if etcd.voters > 1
+                else "Put it back in the config, add its successor with `just up`, and try again."
+            )
+            message = f"etcd would have no quorum without it: {etcd}."
+            raise Refused(Problem(message, remedy, key=node.name))
+        leaving = members_of(etcd, node)
+        etcd = replace(
+            etcd,
+            members=tuple(member for member in etcd.members if member not in leaving),
+            healthy=etcd.healthy - {node.name},
+            troubles={name: why for name, why in etcd.troubles.items() if name != node.name},
+        )
+    return etcd
+
+
+def leave_etcd(cluster: LiveCluster, node: Node, is_down: bool) -> None:
+    """Return once a quorum no longer lists it. Each attempt judges the quorum anew."""
+
+    def attempt() -> None:
+        etcd = look_at_etcd(cluster, skip=[node.name] if is_down else [])
+        if not etcd.survives_removal(node.name):
+            raise NotYet(f"there would be no quorum without it: {etcd}")
+        if not (listed := members_of(etcd, node)):
+            return
+        if node.name in etcd.healthy:
+            machine = cluster.talos(node)
+            if etcd.leader == node.name:
+                # Only to spare the others an election.
+                with contextlib.suppress(TalosctlError):
+                    machine.command("etcd", "forfeit-leadership")
+            machine.leave_etcd()
+        else:
+            cluster.talos(cluster.nodes[min(etcd.healthy)]).remove_etcd_member(listed[0].id)
+        raise NotYet("it is still listed as a member")
+
+    cluster.wait(f"{node.name} to leave etcd", attempt, cluster.timeouts.health)

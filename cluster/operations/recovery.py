@@ -1,0 +1,193 @@
+"""etcd from a backup, on control planes that are wiped or built anew."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cluster.clients.kubernetes import KubernetesError
+from cluster.clients.stack import Export, resources_in
+from cluster.operations import deploy, etcd_recovery, rebuild
+from cluster.operations.backup_file import Backup
+from cluster.operations.etcd import Etcd
+from cluster.operations.forget import edit_state, name_of, node_urns, without
+from cluster.operations.journal import Journal
+from cluster.operations.live import LiveCluster
+from cluster.operations.lock import Lock
+from cluster.operations.repairing import (
+    Image,
+    Outline,
+    claim_state,
+    image_clean_up,
+    missing_images,
+    resumable,
+    stranded_images,
+    without_images,
+)
+from cluster.operations.restore_checks import signs_of_life
+from cluster.operations.retire import Departure, inspect_nodes, shut_down
+from cluster.operations.vm_removal import Fate, delete_vm
+from cluster.plan.observed import Site
+from cluster.spec.problems import refuse_errors
+from cluster.spec.tokens import Token
+
+_ADDONS = "--target=**$talos-proxmox:index:Addon$kubernetes:**"
+
+
+class Progress(Journal):
+    """A restored etcd looks like one that never failed, and a rerun must not wipe it."""
+
+    file_name = "restore.json"
+
+    snapshot: str = ""
+    rebuilt: list[str] = []  # noqa: RUF012
+    all_wiped: bool = False
+    file: Path | None = None
+    replacing: list[str] = []  # noqa: RUF012
+    """The name and addresses of the lone control plane for which `replace` wrote `file`."""
+
+    @classmethod
+    def of(cls, cluster: LiveCluster, snapshot: str) -> "Progress":
+        """`snapshot` is its digest. `just up` may have finished an earlier run long ago."""
+        earlier = cls.read(cluster.record)
+        is_open = not earlier.all_wiped or rebuild.unfinished(cluster.resources, cluster.nodes)
+        return earlier if earlier.snapshot == snapshot and is_open else cls(snapshot=snapshot)
+
+
+@dataclass(frozen=True)
+class Recovery:
+    cluster: LiveCluster
+    tokens: Mapping[str, Token]
+    wiped: Sequence[Departure] = ()
+    deleted: Sequence[Departure] = ()
+    images: frozenset[Image] = frozenset()
+    workers: Sequence[Departure] = ()
+    """Those that stay and answer. Their Nodes go back in time, so `up` must see to them again."""
+    only_finishes: bool = False
+
+    def carry_out(self, backup: Backup, progress: Progress, command: str) -> None:
+        cluster = self.cluster
+        claim_state(cluster.stack)
+        with resumable(command):
+            if not self.only_finishes:
+                self._recover(backup, progress)
+            etcd_recovery.await_members(cluster)
+            etcd_recovery.renew_nodes(cluster, progress.rebuilt)
+            self._refresh_addons(backup)
+            rebuild.run_up(cluster, self.tokens)
+        progress.discard(cluster.record)
+
+    def _recover(self, backup: Backup, progress: Progress) -> None:
+        cluster, survivors = self.cluster, [each.node for each in self.wiped]
+        etcd_recovery.rescue_etcd(cluster, survivors)
+        progress.rebuilt = sorted({*progress.rebuilt, *(each.node.name for each in self.deleted)})
+        progress.all_wiped = False
+        progress.write(cluster.record)
+        for each in self.deleted:
+            if each.vm.fate is Fate.DELETED:
+                cluster.say(f"{each.node.name}: deleting VM {each.vm.node.vmid}")
+            shut_down(cluster, each)
+            delete_vm(cluster.proxmox, cluster.record, each.vm)
+        edited = edit_state(
+            cluster.stack, cluster.record, "restore", lambda s: self.edit(s, backup)
+        )
+        if edited:
+            cluster.say(f"The state as it was: {edited}")
+        rebuild.reload(cluster)
+        # Before any VM is built, which would otherwise join the old etcd.
+        etcd_recovery.wipe(cluster, survivors)
+        installed = {name for name, node in cluster.state.stack.nodes.items() if node.installed}
+        if any(member.name not in installed for member in cluster.spec.members):
+            rebuild.run_up(cluster, self.tokens, machines_only=True)
+        etcd_recovery.await_empty(cluster)
+        progress.all_wiped = True
+        progress.write(cluster.record)
+        etcd_recovery.start_from(cluster, backup.snapshot)
+
+    def edit(self, export: Export, backup: Backup | None = None) -> Export:
+        """The Bootstrap stays, so that no `up` sends the new control planes an ordinary one."""
+        export = without(
+            export, node_urns(export, [d.node.name for d in self.deleted if not d.node.member])
+        )
+        planes = [each for each in (*self.wiped, *self.deleted) if each.node.is_control_plane]
+        # With no node left to ask, the Settings say which versions the snapshot needs.
+        export = rebuild.unbuilt(export, [d.vm for d in planes if d in self.deleted], ["Settings"])
+        export = rebuild.unbuilt(export, [d.vm for d in self.deleted if d not in planes])
+        if backup and backup.manifest and not self.wiped:
+            versions = backup.manifest.model_dump(include={"talos", "kubernetes"})
+            for part in rebuild.parts_of(export, [each.node.name for each in planes]):
+                if rebuild.is_kind(part, "Settings"):
+                    part["outputs"]["software"] |= versions
+        waits = [
+            part["urn"]
+            for part in rebuild.parts_of(export, [d.node.name for d in (*planes, *self.workers)])
+            if rebuild.is_kind(part, "Membership") or name_of(part).endswith("-joins-etcd")
+        ]
+        return without_images(without(export, waits), self.images)
+
+    def _refresh_addons(self, backup: Backup) -> None:
+        """The state must not claim a release that is newer than the snapshot's."""
+        cluster = self.cluster
+        now = _addon_stamps(rebuild.as_export(cluster.resources))
+        if now and (backup.manifest is None or now != _addon_stamps(backup.state())):
+            arguments = ["refresh", "--yes", "--skip-preview", _ADDONS]
+            if deploy.run_pulumi(cluster.stack, cluster.spec, arguments):
+                cluster.say("The add-ons may be older than the state says; run `pulumi refresh`.")
+
+
+def plan_recovery(
+    cluster: LiveCluster,
+    tokens: Mapping[str, Token],
+    site: Site,
+    outline: Outline,
+    *,
+    etcd: Etcd,
+    force: bool,
+    progress: Progress,
+    replacing: str | None = None,
+) -> Recovery:
+    """A control plane that answers is wiped, unless it is `replacing`. The others are rebuilt,
+    and so are the workers whose VMs are gone, since `up` would refuse to run without them."""
+    nodes = inspect_nodes(cluster, site, list(cluster.nodes.values()))
+    wiped, deleted = list[Departure](), list[Departure]()
+    for each in nodes:
+        if not each.node.is_control_plane:
+            deleted += [each] if each.vm.fate in (Fate.GONE, Fate.SPARED) else []
+        elif each.alive and each.node.member and each.node.name != replacing:
+            wiped.append(each)
+        else:
+            deleted.append(each)
+    doubts = [] if force else signs_of_life(cluster, nodes, progress.rebuilt)
+    refuse_errors([*doubts, *(problem for each in deleted for problem in each.obstacles)])
+    if etcd.has_quorum:
+        _check_lock(cluster)
+
+    stack, names = cluster.state.stack, [each.node.name for each in deleted]
+    stranded = stranded_images(site, stack, names)
+    images = frozenset(stranded | missing_images(cluster.proxmox, site, stack))
+    workers = [each for each in nodes if each.alive and not each.node.is_control_plane]
+    recovery = Recovery(cluster, tokens, wiped, deleted, images, workers)
+    state = recovery.edit(rebuild.as_export(cluster.resources))
+    plan = rebuild.rehearse_up(cluster, tokens, state, [each.vm for each in deleted])
+    for each in wiped:
+        outline.add(f"Wipe {each.node.name}:", ["erase its etcd and all else in /var, and reboot"])
+    for each in deleted:
+        name, stays = each.node.name, each.node.member is not None
+        last = rebuild.building_step(plan, name) if stays else "forget it, as the config has"
+        outline.add(f"{'Rebuild' if stays else 'Remove'} {name}:", [*each.vm.steps(), last])
+    outline.lines.append("Then etcd starts from the snapshot, and `just up` runs.")
+    outline.warnings += rebuild.other_work(plan, [*names, *progress.rebuilt])
+    outline.leftovers += [*filter(None, (each.vm.clean_up() for each in deleted))]
+    outline.leftovers += image_clean_up(stranded)
+    return recovery
+
+
+def _check_lock(cluster: LiveCluster) -> None:
+    """A broken API may be the very reason for the restore."""
+    with contextlib.suppress(KubernetesError):
+        Lock(cluster.kubernetes, "restore").check_free()
+
+
+def _addon_stamps(export: Export) -> dict[str, str]:
+    inside = (each for each in resources_in(export) if each["type"].startswith("kubernetes:"))
+    return {each["urn"]: each.get("modified", "") for each in inside}

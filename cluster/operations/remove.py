@@ -1,0 +1,116 @@
+"""`remove`: deleting nodes that were taken out of the config."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cluster.clients.stack import Export
+from cluster.operations.etcd_exit import after_exits
+from cluster.operations.forget import edit_state, node_urns, without
+from cluster.operations.journal import Journal
+from cluster.operations.live import LiveCluster, Node
+from cluster.operations.repairing import (
+    Image,
+    Outline,
+    image_clean_up,
+    look_around,
+    resumable,
+    stranded_images,
+    without_images,
+)
+from cluster.operations.retire import Departure, Retirement, inspect_nodes, volume_label
+from cluster.operations.selection import node_called, select_nodes
+from cluster.plan.model import api_url
+from cluster.spec.problems import Problem, refuse_errors
+
+
+class Progress(Journal):
+    """So that a rerun can tell a node that is done from a typing mistake."""
+
+    file_name = "remove.json"
+
+    removed: list[str] = []  # noqa: RUF012
+    """Names and addresses."""
+
+
+@dataclass(frozen=True)
+class Removal:
+    outline: Outline
+    retirement: Retirement
+    images: set[Image]
+    progress: Progress
+
+    def carry_out(self) -> None:
+        cluster, departures = self.retirement.cluster, self.retirement.departures
+        command = " ".join(["remove", *(each.node.name for each in departures)])
+        with resumable(command), self.retirement.begun():
+            for departure in departures:
+                name = departure.node.name
+                self.retirement.retire(departure)
+                self.progress.removed += [name, *departure.node.addresses]
+                self.progress.write(cluster.record)
+                forget = partial(self._without, name)
+                copy = edit_state(cluster.stack, cluster.record, "remove", forget)
+                del cluster.nodes[name]
+                cluster.say(f"{name} is removed. The state as it was: {copy}")
+        self.progress.discard(cluster.record)
+
+    def _without(self, name: str, export: Export) -> Export:
+        return without_images(without(export, node_urns(export, [name])), self.images)
+
+
+def plan_removal(cluster: LiveCluster, words: Sequence[str], drains: bool = True) -> Removal:
+    site, progress = look_around(cluster), Progress.read(cluster.record)
+    words_left = [
+        word for word in words if node_called(cluster, word) or word not in progress.removed
+    ]
+    nodes = select_nodes(cluster, words_left or words)
+    refuse_errors(_still_configured(cluster, nodes))
+    retirement = Retirement(cluster, "remove", inspect_nodes(cluster, site, nodes), drains)
+    departures, outline = retirement.departures, Outline()
+    if retirement.etcd:
+        left = after_exits(retirement.etcd, [d.node for d in departures if d.node.is_control_plane])
+        if left.voters % 2 == 0:
+            outline.warnings.append(
+                f"etcd is left with {left.voters} members, which survive no more than "
+                f"{left.voters - 1} would. Go on to an odd number."
+            )
+    problems = list(_endpoint_loss(cluster, departures))
+    refuse_errors(problems)
+    troubles, volumes = retirement.rehearse(together=True)
+    for departure in departures:
+        heading = f"Remove {departure.node.name}{'' if departure.alive else ', which is down'}:"
+        outline.add(heading, retirement.steps(departure))
+    if volumes:
+        heading = "These volumes will be stranded, since no other node can reach them:"
+        outline.add(heading, map(volume_label, volumes))
+    images = stranded_images(site, cluster.state.stack, [node.name for node in nodes])
+    outline.warnings += [*problems, *troubles]
+    outline.leftovers += [*filter(None, (d.vm.clean_up() for d in departures))]
+    outline.leftovers += image_clean_up(images)
+    return Removal(outline, retirement, images, progress)
+
+
+def _still_configured(cluster: LiveCluster, nodes: Sequence[Node]) -> Iterator[Problem]:
+    for node in nodes:
+        if member := node.member:
+            how = "Lower its pool's `count`" if member.counted else "Take it out of the config"
+            yield cluster.spec.config_source.problem(
+                member.path,
+                f"{node.name} is still in the config, so the next `just up` would build it again.",
+                f"{how} first. To rebuild it, run `just replace {node.name}`.",
+            )
+
+
+def _endpoint_loss(cluster: LiveCluster, departures: Sequence[Departure]) -> Iterator[Problem]:
+    """A dead endpoint is lost already, and only an `up` without its node can move it."""
+    for departure in departures:
+        if cluster.state.stack.endpoint in [api_url(each) for each in departure.node.addresses]:
+            yield Problem(
+                "its address is the cluster's endpoint.",
+                "Put it back, set `kubeapi_vip` or `network.endpoint`, and run `just up` first."
+                if departure.alive
+                else "Run `just up` and `just credentials` afterwards, to move the endpoint.",
+                key=departure.node.name,
+                warning=not departure.alive,
+            )

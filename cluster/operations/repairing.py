@@ -1,0 +1,109 @@
+"""What the recipes that delete nodes share."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from cluster.clients.proxmox import Proxmox
+from cluster.clients.stack import Export, PulumiStack, resources_in
+from cluster.operations.catch_up import clear_dead_lock
+from cluster.operations.forget import without
+from cluster.operations.live import LiveCluster, Node
+from cluster.plan.observed import Observed, Site, Stack
+from cluster.spec.load import Spec
+from cluster.spec.problems import Failed, Problem, Refused
+from cluster.survey import site
+from cluster.survey.site_details import with_details
+
+Image = tuple[str, str]
+"""Its host and its volume."""
+
+_IMAGE_TYPE = "proxmoxve:download/file:File"
+
+
+@dataclass
+class Outline:
+    """A plan, as the user sees it."""
+
+    lines: list[str] = field(default_factory=list)
+    warnings: list[object] = field(default_factory=list)
+    leftovers: list[Problem] = field(default_factory=list)
+    """Shown before and after: what the user must clean up."""
+
+    def add(self, heading: str, steps: Iterable[str]) -> None:
+        self.lines += [heading, *(f"  - {step}" for step in steps)]
+
+
+def survey_site(proxmox: Proxmox, spec: Spec, stack: Stack) -> Site:
+    with ThreadPoolExecutor() as pool:
+        return with_details(proxmox, spec, Observed(stack, site.list_site(proxmox)), pool)
+
+
+def look_around(cluster: LiveCluster) -> Site:
+    """Proxmox as it is now. `cluster.nodes` gains those whose VM never reached the state."""
+    try:
+        seen = survey_site(cluster.proxmox, cluster.spec, cluster.state.stack)
+    except Failed as failure:
+        raise site.explain(cluster.spec, failure) from None
+    members = {member.name: member for member in cluster.spec.members}
+    for name, known in Observed(cluster.state.stack, seen).built.items():
+        cluster.nodes.setdefault(name, Node(known.record, members.get(name)))
+    return seen
+
+
+def claim_state(stack: PulumiStack) -> None:
+    """A running `pulumi up` must stop us now, and not once a VM is deleted."""
+    try:
+        clear_dead_lock(stack, stack.export())
+    except Failed as failure:
+        raise Refused(Problem(str(failure), "Wait for that run, then try again.")) from None
+
+
+@contextlib.contextmanager
+def resumable(command: str) -> Iterator[None]:
+    way = f"Run `just {command}` again to go on from here."
+    try:
+        yield
+    except Failed as failure:
+        raise Failed(f"{failure}\n{way}") from None
+    except KeyboardInterrupt:
+        raise Failed(f"Interrupted. {way}") from None
+
+
+def stranded_images(seen: Site, stack: Stack, leaving: Collection[str]) -> set[Image]:
+    """Those that Pulumi would fail to delete: no other node needs them, and their host is off."""
+    assert stack.record
+    staying = (node.record for name, node in stack.nodes.items() if name not in leaving)
+    needed = {(node.image_host, node.image(stack.record.name).volume) for node in staying}
+    online = {name for name, host in seen.hosts.items() if host.online}
+    return {image for image in stack.images - needed if image[0] not in online}
+
+
+def missing_images(proxmox: Proxmox, seen: Site, stack: Stack) -> set[Image]:
+    """Those that are in the state alone, as after a host was installed anew."""
+    missing = set()
+    for host, volume in stack.images:
+        storage = volume.partition(":")[0]
+        if host in seen.hosts and storage in seen.hosts[host].storages:
+            listed = proxmox.get("nodes", host, "storage", storage, "content", content="import")
+            if all(each["volid"] != volume for each in listed):
+                missing.add((host, volume))
+    return missing
+
+
+def image_clean_up(images: Iterable[Image]) -> list[Problem]:
+    return [
+        Problem(f"An image stays on {host}.", f"Run there: pvesm free {volume}", warning=True)
+        for host, volume in sorted(images)
+    ]
+
+
+def without_images(export: Export, images: Collection[Image]) -> Export:
+    urns = [
+        resource["urn"]
+        for resource in resources_in(export)
+        if resource["type"] == _IMAGE_TYPE and (file := resource["inputs"])
+        if (file["nodeName"], f"{file['datastoreId']}:import/{file['fileName']}") in images
+    ]
+    return without(export, urns)

@@ -1,0 +1,191 @@
+"""Taking a node out of service and deleting its VM, for `remove` and `replace` alike."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
+from cluster.clients.talosctl import TalosctlError
+from cluster.operations import power
+from cluster.operations.drain import NODES, cordon, drain
+from cluster.operations.drain_rehearsal import local_volumes, rehearse_drains
+from cluster.operations.etcd import Etcd, look_at_etcd
+from cluster.operations.etcd_exit import NO_QUORUM, leave_etcd, members_of
+from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.lock import Lock
+from cluster.operations.repairing import claim_state
+from cluster.operations.snapshots import snapshot_before
+from cluster.operations.vm_removal import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
+from cluster.plan.model import api_url
+from cluster.plan.observed import Bootstrap, Site
+from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
+
+_ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
+
+
+@dataclass(frozen=True)
+class Departure:
+    node: Node
+    vm: DoomedVm
+    alive: bool
+    """Whether Talos answers with the cluster's certificates."""
+
+    @property
+    def obstacles(self) -> Iterator[Problem]:
+        yield from self.vm.obstacles
+        if self.alive and self.vm.fate is not Fate.DELETED and not self.vm.obstacles:
+            address = self.node.addresses[0]
+            yield Problem(
+                f"it answers at {address}, but Proxmox offers no VM of ours that we could stop.",
+                f"Mend that first, or run: talosctl -e {address} -n {address} shutdown --force",
+                key=self.node.name,
+            )
+
+
+def inspect_nodes(cluster: LiveCluster, site: Site, nodes: Sequence[Node]) -> list[Departure]:
+    def inspect(node: Node) -> Departure:
+        vm = inspect_vm(cluster.proxmox, site, cluster.record, node.record)
+        try:
+            cluster.talos(node).version()
+        except TalosctlError:
+            return Departure(node, vm, alive=False)
+        return Departure(node, vm, alive=True)
+
+    return at_once(inspect, nodes)
+
+
+@dataclass
+class Retirement:
+    """On a cluster whose first run never got that far, it leaves etcd and Kubernetes out."""
+
+    cluster: LiveCluster
+    recipe: str
+    departures: list[Departure]
+    drains: bool = True
+    etcd: Etcd | None = None
+    """None unless a control plane departs from an etcd that has been started."""
+    lock: Lock | None = None
+
+    def __post_init__(self) -> None:
+        refuse_errors(problem for each in self.departures for problem in each.obstacles)
+        if any(each.node.is_control_plane for each in self.departures):
+            etcd = look_at_etcd(self.cluster)
+            started = self.cluster.state.stack.bootstrap in (
+                Bootstrap.RECORDED,
+                Bootstrap.UNRECORDED,
+            )
+            self.etcd = etcd if started or etcd.members else None
+        if self.cluster.state.stack.api_answered:
+            self.lock = Lock(self.cluster.kubernetes, self.recipe)
+        # The broken first, since their going costs nothing. The leader last, for one election.
+        leader = self.etcd.leader if self.etcd else None
+        self.departures.sort(
+            key=lambda d: (self.serves(d), d.node.is_control_plane, d.node.name == leader)
+        )
+
+    def serves(self, departure: Departure) -> bool:
+        if departure.node.is_control_plane and self.etcd:
+            return departure.node.name in self.etcd.healthy
+        return departure.alive
+
+    def steps(self, departure: Departure) -> Iterator[str]:
+        if self.lock and self.drains and departure.alive:
+            yield "drain it"
+        if self.etcd and members_of(self.etcd, departure.node):
+            yield "take it out of etcd"
+        if self.lock:
+            yield "delete its Node"
+        yield from departure.vm.steps()
+
+    def rehearse(self, together: bool) -> tuple[list[str], list[Any]]:
+        """What the drains would run into, and the volumes that only these nodes reach."""
+        if self.lock is None:
+            return [], []
+        api, names = self.cluster.kubernetes, [each.node.name for each in self.departures]
+        drained = [each.node.name for each in self.departures if each.alive and self.drains]
+        groups = [names] if together else [[name] for name in names]
+        try:
+            self.lock.check_free()
+            volumes = [volume for group in groups for volume in local_volumes(api, group)]
+            return rehearse_drains(api, drained, together), volumes
+        except KubernetesError as error:
+            raise Refused(Problem(f"Kubernetes does not answer: {error}.", NO_QUORUM)) from None
+
+    @contextlib.contextmanager
+    def begun(self) -> Iterator[None]:
+        claim_state(self.cluster.stack)
+        with self.lock.held() if self.lock else contextlib.nullcontext():
+            if self.etcd:
+                snapshot_before(self.cluster, self.etcd, self.recipe)
+            yield
+
+    def retire(self, departure: Departure) -> None:
+        cluster, node, vm = self.cluster, departure.node, departure.vm
+        is_member = bool(self.etcd) and node.is_control_plane
+        if self.lock:
+            self._clear(departure, self.lock)
+        if is_member:
+            cluster.say(f"{node.name}: leaving etcd")
+            leave_etcd(cluster, node, is_down=not departure.alive)
+        # Off before its Node goes, so that no pod of it can run twice.
+        shut_down(cluster, departure)
+        if is_member and departure.alive:
+            # Had it rebooted in between, it would have joined again.
+            leave_etcd(cluster, node, is_down=True)
+        if self.lock:
+            delete_node(cluster, node.name)
+        if vm.fate is Fate.DELETED:
+            cluster.say(f"{node.name}: deleting VM {node.record.vmid}")
+        delete_vm(cluster.proxmox, cluster.record, vm)
+
+    def _clear(self, departure: Departure, lock: Lock) -> None:
+        cluster, name = self.cluster, departure.node.name
+        for address in departure.node.addresses if departure.node.is_control_plane else ():
+            cluster.kubernetes.avoid(api_url(address))
+        cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
+        cordon(cluster, name, self.recipe)
+        if departure.alive and self.drains:
+            cluster.say(f"{name}: draining")
+            try:
+                drain(cluster, name)
+            except Failed as failure:
+                raise Failed(
+                    f"{failure}\n{name} is cordoned, and otherwise as it was. --no-drain lets its "
+                    f"pods die with it; `kubectl uncordon {name}` puts it back to work."
+                ) from None
+        cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
+
+
+def shut_down(cluster: LiveCluster, departure: Departure) -> None:
+    """Cleanly if it can, so that it unmounts the volumes that outlive it."""
+    if departure.alive and departure.node.name in cluster.vms():
+        with contextlib.suppress(Failed):
+            power.shut_down(cluster, departure.node, force=True)
+    stop_vm(cluster.proxmox, cluster.record, departure.vm)
+
+
+def delete_node(cluster: LiveCluster, name: str) -> None:
+    """With its VolumeAttachments, or a successor of that name would seem to have its volumes."""
+    api = cluster.kubernetes
+
+    def attempt() -> None:
+        _delete(api, f"{NODES}/{name}")
+        for attachment in api.get(_ATTACHMENTS)["items"]:
+            if attachment["spec"]["nodeName"] == name:
+                _delete(api, f"{_ATTACHMENTS}/{attachment['metadata']['name']}")
+
+    cluster.wait(f"the Node {name} to be deleted", attempt, cluster.timeouts.health)
+
+
+def _delete(api: Kubernetes, path: str) -> None:
+    try:
+        api.delete(path)
+    except KubernetesError as error:
+        if error.status != NOT_FOUND:
+            raise
+
+
+def volume_label(volume: Any) -> str:
+    claim = volume["spec"]["claimRef"]
+    return f"{volume['metadata']['name']} (claim {claim['namespace']}/{claim['name']})"

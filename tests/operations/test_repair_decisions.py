@@ -1,0 +1,395 @@
+"""What `remove`, `replace` and `restore` refuse, in which order they act, and how they resume."""
+
+import contextlib
+import hashlib
+from datetime import UTC, datetime
+
+import pytest
+
+from cluster.operations import deploy, restore
+from cluster.operations.backup import back_up, healthy_etcd
+from cluster.operations.backup_file import SNAPSHOT, STATE, Backup, Manifest, read_backup
+from cluster.operations.destroy import plan_destruction
+from cluster.operations.remove import plan_removal
+from cluster.operations.replace import plan_replacement
+from cluster.operations.replace_lone import interrupted_lone_replacement, plan_lone_replacement
+from cluster.operations.restore_state import Destination, changes_since, find_destination, stack_for
+from cluster.spec.problems import Failed, Refused
+from cluster.survey import prepare, site
+from cluster.survey.state import read_state
+from tests.operations.fakes import flat
+from tests.operations.repair_fakes import MortalWorld
+from tests.support import COUNTED, GONE, ONE_NODE, TOKENS, empty_site
+
+PLANES = ["cp-1", "cp-2", "cp-3"]
+FIVE = {f"controlplane/nodes/cp-{n}": {"host": "pve1", "ip": f"10.0.0.1{n}"} for n in (4, 5)}
+
+
+@pytest.fixture
+def build(project, authority, monkeypatch):
+    monkeypatch.chdir(project.folder)
+
+    def make(edits=None):
+        world = MortalWorld(project.edit(edits or {}), authority)
+        monkeypatch.setattr(prepare, "live_plan", world.live_plan)
+        monkeypatch.setattr(prepare, "load", lambda *_: (project.spec(), TOKENS))
+        monkeypatch.setattr(deploy, "up", world.up)
+        monkeypatch.setattr(
+            restore, "live_cluster", lambda *_: contextlib.nullcontext(world.cluster())
+        )
+        world.log.clear()
+        return world
+
+    return make
+
+
+def take_out(world, *names):
+    pools = {"cp": "controlplane", "worker": "workers/general"}
+    world.project.edit({f"{pools[name.split('-')[0]]}/nodes/{name}": GONE for name in names})
+
+
+def kill(world, *names):
+    for name in names:
+        world.nodes[name].faults.add("dead")
+
+
+def remove(world, *names, **options):
+    plan_removal(world.cluster(), names, **options).carry_out()
+
+
+def replace(world, *names, **options):
+    work = plan_replacement(world.cluster(), TOKENS, names, **options)
+    work.carry_out()
+    return flat([*work.outline.lines, *map(str, work.outline.leftovers)])
+
+
+def backup_of(world, **changes):
+    folder, record = world.project.folder, world.plan.record
+    (folder / SNAPSHOT).write_bytes(bytes(512) + hashlib.sha256(bytes(512)).digest())
+    (folder / STATE).write_text("{}")
+    about = {"cluster": record.name, "cluster_id": record.id, "stack": "prod", "talos": "v1.13.9"}
+    about |= {"created": datetime.now(UTC), "kubernetes": "v1.35.2"}
+    return Backup(folder, folder, Manifest(**about | changes))
+
+
+def restore_from(world, force=False, backup=None):
+    destination = Destination(world.state, {}, world.state.resources())
+    with restore.planned_restoration(backup or backup_of(world), destination, force, False) as it:
+        it.carry_out()
+
+
+@contextlib.contextmanager
+def refused(world, said):
+    state, log = world.state.export(), list(world.log)
+    with pytest.raises(Refused, match=said):
+        yield
+    assert (world.state.export(), world.log) == (state, log)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_a_node_is_drained_and_out_of_etcd_and_off_before_anything_is_deleted(build):
+    world = build()
+    world.kubernetes.add_pod("web", "cp-2")
+    take_out(world, "cp-2")
+    remove(world, "10.0.0.12")
+    steps = ["cordon", "evict", "etcd-remove", "shutdown", "delete-node", "delete-vm"]
+    assert world.log == [("snapshot", "cp-1"), *((step, "cp-2") for step in steps)]
+    assert "cp-2" not in world.cluster().nodes
+
+
+@pytest.mark.parametrize("step", ["cordon", "etcd-remove", "shutdown", "delete-node", "delete-vm"])
+def test_an_interrupted_removal_goes_on(build, step):
+    world = build()
+    take_out(world, "cp-1", "cp-2")
+    world.triggers[step, "cp-1"] = interrupt
+    with pytest.raises(Failed, match="Run `just remove cp-2 cp-1` again"):
+        remove(world, "cp-1", "cp-2")
+    remove(world, "cp-2", "cp-1")
+    assert (world.members, world.events("delete-vm")) == (["cp-3"], ["cp-2", "cp-1"])
+    assert [node.name for node in world.cluster().control_planes] == ["cp-3"]
+
+
+def test_from_three_to_one_the_dead_member_goes_first(build):
+    world = build()
+    kill(world, "cp-3")
+    take_out(world, "cp-2", "cp-3")
+    with refused(world, "no quorum without it"):
+        remove(world, "cp-2")
+    remove(world, "cp-2", "cp-3")
+    assert world.events("etcd-remove") == ["cp-3", "cp-2"]
+
+
+def test_a_member_that_dies_during_the_drain_stops_the_removal(build):
+    world = build()
+    take_out(world, "cp-2")
+    world.triggers["cordon", "cp-2"] = lambda: kill(world, "cp-3")
+    with pytest.raises(Failed, match="no quorum without it"):
+        remove(world, "cp-2")
+    assert (world.members, world.events("delete-vm")) == (PLANES, [])
+
+
+def test_what_remove_refuses(build):
+    world = build({"proxmox/network/cluster/kubeapi_vip": GONE, "network/endpoint": "10.0.0.11"})
+    with refused(world, "still in the config"):
+        remove(world, "worker-1")
+    take_out(world, "cp-1", "worker-3")
+    with refused(world, "the cluster's endpoint"):
+        remove(world, "cp-1")
+    world.state.is_locked = True
+    with refused(world, "currently locked"):
+        remove(world, "worker-3")
+    world.offline_hosts.add("pve3")
+    with refused(world, "it answers at 10.0.0.23"):
+        remove(world, "worker-3")
+
+
+def test_a_blocked_drain_keeps_the_vm(build):
+    world = build()
+    world.kubernetes.add_pod("db", "worker-1")
+    world.kubernetes.budgets["db"] = "db-budget"
+    take_out(world, "worker-1")
+    with pytest.raises(Failed, match=r"(?s)db-budget.*--no-drain"):
+        remove(world, "worker-1")
+    assert world.nodes["worker-1"].is_up
+    remove(world, "worker-1", drains=False)
+    assert world.events("delete-vm") == ["worker-1"]
+
+
+def test_the_last_node_of_a_dead_host_takes_its_image_out_of_the_state(build):
+    world = build()
+    world.lose_host("pve3")
+    take_out(world, "cp-3", "worker-3")
+    for name, hosts in (("worker-3", 3), ("cp-3", 2)):
+        remove(world, name)
+        assert len(world.cluster().state.stack.images) == hosts
+    assert (world.members, world.events("delete-vm")) == (["cp-1", "cp-2"], [])
+
+
+def test_live_nodes_take_turns_although_an_edit_awaits_them_all(build):
+    world = build()
+    world.project.edit({"controlplane/nodes/cp-1/vmid": 301, "controlplane/nodes/cp-2/vmid": 302})
+    replace(world, "cp-1", "cp-2")
+    turns = [entry for entry in world.log if entry[0] in ("delete-vm", "build")]
+    assert turns == [(step, name) for name in ("cp-2", "cp-1") for step in ("delete-vm", "build")]
+    assert sorted(world.members) == PLANES
+
+
+def test_vms_that_were_deleted_together_are_rebuilt_together(build):
+    world = build()
+    del world.nodes["cp-2"], world.nodes["worker-1"], world.nodes["worker-2"]
+    assert "Replace worker-2, whose VM is gone too" in replace(world, "worker-1")
+    assert world.events("build") == ["cp-2", "worker-1", "worker-2"]
+    assert sorted(world.members) == PLANES
+
+
+def test_a_rerun_of_replace_deletes_no_new_vm(build):
+    world = build()
+    world.failing_ups = 2
+    for _ in range(2):
+        with pytest.raises(Failed, match="just replace worker-1 worker-2"):
+            replace(world, "worker-1", "worker-2")
+    replace(world, "worker-1", "worker-2")
+    assert world.events("delete-vm") == ["worker-1", "worker-2"]
+    replace(world, "worker-1")
+    assert world.events("delete-vm")[2:] == ["worker-1"]
+
+
+def test_a_replacement_that_up_has_finished_is_not_taken_for_an_open_one(build):
+    world = build()
+    world.failing_ups = 2
+    for again in (False, True):
+        with pytest.raises(Failed):
+            replace(world, "worker-1", again=again)
+    world.up(world.state, world.project.spec(), None, [])
+    replace(world, "worker-1")
+    assert world.events("delete-vm") == ["worker-1"] * 3
+
+
+def test_what_replace_refuses(build):
+    world = build(FIVE)
+    world.project.edit({"workers/general/nodes/worker-1/storage": "nowhere"})
+    with refused(world, "no active storage `nowhere`"):
+        replace(world, "worker-1")
+    kill(world, "cp-4", "cp-5")
+    with refused(world, "Down: cp-5"):
+        replace(world, "cp-4")
+    kill(world, "cp-3")
+    with refused(world, "just restore FILE"):
+        replace(world, "cp-3", "cp-4", "cp-5")
+
+
+def test_a_dead_host_keeps_the_vmid(build):
+    world = build()
+    world.lose_host("pve3")
+    with refused(world, "VMID 103 stays taken"):
+        replace(world, "cp-3")
+    urls = [f"https://pve{number}.example.net:8006" for number in (3, 1)]
+    world.project.edit({"proxmox/url": urls})
+    with refused(world, f"Put {urls[1]} first"):
+        replace(world, "worker-1")
+    world.project.edit({"proxmox/url": urls[::-1]})
+    world.project.edit(
+        {"controlplane/nodes/cp-3/host": "pve2", "controlplane/nodes/cp-3/vmid": 203}
+    )
+    assert "rm /etc/pve/nodes/pve3/qemu-server/103.conf" in replace(world, "cp-3")
+    assert (world.nodes["cp-3"].record.vmid, sorted(world.members)) == (203, PLANES)
+
+
+def test_a_counted_node_stays_on_its_host_unless_that_is_dead(project, build, monkeypatch):
+    placed = project.edit(COUNTED).plan(empty_site())
+    monkeypatch.setattr(project, "plan", lambda: placed)
+    world = build()
+    node = max((n for n in placed.nodes if not n.is_control_plane), key=lambda n: n.host)
+    replace(world, node.name)
+    assert world.nodes[node.name].record == node.record
+    world.lose_host(node.host)
+    replace(world, node.name)
+    moved = world.nodes[node.name].record
+    assert (moved.host != node.host, moved.vmid != node.record.vmid) == (True, True)
+
+
+def test_a_forced_restore_wipes_the_living_and_rebuilds_the_dead(build):
+    world = build()
+    kill(world, "cp-2")
+    del world.nodes["worker-3"]
+    with refused(world, "still has quorum"):
+        restore_from(world)
+    restore_from(world, force=True)
+    assert world.log[0] == ("snapshot", "cp-1")
+    assert (sorted(world.events("reset")), world.events("delete-vm")) == (
+        ["cp-1", "cp-3"],
+        ["cp-2"],
+    )
+    assert (world.events("build"), world.events("bootstrap")) == (["cp-2", "worker-3"], ["cp-1"])
+
+
+def test_a_cluster_that_only_seems_lost_is_not_wiped(build):
+    world = build()
+    for name in PLANES[1:]:
+        world.nodes[name].powered = False
+    with refused(world, "cp-2, cp-3 may only be switched off"):
+        restore_from(world)
+    for node in world.nodes.values():
+        node.powered, node.faults = True, {"dead"}
+    with refused(world, "this machine's route"):
+        restore_from(world)
+
+
+def test_a_silent_control_plane_that_still_writes_is_not_taken_for_lost(build):
+    world = build(ONE_NODE)
+    world.nodes["cp-1"].faults = {"dead", "writing"}
+    with refused(world, "this machine's route"):
+        restore_from(world)
+
+
+def test_with_no_node_left_the_backup_sets_the_versions_and_the_record_stays(build):
+    world = build(ONE_NODE)
+    kill(world, "cp-1")
+    world.project.pin({"talos": "v1.14.0", "kubernetes": "v1.36.0"})
+    restore_from(world, backup=backup_of(world, kubernetes="v1.35.4"))
+    node = world.nodes["cp-1"]
+    assert (str(node.talos), str(node.kubernetes)) == ("v1.13.9", "v1.35.4")
+
+
+@pytest.mark.parametrize("step", ["delete-vm", "build", "bootstrap", "service"])
+def test_an_interrupted_restore_goes_on_and_starts_etcd_once(build, step):
+    world = build()
+    kill(world, *PLANES)
+    world.triggers[step, "cp-1"] = interrupt
+    with pytest.raises(Failed, match="again to go on"):
+        restore_from(world)
+    restore_from(world)
+    assert (world.events("bootstrap"), world.leader) == (["cp-1"], "cp-1")
+    with refused(world, "still has quorum"):
+        restore_from(world)
+
+
+def test_an_old_state_learns_of_nodes_that_came_and_went_but_takes_no_clone(build):
+    world = build()
+    old = world.state.export()
+    take_out(world, "worker-3")
+    remove(world, "worker-3")
+    world.project.edit({"workers/general/nodes/worker-4": {"host": "pve2", "ip": "10.0.0.24"}})
+    world.up(world.state, world.project.spec(), None, [])
+    original = world.nodes["worker-1"]
+    clone = original.record.model_copy(update={"vmid": 555})
+    world.left_behind.append(type(original)(world, clone, *[None] * 3, "pve1", ""))
+
+    known = read_state(old["deployment"]["resources"]).stack
+    changes = changes_since(world.project.spec(), known, site.list_site(world.proxmox))
+    world.state.replace_state(changes.applied(old))
+    plan = world.live_plan(world.project.spec(), {}, world.state)
+    assert {node.name: node.record.vmid for node in plan.nodes if node.built} == {
+        name: node.record.vmid for name, node in world.nodes.items()
+    }
+
+
+def test_a_backup_of_another_cluster_or_stack_is_refused(build):
+    world = build()
+    (world.project.folder / "Pulumi.yaml").touch()
+    with refused(world, "of the stack staging, not of prod"):
+        stack_for(backup_of(world, stack="staging"), "prod")
+    with refused(world, "with the id ffffffffffff"):
+        find_destination(backup_of(world, cluster_id="ffffffffffff"), world.state, False)
+    folder = backup_of(world).folder
+    with refused(world, "lacks this one's CA"):
+        restore_from(world, force=True, backup=Backup(folder, folder, None))
+
+
+def test_the_only_control_plane_is_replaced_by_way_of_a_backup_that_a_rerun_finds(build):
+    world = build(ONE_NODE)
+    world.triggers["delete-vm", "cp-1"] = interrupt
+    cluster = world.cluster()
+    assert interrupted_lone_replacement(cluster, ["cp-1"]) is None
+    with pytest.raises(Failed, match="just replace cp-1"):
+        plan_lone_replacement(cluster, TOKENS, cluster.nodes["cp-1"]).carry_out()
+    with read_backup(interrupted_lone_replacement(world.cluster(), ["cp-1"])) as backup:
+        restore_from(world, force=True, backup=backup)
+    assert (world.events("build"), world.events("bootstrap")) == (["cp-1"], ["cp-1"])
+    assert interrupted_lone_replacement(world.cluster(), ["cp-1"]) is None
+
+
+def test_backups_are_pruned_apart_from_other_files_and_only_after_a_sound_one(build, tmp_path):
+    world = build()
+    cluster, folder = world.cluster(), tmp_path / "safe"
+    folder.mkdir()
+    old = [folder / f"backup-prod-{cluster.record.id}-2020010{day}.tar.gz" for day in (1, 2)]
+    other = folder / "backup-prod-ffffffffffff-20200101.tar.gz"
+    for file in (*old, other):
+        file.touch()
+    for node in world.nodes.values():
+        node.faults.add("rot")
+    with pytest.raises(Failed, match="does not match its checksum"):
+        back_up(cluster, healthy_etcd(cluster), folder, keep=1)
+    world.nodes["cp-2"].faults.clear()
+    new = back_up(cluster, healthy_etcd(cluster), folder, keep=2)
+    assert set(folder.iterdir()) == {old[1], other, new}
+
+
+def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failure(
+    build, monkeypatch
+):
+    world, statuses = build(), [1, 0]
+    monkeypatch.setattr(site, "connect", lambda *_: world.proxmox)
+    monkeypatch.setattr(deploy, "run_pulumi", lambda *_: statuses.pop(0))
+    world.lose_host("pve3")
+    world.nodes["cp-1"].powered = False
+    del world.nodes["cp-2"]
+    world.state.held.append({"urn": "u::p::db::mine", "type": "db", "custom": 1, "protect": 1})
+    with refused(world, "mine: is in the same stack, and protected"):
+        plan_destruction(world.project.spec(), TOKENS, world.state)
+    world.state.held.pop()
+    with pytest.raises(Failed, match="just destroy"):
+        plan_destruction(world.project.spec(), TOKENS, world.state).carry_out()
+    rerun = plan_destruction(world.project.spec(), TOKENS, world.state)
+    rerun.carry_out()
+    left = read_state(world.state.resources()).stack
+    assert (world.nodes, left.nodes, {host for host, _ in left.images}) == (
+        {},
+        {},
+        {"pve1", "pve2"},
+    )
+    assert "qm destroy 113" in flat(rerun.outline.leftovers)

@@ -1,0 +1,89 @@
+"""Against the simulated Proxmox."""
+
+from dataclasses import replace
+
+import pytest
+
+from cluster.clients.proxmox import Proxmox
+from cluster.clients.tls import trusting
+from cluster.operations.vm_removal import Fate, delete_vm, inspect_vm
+from cluster.spec.problems import Failed
+from cluster.spec.tokens import parse_token
+from cluster.survey.site import list_site
+from tests.sandbox.proxmox_site import ENDPOINT, running_site
+
+pytestmark = pytest.mark.sandbox
+
+
+class Bench:
+    def __init__(self, site, plan):
+        self.site, self.cluster, self.node = site, plan.record, plan.nodes[1].record
+        token = parse_token(site.proxmox.admin_token, "token")
+        self.proxmox = Proxmox(ENDPOINT, token, trusting(site.ca_file.read_text()))
+        ours = {"tags": ";".join(plan.record.tags), "net0": f"virtio={self.node.mac},bridge=vmbr0"}
+        self.path = site.create_vm(102, "pve2", start=True, scsi0="local-lvm:1", **ours)
+
+    def inspect(self, **changes):
+        site = replace(list_site(self.proxmox), **changes)
+        return inspect_vm(self.proxmox, site, self.cluster, self.node)
+
+    def delete(self, vm):
+        delete_vm(self.proxmox, self.cluster, vm)
+
+    def set(self, **options):
+        self.site.call("PUT", f"{self.path}/config", options)
+
+    def is_running(self):
+        return self.site.get(f"{self.path}/status/current")["status"] == "running"
+
+
+@pytest.fixture
+def bench(tmp_path, project, monkeypatch):
+    with running_site(tmp_path) as site:
+        for name in ("NO_PROXY", "no_proxy", "https_proxy", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HTTPS_PROXY", site.proxy)
+        yield Bench(site, project.plan())
+
+
+def test_only_the_listed_disks_go_and_a_csi_volume_is_detached_first(bench):
+    claim = bench.site.attach_claim(bench.path, "data")
+    stray = {"vmid": 102, "filename": "vm-102-disk-7", "size": "1G"}
+    stray = bench.site.call("POST", "/nodes/pve2/storage/local-lvm/content", stray)
+    vm = bench.inspect()
+    assert (vm.disks, vm.attached, vm.obstacles) == (("local-lvm:vm-102-disk-0",), (claim,), ())
+    bench.delete(vm)
+    *_, detach, destroy = (call for call in bench.site.calls() if call["method"] != "GET")
+    assert (detach["params"], destroy["method"]) == ({"delete": "scsi1"}, "DELETE")
+    assert (bench.site.volumes("pve2"), bench.inspect().fate) == ({claim, stray}, Fate.GONE)
+
+
+def test_a_vm_without_our_tag_is_never_touched(bench):
+    planned = bench.inspect()
+    bench.set(tags="theirs")
+    with pytest.raises(Failed, match="no longer has this cluster's id tag"):
+        bench.delete(planned)
+    assert "may be someone else's" in str(bench.inspect().obstacles[0])
+    bench.set(tags="id-ffffffffffff")
+    vm = bench.inspect()
+    bench.delete(vm)
+    assert (vm.fate, vm.obstacles, bench.is_running()) == (Fate.SPARED, (), True)
+
+
+def test_whatever_would_stop_the_deletion_halfway_shows_beforehand(bench):
+    own = {"vmid": 102, "filename": "vm-102-pvc-data", "size": "1G"}
+    bench.set(scsi1=bench.site.call("POST", "/nodes/pve2/storage/local-lvm/content", own))
+    bench.set(protection=1)
+    bench.site.proxmox._datacenter.vms[102].config["lock"] = "backup"
+    said = " ".join(map(str, bench.inspect(quorate=False).obstacles))
+    for obstacle in ("no quorum", "qm unlock 102", "--protection 0", "owns the CSI volume"):
+        assert obstacle in said
+    assert bench.inspect(guests={}, hidden_vmids=frozenset({102})).obstacles
+
+
+def test_a_vm_on_a_dead_host_is_left_unless_ha_is_about_to_move_it(bench):
+    bench.site.do("host_off", "pve2")
+    vm = bench.inspect()
+    assert (vm.fate, vm.obstacles) == (Fate.LEFT, ())
+    managed = replace(list_site(bench.proxmox).ha, managed=frozenset({102}))
+    assert "ha-manager remove vm:102" in str(bench.inspect(ha=managed).obstacles[0])
