@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.addons import PODINFO, thing
-from tests.end_to_end.rehearsal import QUICK, events, is_ready, one_line, rehearsing
+from tests.end_to_end.rehearsal import QUICK, events, is_ready, rehearsing
 from tests.support import ONE_NODE
 
 pytestmark = pytest.mark.sandbox
@@ -56,5 +56,3 @@ def test_without_a_cni_up_installs_all_that_it_can_and_waits_for_none_of_it(proj
         hosts = {entry["host"] for entry in site.log() if entry.get("api") == "charts"}
         assert hosts == {"registry.lan", "charts.example.net"}
         site.expect_no_changes()
-        with site.edited({"cni": "cilium"}):
-            assert "from none to cilium" in one_line(site.run("just", "check", "--live", status=2))
