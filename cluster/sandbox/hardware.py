@@ -93,7 +93,7 @@ class Machine:
     nics: tuple[Nic, ...]
     disk: BootDisk | None
     drives: tuple[Drive, ...] = ()
-    """Every disk at power-on, the boot disk included."""
+    """Every disk, the boot disk included."""
     scsi_controller: str = "virtio-scsi-single"
     iso: Callable[[], Image | None] = lambda: None
     """What is in a CD drive of the boot order now: a medium changes while the VM runs."""
@@ -111,6 +111,9 @@ class Guests(Protocol):
     def power_on(self, machine: Machine) -> None: ...
 
     def power_off(self, vmid: int) -> None: ...
+
+    def change_drives(self, vmid: int, drives: tuple[Drive, ...]) -> None:
+        """A running VM's disks, after one may have been plugged, unplugged or grown."""
 
     def obeys_shutdown(self, vmid: int) -> bool:
         """Whether anything in the VM would notice the power button."""

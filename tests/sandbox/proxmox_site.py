@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 import shlex
 import threading
@@ -61,6 +62,9 @@ class RecordingGuests:
 
     def power_off(self, vmid):
         del self.running[vmid]
+
+    def change_drives(self, vmid, drives):
+        self.running[vmid] = dataclasses.replace(self.running[vmid], drives=drives)
 
     def obeys_shutdown(self, vmid):
         machine = self.running.get(vmid)

@@ -36,6 +36,13 @@ def test_a_mapped_device_serves_one_vm_on_its_own_host(site):
     assert site.get("/cluster/mapping/pci", **{"check-node": "pve2"})[0]["checks"]
 
 
+def test_a_running_guest_sees_a_disk_come_and_grow(site):
+    path = site.create_vm(101, start=True)
+    site.run("POST", f"{path}/config", virtio0="local-lvm:2")
+    site.run("PUT", f"{path}/resize", disk="virtio0", size="3G")
+    assert {each.slot: each.size_gib for each in site.guests.running[101].drives}["virtio0"] == 3
+
+
 def test_dhcp_honours_reservations_and_runs_out(site):
     for vmid, nic in [(101, f"virtio={RESERVED}"), (102, "virtio"), (103, "virtio")]:
         site.create_vm(vmid, start=True, net0=f"{nic},bridge=vmbr0")

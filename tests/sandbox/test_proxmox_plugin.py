@@ -74,6 +74,9 @@ def one_vm_per_fact():
             startup={"order": 2, "up_delay": 30},
             tpm_state={"datastore_id": "local-lvm"},
             vga={"type": "serial0"},
+            smbios={"serial": "rack 1"},
+            usbs=[{"host": "spice", "usb3": True}],
+            watchdog={"enabled": True, "action": "reset"},
             network_devices=[{"bridge": "vmbr0"}, {"bridge": "vnet1", "mtu": 1400}],
         ),
     }
@@ -298,6 +301,8 @@ def test_devices_reach_the_guest_and_read_back_unchanged(history):
     created, guest = history.created[EQUIPPED], history.guests[EQUIPPED]
     assert (guest.pci_mappings, guest.has_tpm) == (("gpu",), True)
     assert "rombar=0" in created["hostpci0"]
+    assert "serial=cmFjayAx" in created["smbios1"]
+    assert ("usb3=1" in created["usb0"], "action=reset" in created["watchdog"]) == (True, True)
     assert created["startup"] == "order=2,up=30"
     assert "equipped" not in history.unchanged.changed
 

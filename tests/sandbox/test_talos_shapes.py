@@ -133,6 +133,14 @@ def test_secure_boot_a_tpm_and_user_volumes(site):
     assert "enough space" in site.resource(vm, "volumestatus", "u-crowded")["errorMessage"]
 
 
+def test_a_waiting_volume_takes_a_hot_plugged_disk_and_no_disk_is_renamed(site):
+    vm = configured(site, user_volume("late", "!system_disk"))
+    drives = Drive("scsi0", 50, None, vm.disk), Drive("scsi1", 5, None, BootDisk())
+    assert site.resource(vm, "volumestatus", "u-late")["phase"] == "failed"
+    site.on_loop(site.nodes.change_drives, vm.vmid, drives)
+    assert site.resource(vm, "volumestatus", "u-late")["parentLocation"] == "/dev/sdb"
+
+
 def test_enrolled_keys_refuse_the_plain_installer(site):
     vm = with_secure_boot()
     assert install(site, vm)["event"] == "boot-failed"

@@ -119,6 +119,8 @@ _SHAPE: Props = {
     "rngs": [{"maxBytes": COMPUTED, "period": COMPUTED, "source": ""}],
     "scsiHardware": "virtio-scsi-pci",
     "serialDevices": [{"device": "socket"}],
+    "smbios": dict.fromkeys(["family", "manufacturer", "product", "serial", "version"], "")
+    | {"uuid": COMPUTED},
     "started": True,
     "startup": {"downDelay": -1, "order": -1, "upDelay": -1},
     "stopOnDestroy": False,
@@ -127,8 +129,10 @@ _SHAPE: Props = {
     **{f"timeout{operation}": 1800 for operation in _TIMEOUTS},
     "timeoutStopVm": 300,
     "tpmState": {"datastoreId": "local-lvm", "version": "v2.0"},
+    "usbs": [{"host": "", "mapping": "", "usb3": False}],
     "vga": {"clipboard": "", "memory": 16, "type": "std"},
     "vmId": COMPUTED,
+    "watchdog": {"action": "none", "enabled": False, "model": "i6300esb"},
 }
 # Pulumi's Terraform bridge adds these blocks when they are omitted. So a VM gets the host's CD
 # drive, and every disk gets limits of zero that never read back.

@@ -29,7 +29,9 @@ _NEED_REBOOT = {
     "serialDevices",
     "tabletDevice",
     "tpmState",
+    "usbs",
     "vga",
+    "watchdog",
 }
 # These are deleted whenever they are unset; other options, only when they were set before.
 _ALWAYS_DELETED = ("cpulimit", "vcpus")

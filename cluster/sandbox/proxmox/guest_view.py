@@ -26,7 +26,7 @@ def machine(datacenter: Datacenter, vm: Vm, halt: Callable[[], None]) -> Machine
         memory_mib=vm.memory_mib,
         nics=tuple(_nic(datacenter, vm, slot, nic) for slot, nic in vm.nics.items()),
         disk=host.volume(boot_drive["file"]).contents if boot_drive and has_disk else None,
-        drives=tuple(_drive(host, slot, disk) for slot, disk in vm.disks.items()),
+        drives=_drives(host, vm),
         scsi_controller=vm.scsi_controller,
         iso=partial(_iso, datacenter, vm),
         boots_iso_first=any(map(options.is_cdrom, vm.bootable[:1])),
@@ -35,6 +35,15 @@ def machine(datacenter: Datacenter, vm: Vm, halt: Callable[[], None]) -> Machine
         pci_mappings=tuple(device["mapping"] for device in vm.pci_devices.values()),
         halt=halt,
     )
+
+
+def show_drives(datacenter: Datacenter, vm: Vm) -> None:
+    if vm.is_running:
+        datacenter.guests.change_drives(vm.vmid, _drives(datacenter.hosts[vm.host], vm))
+
+
+def _drives(host: Host, vm: Vm) -> tuple[Drive, ...]:
+    return tuple(_drive(host, slot, disk) for slot, disk in vm.disks.items())
 
 
 def _drive(host: Host, slot: str, disk: dict[str, str]) -> Drive:

@@ -1,6 +1,7 @@
 """A VM's disks as Talos sees them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
@@ -11,6 +12,7 @@ from cluster.sandbox.talos.selectors import glob, holds
 
 _UNITS = "kmgtp"
 _USUAL_GIB = 50
+_LETTERS = [first + last for first in ("", "a") for last in ascii_lowercase]
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,22 @@ class Disk:
         return holds(expression, disk=self.facts, system_disk=self.contents is system_disk)
 
 
-def disks_of(machine: Machine) -> list[Disk]:
-    """Linux names SCSI disks in the order in which they answer. Here that is last slot first."""
+def disks_of(machine: Machine, known: Iterable[Disk] = ()) -> list[Disk]:
+    """Linux names SCSI disks in the order in which they answer. Here that is last slot first.
+
+    The `known` ones keep their names.
+    """
     only = [Drive("scsi0", _USUAL_GIB, None, machine.disk)] if machine.disk else []
-    drives = sorted(machine.drives or only, key=_slot)
-    virtio = [drive for drive in drives if _slot(drive)[0] == "virtio"]
-    others = [drive for drive in reversed(drives) if _slot(drive)[0] != "virtio"]
-    return [
-        Disk(drive, _facts(machine, drive, f"/dev/{prefix}{letter}", rank))
-        for prefix, group in (("sd", others), ("vd", virtio))
-        for rank, (letter, drive) in enumerate(zip(ascii_lowercase, group, strict=False))
-    ]
+    drives = {drive.slot: drive for drive in sorted(machine.drives or only, key=_slot)}
+    paths = {disk.drive.slot: disk.path for disk in known if disk.drive.slot in drives}
+    virtio = [slot for slot in drives if slot.startswith("virtio")]
+    others = [slot for slot in reversed(drives) if slot not in virtio]
+    for prefix, slots in (("sd", others), ("vd", virtio)):
+        names = (f"/dev/{prefix}{letters}" for letters in _LETTERS)
+        free = (name for name in names if name not in paths.values())
+        paths |= {slot: next(free) for slot in slots if slot not in paths}
+    disks = (Disk(drive, _facts(machine, drive, paths[slot])) for slot, drive in drives.items())
+    return sorted(disks, key=lambda disk: disk.path)
 
 
 def install_disk(disks: list[Disk], config: MachineConfig) -> Disk | None:
@@ -76,9 +83,9 @@ def _slot(drive: Drive) -> tuple[str, int]:
     return bus, int(drive.slot.removeprefix(bus))
 
 
-def _facts(machine: Machine, drive: Drive, path: str, rank: int) -> dict[str, Any]:
+def _facts(machine: Machine, drive: Drive, path: str) -> dict[str, Any]:
     bus, index = _slot(drive)
-    host = rank + 2
+    host = _LETTERS.index(path[len("/dev/sd") :]) + 2
     target = f"host{host}/target{host}:0:0/{host}:0:0:{index if bus == 'scsi' else 0}"
     if bus == "virtio":
         place = f"0000:00:{index + 10:02x}.0/virtio{index + 1}"

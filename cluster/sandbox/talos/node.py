@@ -142,6 +142,12 @@ class Node:
         elif previous.get("machine.ca") != config.get("machine.ca"):
             self.authority = None
 
+    def replug(self, machine: Machine) -> None:
+        """A volume that waits for a disk takes the first that suits it."""
+        self.machine, self.disks = machine, disks_of(machine, self.disks)
+        if self.installed and self.config:
+            provision(self, self.config)
+
     def restart(self, component: str) -> None:
         self.revisions[component] += 1
         if component in self.services.running():

@@ -1,13 +1,14 @@
 """Every Talos node of the site: power, boots and faults."""
 
 import asyncio
+import dataclasses
 import itertools
 from collections.abc import Hashable
 from ipaddress import IPv4Interface
 from pathlib import Path
 
 from cluster.sandbox.calls import CallLog
-from cluster.sandbox.hardware import BootDisk, Machine
+from cluster.sandbox.hardware import BootDisk, Drive, Machine
 from cluster.sandbox.kubernetes.cluster import Kubernetes
 from cluster.sandbox.kubernetes.settings import Outside
 from cluster.sandbox.kubernetes.tasks import Tasks
@@ -58,6 +59,13 @@ class Nodes:
     def power_off(self, vmid: int) -> None:
         self._powered.pop(vmid, None)
         self._halt(vmid, "power")
+
+    def change_drives(self, vmid: int, drives: tuple[Drive, ...]) -> None:
+        if vmid in self._powered:
+            self._powered[vmid] = dataclasses.replace(self._powered[vmid], drives=drives)
+        if node := self.running.get(vmid):
+            node.replug(self._powered[vmid])
+            self.changed()
 
     def obeys_shutdown(self, vmid: int) -> bool:
         return vmid in self.running or vmid in self._booting
@@ -133,11 +141,12 @@ class Nodes:
         if "no-boot" not in faults:
             seconds = self.pace.seconds(_BOOT_SECONDS, shortest)
             seconds += _SLOW_BOOT_SECONDS * ("slow-boot" in faults)
-            loop = asyncio.get_running_loop()
-            self._booting[machine.vmid] = loop.call_later(seconds, self._boot, machine, direct)
+            loop, vmid = asyncio.get_running_loop(), machine.vmid
+            self._booting[vmid] = loop.call_later(seconds, self._boot, vmid, direct)
 
-    def _boot(self, machine: Machine, direct: BootDisk | None) -> None:
-        del self._booting[machine.vmid]
+    def _boot(self, vmid: int, direct: BootDisk | None) -> None:
+        del self._booting[vmid]
+        machine = self._powered[vmid]
         faults = self.faults[machine.name]
         try:
             kexec = direct and direct.image and firmware.Boot(direct.image, direct)

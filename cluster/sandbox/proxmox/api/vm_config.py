@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cluster.sandbox.proxmox import drives, network, options, pending
+from cluster.sandbox.proxmox import drives, guest_view, network, options, pending
 from cluster.sandbox.proxmox.authorization import Authorization
 from cluster.sandbox.proxmox.errors import BadParameters, LaunchFailed, ProxmoxError
 from cluster.sandbox.proxmox.options import OPTION_TYPES, OPTIONS
@@ -132,6 +132,7 @@ def _prepare_edit(call: Call, delete_parameter: str) -> Callable[[], None]:
         pending.change(call.host, vm, changes)
         _log_unplugged(call, nics)
         _destroy_detached(call, doomed)
+        guest_view.show_drives(call.datacenter, vm)
 
     return edit
 
@@ -222,3 +223,4 @@ def _resize(call: Call, vm: Vm, key: str) -> None:
     if size_bytes > volume.size_bytes:
         storage.grow(volume, size_bytes)
     vm.config[key] = print_properties(drive | {"size": print_size(volume.size_bytes)}, "file")
+    guest_view.show_drives(call.datacenter, vm)
