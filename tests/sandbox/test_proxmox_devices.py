@@ -38,8 +38,8 @@ def test_a_mapped_device_serves_one_vm_on_its_own_host(site):
 
 def test_a_running_guest_sees_a_disk_come_and_grow(site):
     path = site.create_vm(101, start=True)
-    site.run("POST", f"{path}/config", virtio0="local-lvm:2")
-    site.run("PUT", f"{path}/resize", disk="virtio0", size="3G")
+    site.run("POST", f"{path}/config", {"virtio0": "local-lvm:2"})
+    site.run("PUT", f"{path}/resize", {"disk": "virtio0", "size": "3G"})
     assert {each.slot: each.size_gib for each in site.guests.running[101].drives}["virtio0"] == 3
 
 
