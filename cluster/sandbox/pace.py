@@ -3,6 +3,36 @@
 import asyncio
 from enum import StrEnum
 
+TASK_SECONDS = {
+    "download": 20.0,
+    "qmcreate": 6.0,
+    "qmdestroy": 2.0,
+    "qmigrate": 30.0,
+    "qmreboot": 10.0,
+    "qmshutdown": 8.0,
+    "qmstart": 2.0,
+}
+OTHER_TASK_SECONDS = 1.0
+BOOT_SECONDS = 20.0
+SERVICES_START_SECONDS = 12.0
+CONTROL_PLANE_PULL_SECONDS = 25.0
+POD_PULL_SECONDS = 10.0
+CILIUM_CRD_SECONDS = 15.0
+
+FIRST_BUILD = {
+    "download": TASK_SECONDS["download"],
+    "create": TASK_SECONDS["qmcreate"],
+    "resize": OTHER_TASK_SECONDS,
+    "start": TASK_SECONDS["qmstart"],
+    "boot": BOOT_SECONDS,
+    "services": SERVICES_START_SECONDS,
+    "control-plane images": CONTROL_PLANE_PULL_SECONDS,
+    "CNI and CCM pods": POD_PULL_SECONDS,
+    "Cilium's CRDs": CILIUM_CRD_SECONDS,
+    "CSI pods": POD_PULL_SECONDS,
+}
+"""The longest chain of steps in a first build, of which each needs the one before."""
+
 
 class Pace(StrEnum):
     INSTANT = "instant"

@@ -184,7 +184,7 @@ def test_the_upgrade_of_talosctl_1_13_leaves_the_reboot_to_the_client(site):
         return [each async for each in rpc.run(Call(site.nodes.running[vm.vmid], ADMIN), request)]
 
     assert site.wait_for(replies())[-1].progress == api.InstallResponse.Progress(exit_code=0)
-    assert VERSION in site.talosctl(vm, "version").stdout
+    assert site.resource(vm, "version")["version"] == VERSION
     since = time.time()
     site.talosctl(vm, "reboot", "--wait=false")
     assert site.after(since, event="boot", node=vm.name)["version"] == "v1.14.0"

@@ -14,9 +14,8 @@ from cluster.sandbox.kubernetes.settings import ControlPlaneSettings, Machines, 
 from cluster.sandbox.kubernetes.simulation import Simulation
 from cluster.sandbox.kubernetes.talos_client import TalosClient
 from cluster.sandbox.kubernetes.tasks import Tasks
-from cluster.sandbox.pace import Pace
+from cluster.sandbox.pace import CONTROL_PLANE_PULL_SECONDS, Pace
 
-_IMAGE_PULL_SECONDS = 25
 _RESTART_SECONDS = 2
 _PAUSE_SECONDS = 10
 _SNAPSHOT_SECONDS = 60
@@ -117,7 +116,7 @@ class Kubernetes:
 
     async def _keep_running(self, settings: ControlPlaneSettings) -> None:
         async with self._data_in_use:
-            await self._pace.take(_IMAGE_PULL_SECONDS)
+            await self._pace.take(CONTROL_PLANE_PULL_SECONDS)
             while True:
                 try:
                     await self._run(settings)

@@ -15,8 +15,7 @@ from cluster.sandbox.kubernetes.pod_status import (
 )
 from cluster.sandbox.kubernetes.settings import Host, Outside
 from cluster.sandbox.kubernetes.view import View
-
-_PULL_SECONDS = 10
+from cluster.sandbox.pace import POD_PULL_SECONDS
 
 
 class Pods:
@@ -87,7 +86,7 @@ class Pods:
     async def _advance(self, pod: Manifest, host: Host) -> None:
         view, metadata = self._view, pod["metadata"]
         if metadata["uid"] not in self._runs:
-            self._runs[metadata["uid"]] = PodRun(host, view.pace.seconds(_PULL_SECONDS))
+            self._runs[metadata["uid"]] = PodRun(host, view.pace.seconds(POD_PULL_SECONDS))
         run = self._runs[metadata["uid"]]
         await run.advance(pod, self.placement(host), view, self._outside)
         if run.obstacle and run.obstacle.cause:

@@ -5,18 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cluster.sandbox.pace import Pace
+from cluster.sandbox.pace import OTHER_TASK_SECONDS, TASK_SECONDS, Pace
 from cluster.sandbox.proxmox.errors import LaunchFailed, ProxmoxError
 
-_LIFELIKE_SECONDS = {
-    "download": 20.0,
-    "qmcreate": 6.0,
-    "qmdestroy": 2.0,
-    "qmigrate": 30.0,
-    "qmreboot": 10.0,
-    "qmshutdown": 8.0,
-    "qmstart": 2.0,
-}
 _INTERRUPTED = "unexpected status"
 _MOMENT_SECONDS = 0.1
 
@@ -59,7 +50,7 @@ class Tasks:
         """Do `work` once the task's time has passed. Its failure becomes the exit status."""
         task = Task(host, 4096 + len(self.by_upid), int(time.time()), task_type, subject, user)
         self.by_upid[task.upid] = task
-        delay = max(at_least, self._pace.seconds(_LIFELIKE_SECONDS.get(task_type, 1.0)))
+        delay = max(at_least, self._pace.seconds(TASK_SECONDS.get(task_type, OTHER_TASK_SECONDS)))
         loop = asyncio.get_running_loop()
         self._running[task.upid] = loop.call_later(delay, self._finish, task, work)
         return task.upid

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.hardware import BootDisk, Machine
 from cluster.sandbox.kubernetes.tasks import Tasks
-from cluster.sandbox.pace import Pace
+from cluster.sandbox.pace import SERVICES_START_SECONDS, Pace
 from cluster.sandbox.pki import KeyPair
 from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos import services
@@ -33,7 +33,6 @@ COMPONENTS = {
     "kube-scheduler": "cluster.scheduler",
     "kubelet": "machine.kubelet",
 }
-_SERVICES_START_SECONDS = 12
 _SLOW_START_SECONDS = 2
 
 
@@ -188,7 +187,7 @@ class Node:
 
         if not self.installed:
             return
-        delay = self.site.pace.seconds(_SERVICES_START_SECONDS)
+        delay = self.site.pace.seconds(SERVICES_START_SECONDS)
         if delay := delay + _SLOW_START_SECONDS * self.has_fault("slow-boot"):
             self.after(delay, start)
         else:

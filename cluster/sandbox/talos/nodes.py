@@ -12,7 +12,7 @@ from cluster.sandbox.hardware import BootDisk, Drive, Machine
 from cluster.sandbox.kubernetes.cluster import Kubernetes
 from cluster.sandbox.kubernetes.settings import Outside
 from cluster.sandbox.kubernetes.tasks import Tasks
-from cluster.sandbox.pace import Pace
+from cluster.sandbox.pace import BOOT_SECONDS, Pace
 from cluster.sandbox.talos import firmware, status
 from cluster.sandbox.talos.cluster import Cluster
 from cluster.sandbox.talos.faults import CATALOGUE, Faults
@@ -20,7 +20,6 @@ from cluster.sandbox.talos.node import Node
 from cluster.sandbox.talos.switchboard import Switchboard
 from cluster.sandbox.talos.uplink import Uplink
 
-_BOOT_SECONDS = 20
 # Even at once, a reboot leaves a gap that a caller can notice.
 _SHORTEST_REBOOT_SECONDS = 0.3
 _SLOW_BOOT_SECONDS = 3
@@ -139,7 +138,7 @@ class Nodes:
     ) -> None:
         faults = self.faults[machine.name]
         if "no-boot" not in faults:
-            seconds = self.pace.seconds(_BOOT_SECONDS, shortest)
+            seconds = self.pace.seconds(BOOT_SECONDS, shortest)
             seconds += _SLOW_BOOT_SECONDS * ("slow-boot" in faults)
             loop, vmid = asyncio.get_running_loop(), machine.vmid
             self._booting[vmid] = loop.call_later(seconds, self._boot, vmid, direct)

@@ -54,6 +54,10 @@ def extensions(node: Node) -> Entries:
         yield Entry(str(index), MessageToDict(spec), spec)
 
 
+def version(node: Node) -> Entries:
+    yield Entry("version", {"version": node.image.version})
+
+
 def machine_status(node: Node) -> Entries:
     readiness = node.status.status
     unmet = [MessageToDict(each) for each in readiness.unmet_conditions]

@@ -6,12 +6,12 @@ from cluster.sandbox.kubernetes.addons.program import CniAgent, Program
 from cluster.sandbox.kubernetes.containers import Container, Crash
 from cluster.sandbox.kubernetes.kinds import CRD, Kind, name_of
 from cluster.sandbox.kubernetes.view import View
+from cluster.sandbox.pace import CILIUM_CRD_SECONDS
 
 _POOL = Kind("cilium.io/v2", "CiliumLoadBalancerIPPool")
 _CORE_CRD = "ciliumnetworkpolicies.cilium.io"
 # Even at the instant pace, whoever does not wait for the CRDs must miss them.
 _SHORTEST_CRD_DELAY_SECONDS = 1
-_CRD_DELAY_SECONDS = 15
 
 
 async def _settings(container: Container) -> dict[str, str]:
@@ -39,7 +39,7 @@ class CiliumOperator(Program):
 
     async def lead(self, container: Container, view: View) -> None:
         if not self.has_run_for(
-            view.pace.seconds(_CRD_DELAY_SECONDS) + _SHORTEST_CRD_DELAY_SECONDS
+            view.pace.seconds(CILIUM_CRD_SECONDS) + _SHORTEST_CRD_DELAY_SECONDS
         ):
             return
         for definition in definitions("cilium"):
