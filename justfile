@@ -48,6 +48,11 @@ check *args:
 render *args:
     {{ command }} render "$@"
 
+# List all that a site without the internet must mirror
+[no-exit-message]
+artifacts *args:
+    {{ command }} artifacts "$@"
+
 # Print the commands for the three Proxmox tokens, or create them
 [no-exit-message]
 token *args:

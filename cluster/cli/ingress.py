@@ -29,5 +29,5 @@ def ingress_bundle(
     write_bundle(folder, files)
     print(*(folder / name for name in files), sep="\n")
     if not (folder / haproxy.archive).exists():
-        print(f"\nUnless the host has this controller already, add {haproxy.archive_url}")
+        print(f"\nUnless an earlier bundle installed it, add {haproxy.archive_url}")
     print(f"Copy {folder} to {haproxy.address}, and run {SCRIPT} there as root.")

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from cluster.cli import (
+    artifacts,
     check,
     credentials,
     deploy,
@@ -42,6 +43,7 @@ app.command()(sandbox.fault)
 app.command()(init)
 app.command()(check.check)
 app.command()(render.render)
+app.command()(artifacts.artifacts)
 app.command()(token.token)
 app.command(context_settings=_PASSES_ON)(deploy.up)
 app.command()(credentials.credentials)

@@ -30,6 +30,7 @@ from cluster.spec.tokens import (
 )
 from cluster.survey import site
 from cluster.survey.addon_charts import with_inline_addons
+from cluster.survey.air_gap import leaks
 from cluster.survey.boot_media import check_boot_media
 from cluster.survey.machine_configs import MachineConfigs
 from cluster.survey.nodes import ask_nodes
@@ -129,7 +130,8 @@ def live_plan(
 
 def _drafted(spec: Spec, observed: Observed) -> tuple[ClusterPlan, list[Problem]]:
     plan, problems = draft_plan(spec, observed, fresh_id=secrets.token_hex(6))
-    return plan, [*problems, *check_vm_arguments(spec), *MachineConfigs(plan).check()]
+    configs = MachineConfigs(plan)
+    return plan, [*problems, *check_vm_arguments(spec), *configs.check(), *leaks(plan, configs)]
 
 
 def _finished(plan: ClusterPlan, problems: list[Problem]) -> ClusterPlan:

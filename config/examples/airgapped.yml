@@ -58,3 +58,8 @@ addons:
     mesh: false
     nat: false
     pool: 10.50.0.0/24
+  haproxy:
+    address: 172.16.100.10
+    bgp: {asn: 64513, peers: {pfsense: {address: 172.16.100.1, asn: 64520}}}
+    namespaces: [echo]
+  manifests: [manifests/echo.yaml]

@@ -18,7 +18,7 @@ from tests.support import ROOT
 
 pytestmark = pytest.mark.sandbox
 
-HAPROXY = Haproxy.model_validate(SETTINGS | {"config": {"ssl-redirect": "true"}})
+HAPROXY = Haproxy.model_validate(SETTINGS)
 ECHO = list(yaml.safe_load_all((ROOT / "config/examples/manifests/echo.yaml").read_text()))
 
 

@@ -44,6 +44,7 @@ def test_the_class_precedes_the_ingresses_and_the_account_its_token(routed):
     assert objects(ours)["ConfigMap", "haproxy"]["data"] == {
         "ssl-redirect": "true",
         "maxconn": "10",
+        "ssl-redirect-port": "443",
     }
     assert (("Ingress", "echo") in objects(theirs), ours.name in theirs.after) == (True, True)
     assert (("Secret", "haproxy-token") in objects(access), ours.name in access.after) == (

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.sandbox
 ARCHIVE = "haproxy-ingress-controller_3.2.11_Linux_x86_64.tar.gz"
 FOLDER = "my bundle"
 ENTER = """
-    cd "$1"; shift
+    cd "$1"; shift; umask 022
     for each in bin lib lib64; do [ -e $each ] || [ -L $each ] || ln -s usr/$each $each; done
     for each in usr/bin usr/lib usr/lib64 dev; do
         [ ! -d /$each ] || { mkdir -p $each; mount --rbind /$each $each; }
@@ -42,7 +42,7 @@ class Host:
         self.program("usr/sbin/haproxy", "echo 'HAProxy version 3.2.9-1 2025/11/21'")
         run("sh", "-c", 'cp -L "$(command -v bird)" "$(command -v ip)" "$0"', root / "usr/sbin")
         self.bundle = write_bundle(root / FOLDER)
-        controller = self.program("tmp/new", "echo 'HAProxy Ingress Controller v3.2.11 abc'")
+        controller = self.program("tmp/new", "echo 'HAProxy Ingress Controller dev'")
         with tarfile.open(self.bundle / ARCHIVE, "w:gz") as archive:
             archive.add(controller, "haproxy-ingress-controller", filter=_owned_by_root)
         controller.unlink()
@@ -91,15 +91,19 @@ def test_a_second_run_changes_and_restarts_nothing(host):
         "etc/bird/bird.conf": 0o644,
         "etc/bird/bird.conf.before-ingress": 0o644,
         "etc/haproxy-ingress/kubeconfig": 0o600,
+        "etc/haproxy-ingress/version": 0o644,
         "etc/systemd/system/haproxy-ingress.service": 0o644,
         "usr/local/bin/haproxy-ingress-controller": 0o755,
     }
     assert first["etc/bird/bird.conf.before-ingress"][0] == b"# the site's own\n"
     assert first["etc/bird/bird.conf"][0] == (host.bundle / "bird.conf").read_bytes()
 
+    assert (host.install()[1], host.files()) == ([], first)
     (host.bundle / ARCHIVE).unlink()
     said, asked = host.install()
     assert (asked, host.files(), "Wrote" in said) == ([], first, False)
+    write_bundle(host.bundle, version="3.2.12")
+    assert "3.2.12 is neither" in host.install(status=2)[0]
 
 
 def test_a_new_token_restarts_the_controller_alone_even_after_a_failed_run(host):

@@ -13,6 +13,8 @@ TOKEN_SECRET = "haproxy-token"
 
 _RBAC = "rbac.authorization.k8s.io"
 _NETWORKING = "networking.k8s.io"
+# It would redirect to 8443, whichever port it listens on.
+_SETTINGS = {"ssl-redirect-port": "443"}
 _WATCH = ("list", "watch")
 
 
@@ -75,7 +77,7 @@ def manifests(haproxy: Haproxy) -> list[Manifest]:
     return [
         _object("v1", "Namespace", NAME),
         _object("v1", "ServiceAccount", NAME, NAME, automountServiceAccountToken=False),
-        _object("v1", "ConfigMap", NAME, NAME, data=dict(haproxy.config)),
+        _object("v1", "ConfigMap", NAME, NAME, data=_SETTINGS | haproxy.config),
         # The controller copies this into each Ingress's status. `externalIPs` would do that too,
         # but would also make the nodes capture the pods' traffic to the host.
         _object("v1", "Service", NAME, NAME)

@@ -41,8 +41,8 @@ check_controller() {
     if [ -f "$archive" ]; then
         tar -xzf "$archive" -C "$work" haproxy-ingress-controller ||
             problem "$archive is damaged." "Copy it again from $archive_url"
-    elif ! "$controller" --version 2>/dev/null | grep -qE "Controller v?$version( |\$)"; then
-        problem "The controller $version is not installed." \
+    elif ! [ -x "$controller" ] || ! grep -qsxF "$version" "$home/version"; then
+        problem "The controller $version is neither in this folder nor installed from a bundle." \
             "Put $archive_url beside this script."
     fi
 }
@@ -80,7 +80,11 @@ install_bird() {
 }
 
 install_controller() {
-    [ ! -f "$archive" ] || put "$work/haproxy-ingress-controller" "$controller" 755 haproxy-ingress
+    if [ -f "$archive" ]; then
+        put "$work/haproxy-ingress-controller" "$controller" 755 haproxy-ingress
+        # Its --version may say "dev".
+        echo "$version" >"$home/version"
+    fi
     put kubeconfig "$home/kubeconfig" 600 haproxy-ingress
     put haproxy-ingress.service /etc/systemd/system/haproxy-ingress.service 644 haproxy-ingress
     # The controller runs its own HAProxy, which needs the same ports.

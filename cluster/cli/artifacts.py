@@ -1,0 +1,68 @@
+"""`artifacts`: what to mirror."""
+
+import functools
+import itertools
+import json
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from cluster.cli import project
+from cluster.cli.operating import JsonOption
+from cluster.operations.deploy import FAILED
+from cluster.plan.observed import Observed
+from cluster.plan.planner import make_plan
+from cluster.spec.problems import refuse_errors
+from cluster.survey.artifacts import Artifact, take_inventory
+from cluster.survey.machine_configs import MachineConfigs
+
+_HEADINGS = {
+    "boot": "Boot images",
+    "extension": "System extensions in them",
+    "installer": "Installers",
+    "image": "Container images",
+    "chart": "Charts",
+    "ingress": "For the ingress host",
+    "plugin": "Pulumi plugins",
+    "tool": "Tools",
+    "python": "Python packages",
+}
+
+
+def artifacts(
+    config: project.ConfigOption = None,
+    versions: project.VersionsOption = None,
+    stack: project.StackOption = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Fetch nothing, and list what is known without.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List all that must be mirrored for the config. Exits 1 if the list is incomplete."""
+    # Not `checked_plan`: a config that still leaks needs this list most.
+    plan = make_plan(project.load_offline(config, versions, stack), Observed(), fresh_id="")
+    refuse_errors(MachineConfigs(plan).check())
+    say = functools.partial(print, file=sys.stderr)
+    found = take_inventory(plan, offline, say)
+    if as_json:
+        print(json.dumps({"complete": not found.missing, **asdict(found)}, indent=2))
+    else:
+        print(*_sections(found.artifacts), sep="\n\n", flush=True)
+        if found.missing:
+            say("\nThis list is incomplete. It lacks:", *found.missing, sep="\n")
+    raise typer.Exit(FAILED if found.missing else 0)
+
+
+def _sections(found: list[Artifact]) -> list[str]:
+    return [
+        "\n".join([f"{_HEADINGS[kind]}:", *map(_line, group)])
+        for kind, group in itertools.groupby(found, key=lambda each: each.kind)
+    ]
+
+
+def _line(artifact: Artifact) -> str:
+    source = f" from {artifact.source}" if artifact.source else ""
+    destination = f" -> {artifact.destination}" if artifact.destination else ""
+    return f"  {artifact.name}{source}{destination}"
