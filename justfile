@@ -128,6 +128,11 @@ restore *args:
 destroy *args:
     {{ command }} destroy "$@"
 
+# Measure the speed in the sandbox, against its targets
+[no-exit-message]
+bench *args:
+    {{ command }} bench "$@"
+
 # Write the editors' JSON Schemas, and the tables of docs/config.md
 [no-exit-message]
 schema *args:

@@ -7,11 +7,12 @@ from pathlib import Path
 import pulumi
 
 from cluster.clients.stack import REFUSAL_VARIABLE, PulumiStack
-from cluster.components.cluster import TalosCluster
+from cluster.components.cluster import declare
 from cluster.plan.model import ClusterPlan
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
 from cluster.survey import prepare
+from cluster.survey.addon_charts import fetch_copies
 from cluster.survey.site import check_plugin_trust
 
 _SELF_MANAGED_BACKEND = "organization"
@@ -34,13 +35,7 @@ def planned() -> tuple[ClusterPlan, dict[str, Token]]:
 
 
 def main() -> None:
-    plan, tokens = planned()
-    cluster = TalosCluster("cluster", plan, tokens)
-    pulumi.export("talosconfig", cluster.talosconfig)
-    pulumi.export("kubeconfig", cluster.kubeconfig)
-    pulumi.export("endpoint", plan.endpoint)
-    for node in plan.nodes:
-        pulumi.export(f"{node.name}-ip", node.ip)
+    declare(*planned())
 
 
 class _Settings(Mapping[str, str | None]):
@@ -63,6 +58,7 @@ def _prepare() -> tuple[ClusterPlan, dict[str, Token]]:
     spec, tokens = prepare.load(*prepare.files(settings), settings)
     plan = prepare.live_plan(spec, tokens, PulumiStack(_stack_name()))
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
+    fetch_copies(plan, tokens)
     return plan, tokens
 
 

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from cluster.cli import project
 from cluster.cli.hosts import draw_hosts
+from cluster.cli.operating import warn
 from cluster.clients.stack import PulumiStack
 from cluster.operations.deploy import REFUSED
 from cluster.plan.host_loss import planned_losses
@@ -53,7 +54,7 @@ def check(
 
 def show_warnings(plan: ClusterPlan) -> None:
     for warning in plan.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        warn(str(warning))
 
 
 def summary(plan: ClusterPlan) -> dict[str, Any]:

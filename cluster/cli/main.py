@@ -19,6 +19,7 @@ from cluster.cli import (
     setup,
     token,
 )
+from cluster.cli.bench.command import bench
 from cluster.cli.init.command import init
 from cluster.cli.operating import say
 from cluster.operations.deploy import FAILED, REFUSED
@@ -59,6 +60,7 @@ app.command()(repair.replace)
 app.command()(repair.backup)
 app.command()(repair.restore)
 app.command()(repair.destroy)
+app.command()(bench)
 app.command()(schema.schema)
 app.command()(setup.tools)
 

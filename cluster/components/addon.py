@@ -60,13 +60,14 @@ class Addon(pulumi.ComponentResource):
         self.register_outputs({})
 
     def _helm(self) -> pulumi.Resource:
-        release, repository = self._args.release, self._args.release.repository
+        release = self._args.release
+        repository = None if release.copy else release.repository
         return kubernetes.helm.v3.Release(
             f"{self._prefix}-release",
             name=release.name,
             namespace=release.namespace,
             create_namespace=release.is_users or None,
-            chart=release.chart,
+            chart=release.copy or release.chart,
             version=release.version,
             description=release.digest,
             repository_opts=kubernetes.helm.v3.RepositoryOptsArgs(repo=repository)

@@ -126,3 +126,13 @@ class TalosCluster(pulumi.ComponentResource):
                 last_control_plane = [upkeep.settings]
             elif node.built and not (node.hold_settings or node.sick):
                 canaries.setdefault(node.member.pool, [upkeep.settings])
+
+
+def declare(plan: ClusterPlan, tokens: Mapping[str, Token]) -> None:
+    """The cluster, and the stack's outputs."""
+    cluster = TalosCluster("cluster", plan, tokens)
+    pulumi.export("talosconfig", cluster.talosconfig)
+    pulumi.export("kubeconfig", cluster.kubeconfig)
+    pulumi.export("endpoint", plan.endpoint)
+    for node in plan.nodes:
+        pulumi.export(f"{node.name}-ip", node.ip)

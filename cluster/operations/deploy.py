@@ -1,4 +1,4 @@
-"""`pulumi up` and `pulumi destroy`, with their chores."""
+"""Running pulumi, and `up` with its chores."""
 
 import contextlib
 import re
@@ -9,9 +9,8 @@ from pathlib import Path
 from cluster.clients.stack import REFUSAL_VARIABLE, PulumiStack
 from cluster.clients.tls import system_roots
 from cluster.operations.catch_up import catch_up, clear_dead_lock
-from cluster.plan.observed import Observed
 from cluster.spec.load import Spec
-from cluster.spec.problems import Failed, Problem, refuse_errors
+from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
 
 FINE, FAILED, REFUSED = 0, 1, 2
@@ -70,30 +69,3 @@ def _environment(spec: Spec) -> Iterator[dict[str, str]]:
             roots.write_bytes(system_roots().read_bytes() + b"\n" + private.encode())
             variables["SSL_CERT_FILE"] = str(roots)
         yield variables
-
-
-def check_destroyable(observed: Observed) -> None:
-    """The plugin deletes by id alone, and a destroy that stops halfway has lost its protection."""
-    problems = []
-    for name, node in sorted(observed.built.items()):
-        vm, vmid = observed.own_vm(name), node.record.vmid
-        if vm is None and node.vm_host and observed.site and vmid in observed.site.guests:
-            message = f"VM {vmid} lacks this cluster's id tag, so it may be someone else's."
-            remedy = "Restore its tags if it is ours. If not, give it another id first."
-        elif vm and node.vm_host is None:
-            message = f"VM {vmid} is missing from the state, and would be left behind."
-            remedy = "Finish the interrupted run with `just up`, or delete the VM in Proxmox."
-        elif vm and vm.status == "unknown":
-            message, remedy = f"its host {vm.host} is offline.", "Start the host."
-        elif node.vm_host and (vm is None or vm.host != node.vm_host):
-            message = f"VM {vmid} is no longer on {node.vm_host}."
-            remedy = "Run `pulumi refresh` first."
-        else:
-            continue
-        problems.append(Problem(message, remedy, key=name))
-    refuse_errors(problems)
-
-
-def destroy(stack: PulumiStack, spec: Spec) -> int:
-    stack.unprotect_all()
-    return run_pulumi(stack, spec, ["destroy", "--yes", "--skip-preview"])

@@ -14,7 +14,8 @@ def readdressed(record: NodeRecord, wanted: IPv4Interface, live: LiveNode) -> No
     """The record with its new address, and with every address at which the node may turn up."""
     seen = live.address or record.known_addresses[0]
     # A config that was staged earlier stays on the node if this run stops short of it.
-    may_return_at = record.known_addresses if live.staged else ()
+    earlier = (each for each in record.known_addresses if each != str(wanted.ip))
+    may_return_at = earlier if live.staged else ()
     others = tuple(map(IPv4Address, dict.fromkeys((seen, *may_return_at))))
     former = None if others == (wanted.ip,) else others
     return record.model_copy(update={"address": wanted, "former_addresses": former})

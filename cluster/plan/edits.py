@@ -23,6 +23,7 @@ _FROZEN_CLUSTER_KEYS: dict[str, KeyPath] = {
     "ipv6_service_cidr": ("network", "ipv6", "service_cidr"),
     "storage_bridge": (*STORAGE_LINK, "bridge"),
     "storage_vlan": (*STORAGE_LINK, "vlan"),
+    "storage_cidr": (*STORAGE_LINK, "cidr"),
     "cni": ("cni",),
     "inline_addons": ("addons", "inline"),
 }

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cluster.plan.observed import Observed
+from cluster.plan.observed import Observed, Stack
 from cluster.plan.overlay import SiteSdn
 from cluster.spec.config import SDN
 from cluster.spec.load import Spec
@@ -50,9 +50,8 @@ def plan_mtus(chosen: int | None, standing: int, observed: Observed) -> Mtus:
     largest, smallest = max([wanted, *running.values()]), min([wanted, *running.values()])
     if running.keys() != observed.built.keys():
         # A VM that is down may come back with any MTU that the cluster has had.
-        cilium = observed.stack.charts.get("cilium")
         largest = max(largest, standing)
-        smallest = min(smallest, int(cilium.values.get("MTU") or standing) if cilium else standing)
+        smallest = min(smallest, _installed(observed.stack) or standing)
     return Mtus(
         wanted,
         zone=largest,
@@ -62,6 +61,15 @@ def plan_mtus(chosen: int | None, standing: int, observed: Observed) -> Mtus:
             name for name, each in options.items() if each.get("hotplug") == HOTPLUG
         ),
     )
+
+
+def _installed(stack: Stack) -> int | None:
+    """The link's MTU as the CNI was last told it. Calico is told what its own VXLAN leaves."""
+    if cilium := stack.charts.get("cilium"):
+        return int(cilium.values.get("MTU") or 0)
+    calico = stack.charts.get("calico")
+    mtu = calico and calico.values.get("installation", {}).get("calicoNetwork", {}).get("mtu")
+    return int(mtu) + _VXLAN_OVERHEAD if mtu else None
 
 
 def check_mtus(spec: Spec, mtus: Mtus, sdn: SiteSdn) -> Iterator[Problem]:

@@ -64,6 +64,7 @@ class ClusterRecord(_Record):
     ipv6_service_cidr: IPv6Network | None = None
     storage_bridge: str | None = None
     storage_vlan: int | None = None
+    storage_cidr: IPv4Network | None = None
     overlay: OverlayRecord | None = None
     external: ExternalRecord | None = None
 

@@ -40,6 +40,7 @@ def wanted_cluster(spec: Spec, observed: Observed, endpoint: str, fresh_id: str)
         ipv6_service_cidr=ipv6.service_cidr if ipv6 else None,
         storage_bridge=storage.bridge if storage else None,
         storage_vlan=storage.vlan if storage else None,
+        storage_cidr=storage.cidr if storage else None,
         overlay=overlay_record(spec, observed),
         external=links.external_record(spec),
     )

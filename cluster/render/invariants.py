@@ -51,7 +51,7 @@ def violations(our_config: str, patched_config: str, has_cni: bool = True) -> It
     )
     if not (same_nic and same_lease and set(_addresses(ours)) <= set(_addresses(patched))):
         yield f"it takes the node's address off `{LINK}`."
-    if _encrypted(ours) - _encrypted(patched):
+    if ours.encrypted_volumes - patched.encrypted_volumes:
         yield "it takes the encryption off a volume. Remove `encryption` instead."
     if patched.is_worker and patched.of_kind("Layer2VIPConfig"):
         yield "it puts a VIP on a worker, where Talos never raises it."
@@ -62,10 +62,6 @@ def violations(our_config: str, patched_config: str, has_cni: bool = True) -> It
 def _addresses(config: MachineConfig) -> list[str]:
     links = (link for link in config.of_kind("LinkConfig") if link["name"] == LINK)
     return [entry["address"] for link in links for entry in link.get("addresses") or []]
-
-
-def _encrypted(config: MachineConfig) -> set[str]:
-    return {each["name"] for each in config.of_kind("VolumeConfig") if each.get("encryption")}
 
 
 def _blocks_talos_api(config: MachineConfig) -> bool:

@@ -54,6 +54,12 @@ class MachineConfig:
         return [*map(self.get, _KEYS_READ_AT_BOOT), *map(self.of_kind, _KINDS_READ_AT_BOOT)]
 
     @property
+    def encrypted_volumes(self) -> set[str]:
+        """Of the system's own."""
+        named = {each["name"] for each in self.of_kind("VolumeConfig") if each.get("encryption")}
+        return named | {name.upper() for name in self.get("machine.systemDiskEncryption") or ()}
+
+    @property
     def mtus(self) -> dict[str, str]:
         return {link["name"]: link["mtu"] for link in self.of_kind("LinkConfig") if "mtu" in link}
 

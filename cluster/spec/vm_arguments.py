@@ -16,7 +16,7 @@ _BARRED = {
     "would keep CSI from attaching and detaching volumes.": "protection hotplug",
     "would cut the node off.": "name network_devices mac_addresses initialization",
     "would keep the node from booting.": "bios boot_orders cdrom",
-    "is what the CCM and the encryption keys know the VM by.": "smbios.uuid",
+    "would change the UUID that the CCM and the encryption keys know the VM by.": "smbios",
     "would stall runs while the VM is down.": "agent.enabled agent.wait_for_ip stop_on_destroy",
     "would leave orphans behind.": "purge_on_destroy delete_unreferenced_disks_on_destroy",
     "needs a root login, which no token is.": "kvm_arguments hook_script_file_id cpu.affinity "

@@ -34,12 +34,8 @@ def node_is_configured(node: TalosNode) -> None:
     _service(node, "apid")
 
 
-def has_secure_boot(node: TalosNode) -> bool:
-    return bool(node.resources("securitystate")[0]["spec"]["secureBoot"])
-
-
 def secure_boot_is_on(node: TalosNode) -> None:
-    if not has_secure_boot(node):
+    if not any(each["spec"]["secureBoot"] for each in node.resources("securitystate")):
         raise NotYet(
             "it runs without. Only the SecureBoot ISO enrols keys, and only in an empty store; "
             "correct its image and rebuild it with `just replace`"

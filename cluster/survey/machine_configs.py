@@ -47,8 +47,11 @@ class MachineConfigs:
     def check(self) -> Iterator[Problem]:
         """Name each patch that Talos, or one of our promises, cannot live with."""
         for node in self._samples():
-            ours = self._ours(node)
             yield from self._too_new(node)
+            # Our own part is known to be valid, and the node's dry run sees it before it applies.
+            if node.installed and not node.patches:
+                continue
+            ours = self._ours(node)
             patches = list(node.patches)
             while fault := self._fault(ours, patches):
                 if (culprit := self._culprit(ours, patches, fault)) is None:
@@ -65,10 +68,8 @@ class MachineConfigs:
         for node in self.plan.nodes:
             settings = node.member.settings
             patches = tuple(patch.path for patch in node.patches)
-            volumes = settings.encryption, tuple(settings.data_disks)
-            alike[node.record.role, patches, str(settings.labels), settings.taints, volumes].append(
-                node
-            )
+            own = settings.labels, settings.taints, settings.encryption, list(settings.data_disks)
+            alike[node.record.role, node.installed, patches, str(own)].append(node)
         # A shared patch may happen to suit one node, as by naming it, so try two.
         return [node for nodes in alike.values() for node in nodes[: 2 if nodes[0].patches else 1]]
 
@@ -82,16 +83,11 @@ class MachineConfigs:
         return None
 
     def _fault(self, ours: str, patches: Sequence[Patch]) -> str | None:
+        mode = "metal" if self.plan.spec.config.talos.platform == "metal" else "cloud"
         try:
             merged = self._patched(ours, patches)
             with private_file(merged) as file:
-                talosctl(
-                    "validate",
-                    "--config",
-                    file,
-                    "--mode",
-                    "metal" if self.plan.spec.config.talos.platform == "metal" else "cloud",
-                )
+                talosctl("validate", "--config", file, "--mode", mode)
         except TalosctlError as error:
             return _NOISE.sub("", str(error)).removeprefix("* ").rstrip(".") + "."
         has_cni = self.plan.spec.config.cni != "none"

@@ -81,14 +81,16 @@ def with_environment(settings: Mapping[str, str | None]) -> dict[str, str | None
 
 
 def observe(spec: Spec, token: Token, stack: PulumiStack) -> Observed:
-    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool, ThreadPoolExecutor() as beside:
+    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as beside:
         reading = beside.submit(read_stack, stack)
-        asking = beside.submit(lambda: ask_nodes(reading.result(), pool))
         try:
             proxmox = site.connect(spec, token)
             listed = site.list_site(proxmox)
             state = reading.result()
             observed = Observed(state.stack, listed)
+            vms = {name: observed.own_vm(name) for name in observed.built}
+            away = [name for name, vm in vms.items() if not (vm and vm.status == "running")]
+            asking = beside.submit(ask_nodes, state, away)
             probing = beside.submit(_taken, addresses_to_take(spec, observed))
             detailed = with_details(proxmox, spec, observed, beside)
         except (ProxmoxError, Unreachable, Untrusted) as failure:

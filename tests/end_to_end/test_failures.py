@@ -4,7 +4,15 @@ import json
 
 import pytest
 
-from tests.end_to_end.rehearsal import QUICK, events, is_ready, one_line, rehearsing, writes
+from tests.end_to_end.rehearsal import (
+    QUICK,
+    applied,
+    events,
+    is_ready,
+    one_line,
+    rehearsing,
+    writes,
+)
 from tests.support import ONE_NODE, Project
 
 pytestmark = pytest.mark.sandbox
@@ -92,6 +100,15 @@ def test_a_bootstrap_that_never_reached_the_state_is_not_repeated(built):
     with built.watching() as meanwhile:
         built.up()
     assert [entry for entry in meanwhile if entry.get("method") == "Bootstrap"] == []
+
+
+def test_a_patch_that_would_encrypt_a_used_volume_is_never_staged(built):
+    encryption = {"provider": "luks2", "keys": [{"slot": 0, "nodeID": {}}]}
+    patch = {"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": "STATE"}
+    patches = {"controlplane/patches": [patch | {"encryption": encryption}]}
+    with built.edited(patches), built.watching() as meanwhile:
+        assert "would not boot again" in one_line(built.up(status=1))
+    assert applied(meanwhile) == []
 
 
 def test_a_passphrase_typed_once_serves_a_whole_command(built):

@@ -33,6 +33,11 @@ def test_a_new_address_is_staged_at_the_old_one(project, built):
     assert "pending until it restarts: the address 10.0.0.31" in said(plan.warnings)
 
 
+def test_a_staged_move_shows_no_further_diff(project, built):
+    staged = moving(project, built)
+    assert node_of(project.plan(staged), "worker-1").record == staged.stack.nodes["worker-1"].record
+
+
 def test_the_old_address_is_forgotten_once_the_node_answers_at_the_new(project, built):
     restarted = with_live(moving(project, built), "worker-1", address="10.0.0.31", staged=False)
     plan = project.plan(restarted)

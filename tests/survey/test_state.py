@@ -89,4 +89,4 @@ def test_a_newer_format_is_refused():
 
 def test_installed_nodes_are_never_planned_blind_for_want_of_the_passphrase():
     with pytest.raises(Refused, match="export PULUMI_CONFIG_PASSPHRASE"):
-        ask_nodes(State(stack_of(FORMAT_1)), pool=None)
+        ask_nodes(State(stack_of(FORMAT_1)))

@@ -44,6 +44,11 @@ class SettingsProvider(Converging):
 def _deliver(node: TalosNode, inputs: Props) -> None:
     config, guarded = inputs["config"], bool(inputs["kubeconfig"])
     active, stored = node.configs()
+    if MachineConfig(active).encrypted_volumes != MachineConfig(config).encrypted_volumes:
+        raise Failed(
+            f"A patch changes which volumes of {inputs['node']} are encrypted, and it would not "
+            f"boot again. Undo it, or rebuild the node with `just replace {inputs['node']}`."
+        )
     change = node.rehearse(config)
     if change is Change.NONE:
         # An edit that was taken back is still staged, or a killed run left this one on trial.

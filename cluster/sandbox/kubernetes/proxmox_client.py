@@ -123,6 +123,7 @@ def _trust(container: Container) -> ssl.SSLContext:
     if not mounts & {_CERTIFICATES, f"{_CERTIFICATES}/ca-certificates.crt"}:
         bundles.append(container.outside.trusted_roots)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     for bundle in bundles:
         with contextlib.suppress(ssl.SSLError, ValueError):
             context.load_verify_locations(cadata=bundle.decode("ascii", "ignore"))

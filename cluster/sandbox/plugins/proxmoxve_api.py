@@ -35,6 +35,8 @@ class Api:
         # OpenSSL reads SSL_CERT_FILE and SSL_CERT_DIR, as Go does.
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.set_default_verify_paths()
+        # Go also trusts a server's own certificate, if that is among the roots.
+        self._tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if min_tls == "1.3":
             self._tls.minimum_version = ssl.TLSVersion.TLSv1_3
         if insecure:

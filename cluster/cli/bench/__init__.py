@@ -1,0 +1,1 @@
+"""`bench`: how fast the program and the commands are, in the sandbox."""

@@ -1,0 +1,36 @@
+"""The yardstick for a preview: the same resources from a stored plan, with no look at anything."""
+
+import pickle
+from pathlib import Path
+
+from cluster.cli import project
+from cluster.clients.stack import PulumiStack
+from cluster.survey import prepare
+
+FOLDER = "literal"
+PLAN_FILE = "plan.pickle"
+
+_PROGRAM = f"""\
+import pathlib
+import pickle
+
+from cluster.components.cluster import declare
+
+declare(*pickle.loads(pathlib.Path({PLAN_FILE!r}).read_bytes()))
+"""
+
+
+def main() -> None:
+    """Run inside the sandbox: write a second program for the same stack."""
+    spec, tokens = project.load_live(PulumiStack())
+    folder = Path(FOLDER)
+    folder.mkdir()
+    plan = prepare.live_plan(spec, tokens, PulumiStack())
+    (folder / PLAN_FILE).write_bytes(pickle.dumps((plan, tokens)))
+    (folder / "__main__.py").write_text(_PROGRAM)
+    for shared in (".venv", "cluster", *map(str, Path().glob("Pulumi.*"))):
+        (folder / shared).symlink_to(Path("..", shared))
+
+
+if __name__ == "__main__":
+    main()
