@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=versions.schema.json
 talos: v1.13.9
 kubernetes: v1.35.2
 images:

@@ -1,5 +1,5 @@
+# yaml-language-server: $schema=../config.schema.json
 name: prod
-
 proxmox:
   url: https://pve1.example.net:8006
   region: cluster-1

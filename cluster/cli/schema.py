@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from cluster.spec.reference import with_tables
 from cluster.spec.schema import schema_files
+
+_REFERENCE = Path("docs/config.md")
 
 
 def schema() -> None:
@@ -10,3 +13,6 @@ def schema() -> None:
     for name, text in schema_files().items():
         Path(name).write_text(text, encoding="utf-8")
         print(f"Wrote {name}")
+    if _REFERENCE.exists():
+        _REFERENCE.write_text(with_tables(_REFERENCE.read_text("utf-8")), "utf-8")
+        print(f"Wrote the tables of {_REFERENCE}")

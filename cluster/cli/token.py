@@ -25,6 +25,10 @@ ADMIN_VARIABLE = "PROXMOX_ADMIN_TOKEN"
 def token(
     config: project.ConfigOption = None,
     stack: project.StackOption = None,
+    pve: Annotated[
+        int,
+        typer.Option(min=8, max=9, help="The major version of Proxmox. --create asks Proxmox."),
+    ] = Scope.major_version,
     create: Annotated[
         bool,
         typer.Option(
@@ -39,7 +43,7 @@ def token(
         _create(PulumiStack(stack), config)
         return
     try:
-        scope = scope_of(project.load_offline(config, None, stack))
+        scope = scope_of(project.load_offline(config, None, stack), pve)
     except Refused:
         if config:
             raise
@@ -64,7 +68,8 @@ def create_and_store(
     admin: Proxmox, spec: Spec, stack: PulumiStack, settings: Mapping[str, str]
 ) -> None:
     try:
-        for outcome in create_tokens(admin, accounts(scope_of(spec)), stack, settings):
+        scope = scope_of(spec, site.major_version(admin))
+        for outcome in create_tokens(admin, accounts(scope), stack, settings):
             print(outcome)
     except (Untrusted, Unreachable) as failure:
         raise site.explain(spec, failure) from None

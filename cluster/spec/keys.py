@@ -5,16 +5,15 @@ from typing import Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from cluster.spec.addons import Addon
 from cluster.spec.config import Config, ControlPlanePool, Node, Pool, Settings
 from cluster.spec.fields import Model
 from cluster.spec.versions import Versions
 
-ENTRY = "<name>"
-
 
 def config_keys() -> dict[str, FieldInfo]:
-    """What pools and nodes have in common is listed once, under `<pool>`."""
-    keys = _keys(Config, "") | _keys(Pool, "<pool>.")
+    """What pools and nodes share is listed once, and so is what all add-ons share."""
+    keys = _keys(Addon, "addons.<add-on>.") | _keys(Config, "") | _keys(Pool, "<pool>.")
     return keys | _keys(ControlPlanePool, "controlplane.", Pool) | _keys(Node, "<node>.", Settings)
 
 
@@ -46,4 +45,6 @@ def _walk(model: type[Model], prefix: str, besides: type[Model]) -> Iterator[tup
         if not inner or depth or field.default is None:
             yield prefix + key, field
         if inner and not issubclass(inner, Settings):
-            yield from _walk(inner, f"{prefix}{key}.{f'{ENTRY}.' * depth}", Model)
+            entry = "[]" if get_origin(field.annotation) is tuple else ".<name>" * depth
+            shared = Addon if issubclass(inner, Addon) and not depth else Model
+            yield from _walk(inner, f"{prefix}{key}{entry}.", shared)

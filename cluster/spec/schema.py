@@ -76,6 +76,9 @@ class _AsWritten(GenerateJsonSchema):
                 | value
                 | ({} if default is None else {"default": default})
             )
+        # A model that reads its own input takes one value as short for a mapping.
+        if _readers(schema["cls"]) - _readers(Model):
+            described["type"] = ["object", "string"]
         return described if described.get("required") else _or_empty(described)
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
@@ -102,6 +105,11 @@ class _AsWritten(GenerateJsonSchema):
         is_models_own = isinstance(getattr(read, "__self__", None), type)
         # What any other reader takes is not known, so nothing is marked as wrong.
         return inner if is_models_own or not inner else {"anyOf": [inner, {}]}
+
+
+def _readers(model: type[Model]) -> set[str]:
+    validators = model.__pydantic_decorators__.model_validators
+    return {name for name, validator in validators.items() if validator.info.mode == "before"}
 
 
 def _or_empty(schema: JsonSchemaValue) -> JsonSchemaValue:

@@ -79,7 +79,6 @@ def read_source(file: Path, most_mib: int | None = None) -> Source:
 def parse_source(text: bytes | str, name: str) -> Source:
     text = decoded(text, name) if isinstance(text, bytes) else str(text)
     try:
-        _check_depth(text, name)
         roots = list(yaml.compose_all(text, _LOADER))
     except yaml.YAMLError as error:
         raise Refused(syntax_problem(error, text, name)) from None
@@ -87,18 +86,6 @@ def parse_source(text: bytes | str, name: str) -> Source:
     documents = [reader.value(root, ()) for root in roots]
     reader.source.documents = [document for document in documents if document is not None]
     return reader.source
-
-
-def _check_depth(text: str, name: str) -> None:
-    # libyaml's composer recurses without a limit, and would crash the interpreter.
-    depth = 0
-    for event in yaml.parse(text, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MOST_DEPTH:
-            message = f"nests more than {_MOST_DEPTH} levels deep."
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise Refused(Problem(message, "Flatten it.", file=name, line=line))
 
 
 class _Reader:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config.schema.json
 # No way out: the site's own registry and Image Factory, SecureBoot, and BGP to the router.
 name: talos-proxmox-cluster
 air_gapped: true

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config.schema.json
 # Pools by count, spread over the hosts, on a VLAN, with Ceph RBD volumes.
 name: lab
 

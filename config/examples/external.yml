@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config.schema.json
 # A second NIC on a routed subnet carries the Kubernetes API and the load balancers, without NAT.
 # It needs Talos 1.13, and keeps kube-proxy: see docs/networking.md.
 name: edge

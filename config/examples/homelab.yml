@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config.schema.json
 # One host with a GPU: three control planes and four workers, 32 vCPU and 82 GiB in all.
 name: talos-cluster
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config.schema.json
 # A cluster on an EVPN network of its own, which the first run makes.
 # The hosts need FRR, and this machine a route to 10.40.0.0/24: see docs/networking.md.
 name: overlay

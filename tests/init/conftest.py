@@ -33,6 +33,7 @@ def site(tmp_path, monkeypatch):
         (tmp_path / name).mkdir()
     with running_site(tmp_path, **STOCK) as running, contextlib.chdir(tmp_path / "my cluster"):
         monkeypatch.setenv("HTTPS_PROXY", running.proxy)
+        monkeypatch.setenv("COLUMNS", "80")
         monkeypatch.setenv("HOME", str(tmp_path / "home"))
         monkeypatch.setenv("PULUMI_HOME", str(tmp_path / "home/.pulumi"))
         monkeypatch.setenv("PULUMI_BACKEND_URL", (tmp_path / "home").as_uri())

@@ -7,7 +7,8 @@ from http import HTTPStatus
 from pathlib import Path
 
 from cluster.cli.init.flags import Flags
-from cluster.cli.init.interview import Interview, say, typed_as
+from cluster.cli.init.interview import Interview, typed_as
+from cluster.cli.operating import say
 from cluster.cli.token import ADMIN_VARIABLE
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.clients.tls import trusting

@@ -10,7 +10,8 @@ from cluster import shipped
 from cluster.cli import check, first_run, token
 from cluster.cli.init.access import Trust, open_proxmox
 from cluster.cli.init.flags import Flags
-from cluster.cli.init.interview import Interview, say
+from cluster.cli.init.interview import Interview
+from cluster.cli.operating import say
 from cluster.cli.init.layout import ask_layout, ask_name
 from cluster.cli.init.stack import Target, ask_stack
 from cluster.cli.operating import warn

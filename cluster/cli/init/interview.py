@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from cluster.cli.operating import say
 from cluster.spec.problems import Problem, Refused
 
 T = TypeVar("T")
 
-_WIDTH = 80
+_WIDTH = 70
+"""Of a question, which leaves room for a short answer."""
 
 
 class BadAnswer(Exception):
@@ -73,7 +75,7 @@ class Interview:
         line = ""
         if sys.stdin.isatty() or not self.takes_proposals:
             prompt = question if proposal is None else f"{question} [{proposal}]"
-            print(f"{_filled(prompt)}: ", end="", flush=True)
+            print(f"{textwrap.fill(prompt, _WIDTH, break_on_hyphens=False)}: ", end="", flush=True)
             line = sys.stdin.readline()
             if not (line and sys.stdin.isatty()):
                 print()
@@ -81,10 +83,6 @@ class Interview:
             remedy = f"Pass {flag}{'' if proposal is None else ', or --yes for every proposal'}."
             raise Refused(Problem(f"no answer to: {question}", remedy))
         return line.strip() or ("" if proposal is None else str(proposal))
-
-
-def say(text: str) -> None:
-    print(_filled(text), flush=True)
 
 
 def typed_as(kind: Any) -> Callable[[str], Any]:
@@ -119,7 +117,3 @@ def listed(read: Callable[[str], T]) -> Callable[[str], list[T]]:
 
 def _yes_or_no(text: str) -> bool:
     return among(("yes", "no", "y", "n"))(text.lower()).startswith("y")
-
-
-def _filled(text: str) -> str:
-    return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)

@@ -8,7 +8,8 @@ from typing import Annotated
 from pydantic import Field
 
 from cluster.cli.init.flags import Flags
-from cluster.cli.init.interview import BadAnswer, Interview, among, listed, say, typed_as
+from cluster.cli.init.interview import BadAnswer, Interview, among, listed, typed_as
+from cluster.cli.operating import say
 from cluster.operations.init.inventory import Inventory, silent_addresses
 from cluster.operations.init.proposal import Proposal, Storages, Subnet, spread
 from cluster.plan.observed import Storage

@@ -9,7 +9,8 @@ from pathlib import Path
 from cluster import shipped
 from cluster.cli import project
 from cluster.cli.init.flags import Flags
-from cluster.cli.init.interview import BadAnswer, Interview, say
+from cluster.cli.init.interview import BadAnswer, Interview
+from cluster.cli.operating import say
 from cluster.clients.stack import PASSPHRASE_VARIABLES, PulumiStack, short_name, stack_file
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.source import read_source
