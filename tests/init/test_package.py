@@ -27,8 +27,8 @@ echo '{name: theirs, runtime: {name: python, options: {virtualenv: .venv}}}' > P
 export PROXMOX_ADMIN_TOKEN=$SANDBOX_ADMIN_TOKEN
 talos-proxmox init --yes --name lab --control-planes 1 --workers 0 --cidr 10.0.0.0/24
 ./just up --yes --skip-preview
-pulumi stack output --show-secrets kubeconfig > "$KUBECONFIG"
-kubectl get namespaces
+./just credentials
+kubectl --kubeconfig kubeconfig get namespaces
 """
 
 

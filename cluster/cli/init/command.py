@@ -11,10 +11,9 @@ from cluster.cli import check, first_run, token
 from cluster.cli.init.access import Trust, open_proxmox
 from cluster.cli.init.flags import Flags
 from cluster.cli.init.interview import Interview
-from cluster.cli.operating import say
 from cluster.cli.init.layout import ask_layout, ask_name
 from cluster.cli.init.stack import Target, ask_stack
-from cluster.cli.operating import warn
+from cluster.cli.operating import say, warn
 from cluster.operations.init.inventory import Inventory
 from cluster.operations.init.project import complete_project, shortcomings
 from cluster.operations.init.proposal import Proposal, config_text
