@@ -46,7 +46,7 @@ def health_report(name: str, health: Health, problems: list[Problem]) -> Report:
             "leader": health.etcd.leader,
             "quorum": health.etcd.has_quorum,
         },
-        "addons": {name: trouble or "running" for name, trouble in addons.items()},
+        "addons": {name: trouble or "running" for name, trouble in sorted(addons.items())},
         "certificates": {each.name: f"{each.expires:%F}" for each in health.expiries},
         "host_loss": {
             loss.host: {"etcd": str(loss.etcd), "proxmox": str(loss.proxmox)}

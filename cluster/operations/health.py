@@ -1,11 +1,13 @@
 """One look at the whole cluster. Everything is asked at once, and nothing raises."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
+from cluster.clients.kubernetes import Kubernetes
 from cluster.operations.drain import NODES, readiness
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.expiry import Expiry, expiries
@@ -18,8 +20,8 @@ from cluster.operations.talos_sight import TalosSight, look_at_talos
 from cluster.plan.host_loss import HostLoss, host_losses
 from cluster.plan.observed import Guest, Observed, Site
 from cluster.spec.problems import Failed
-from cluster.survey import conditions, site, site_details
-from cluster.survey.state import RELEASE_TYPE
+from cluster.survey import addon_conditions, conditions, site, site_details
+from cluster.survey.state import RELEASE_TYPE, Resource
 
 T = TypeVar("T")
 
@@ -111,18 +113,26 @@ def _look_at_proxmox(cluster: LiveCluster) -> Site:
 def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     api = cluster.kubernetes
     manifests = {each["metadata"]["name"]: each for each in api.get(NODES)["items"]}
-    releases = {
-        each["inputs"]["name"]: each["inputs"]["namespace"]
-        for each in cluster.resources
-        if each["type"] == RELEASE_TYPE
-    }
-
-    def trouble_of(name: str) -> tuple[str, str | None]:
-        failure = _attempt(lambda: conditions.release_runs(api, name, releases[name]))
-        return name, str(failure) if failure else None
-
-    addons = dict(at_once(trouble_of, sorted(releases)))
+    checks = dict(_addon_checks(api, cluster.resources))
+    failures = zip(checks, at_once(_attempt, checks.values()), strict=True)
+    addons = {name: str(failure) if failure else None for name, failure in failures}
     return KubernetesSight(manifests, addons, weak_volumes(api), current_holder(api))
+
+
+def _addon_checks(
+    api: Kubernetes, resources: list[Resource]
+) -> Iterator[tuple[str, Callable[[], None]]]:
+    """What `up` waited for. An inlined chart has no release, and a failed one has no wait."""
+    for resource in resources:
+        outputs = resource.get("outputs") or {}
+        awaited = outputs.get("condition")
+        subject = outputs.get("subject") or resource.get("inputs") or {}
+        if resource["type"] == RELEASE_TYPE or awaited == "release":
+            name = subject.get("release") or subject["name"]
+            yield name, partial(conditions.release_runs, api, name, subject["namespace"])
+        elif awaited == "daemon-set":
+            name = subject["name"]
+            yield name, partial(addon_conditions.daemon_set_runs, api, subject["namespace"], name)
 
 
 def _losses(nodes: list[NodeHealth], etcd: Etcd, hosts: Site) -> list[HostLoss]:

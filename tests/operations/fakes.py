@@ -253,7 +253,8 @@ class FakeKubernetes:
 
     def _node(self, node):
         ready = "True" if node.is_well else "False" if node.is_up else "Unknown"
-        info = {"bootID": node.boot_id(), "kubeletVersion": str(node.kubernetes)}
+        boot = f"{node.name}-1" if "stale-node" in node.faults else node.boot_id()
+        info = {"bootID": boot, "kubeletVersion": str(node.kubernetes)}
         info["osImage"] = f"Talos ({node.talos})"
         labels, annotations = {"kubernetes.io/hostname": node.name}, node.manifest["annotations"]
         return {

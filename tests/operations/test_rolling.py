@@ -8,6 +8,7 @@ import pytest
 
 from cluster.operations.drain import cordon
 from cluster.operations.lock import LEASE_SECONDS
+from cluster.operations.restart import plan_restart
 from cluster.operations.rolling import Stopped
 from cluster.operations.upgrade import plan_upgrade
 from cluster.spec.problems import Failed, Refused
@@ -170,6 +171,23 @@ def test_a_dead_worker_is_left_out_and_the_run_says_so(world, upgrade):
     with pytest.raises(Failed, match="Left out: worker-2"):
         upgrade(world)
     assert world.events("reboot") == [name for name in ALL if name != "worker-2"]
+
+
+def test_five_control_planes_with_one_dead_can_restart_but_not_upgrade(build, upgrade, carry_out):
+    more = {f"cp-{n}": {"host": "pve1", "vmid": 100 + n, "ip": f"10.0.0.1{n}"} for n in (4, 5)}
+    world = build({f"controlplane/nodes/{name}": node for name, node in more.items()})
+    world.project.pin({"talos": "v1.13.9"})
+    world.nodes["cp-5"].faults.add("dead")
+    with pytest.raises(Refused, match="only while all other members are healthy"):
+        upgrade(world, "cp-2")
+    carry_out(world, plan_restart, ["cp-2"], ())
+    assert world.events("reboot") == ["cp-2"]
+
+
+def test_a_node_object_that_is_ready_from_the_last_boot_proves_nothing(world, upgrade):
+    world.nodes["cp-2"].faults.add("stale-node")
+    with pytest.raises(Stopped, match="has not reported since the boot"):
+        upgrade(world)
 
 
 def test_two_control_planes_cannot_spare_one(build, upgrade):
