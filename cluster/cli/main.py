@@ -24,7 +24,6 @@ from cluster.cli.init.command import init
 from cluster.cli.operating import say
 from cluster.operations.deploy import FAILED, REFUSED
 from cluster.operations.lock import LockLost
-from cluster.operations.rolling import Stopped
 from cluster.spec.problems import Failed, Refused
 
 app = typer.Typer(
@@ -69,14 +68,19 @@ def main() -> None:
     try:
         app(prog_name="talos-proxmox")
     except Refused as refusal:
-        print(refusal, file=sys.stderr)
+        _complain(refusal)
         sys.exit(REFUSED)
-    except Stopped as stop:
-        say(str(stop), sys.stderr)
-        sys.exit(FAILED)
     except (Failed, LockLost, OSError) as failure:
-        print(failure, file=sys.stderr)
+        _complain(failure)
         sys.exit(FAILED)
+
+
+def _complain(error: Exception) -> None:
+    # A log keeps whole lines, which can be searched.
+    if sys.stderr.isatty():
+        say(str(error), sys.stderr)
+    else:
+        print(error, file=sys.stderr)
 
 
 if __name__ == "__main__":

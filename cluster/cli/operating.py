@@ -17,6 +17,8 @@ from cluster.operations.live import LiveCluster, live_cluster
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN
 
+_COMMAND = re.compile(r"`[^`]*`|\b(pveum|pvesm|pvecm|ha-manager|qm|kubectl) .*|--fingerprint .*")
+
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and stop.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -63,7 +65,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
     """Wrapped to the terminal, but never inside a command, which the user may copy."""
     width = shutil.get_terminal_size().columns
     for line in text.split("\n"):
-        whole = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), line)
+        whole = _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), line)
         indent = " " * max(4, len(line) - len(line.lstrip()))
         wrapped = textwrap.fill(
             whole, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False

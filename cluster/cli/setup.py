@@ -38,7 +38,9 @@ def tools(
 
 
 def run_tests(
-    more: Annotated[list[str] | None, typer.Argument(help="Passed on to pytest.")] = None,
+    more: Annotated[
+        list[str] | None, typer.Argument(metavar="FLAG", help="Passed on to pytest.")
+    ] = None,
 ) -> None:
     """Run every test, inside a private network namespace where one can be had."""
     from cluster.sandbox.isolation import isolate

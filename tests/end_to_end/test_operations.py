@@ -187,7 +187,7 @@ def test_restart_applies_hardware_a_staged_config_and_new_addresses(site):
             "controlplane/nodes/cp-1/ip": "10.0.0.41",
         }
     )
-    site.up()
+    expect_up_to_settle(site)
     health = json.loads(site.run("just", "talos-health", "--json"))
     assert {node["name"]: node["pending"] for node in health["nodes"] if node["pending"]} == {
         "cp-1": ["address 10.0.0.41"],
