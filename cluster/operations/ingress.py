@@ -27,7 +27,11 @@ def read_account(api: Kubernetes, haproxy: Haproxy, cluster: str, server: str) -
                 raise Refused(Problem(f"the cluster has no {path} yet.", "Run `just up` first."))
     if (secret := api.find(_SECRET)) is None:
         message = f"the Secret {addon.NAME}/{addon.TOKEN_SECRET} is gone."
-        raise Refused(Problem(message, "Run `just up --refresh` to have a new token issued."))
+        remedy = (
+            "Run `just up --refresh`. To revoke the old token for good, first run "
+            f"`kubectl delete serviceaccount --namespace {addon.NAME} {addon.NAME}`."
+        )
+        raise Refused(Problem(message, remedy))
     data = {key: base64.b64decode(value).decode() for key, value in secret.get("data", {}).items()}
     if not (data.get("token") and data.get("ca.crt")):
         raise Failed("kube-controller-manager has not issued the token yet. Try again shortly.")
