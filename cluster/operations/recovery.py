@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster.clients.kubernetes import KubernetesError
-from cluster.clients.stack import Export, resources_in
-from cluster.operations import deploy, etcd_recovery, rebuild
+from cluster.clients.stack import Export
+from cluster.operations import etcd_recovery, rebuild
 from cluster.operations.backup_file import Backup
 from cluster.operations.etcd import Etcd
 from cluster.operations.forget import edit_state, name_of, node_urns, without
@@ -24,14 +24,13 @@ from cluster.operations.repairing import (
     stranded_images,
     without_images,
 )
+from cluster.operations.restore_addons import outdate_addons
 from cluster.operations.restore_checks import signs_of_life
 from cluster.operations.retire import Departure, inspect_nodes, shut_down
 from cluster.operations.vm_removal import Fate, delete_vm
 from cluster.plan.observed import Site
 from cluster.spec.problems import refuse_errors
 from cluster.spec.tokens import Token
-
-_ADDONS = "--target=**$talos-proxmox:index:Addon$kubernetes:**"
 
 
 class Progress(Journal):
@@ -73,7 +72,7 @@ class Recovery:
                 self._recover(backup, progress)
             etcd_recovery.await_members(cluster)
             etcd_recovery.renew_nodes(cluster, progress.rebuilt)
-            self._refresh_addons(backup)
+            outdate_addons(cluster, backup)
             rebuild.run_up(cluster, self.tokens)
         progress.discard(cluster.record)
 
@@ -124,15 +123,6 @@ class Recovery:
             if rebuild.is_kind(part, "Membership") or name_of(part).endswith("-joins-etcd")
         ]
         return without_images(without(export, waits), self.images)
-
-    def _refresh_addons(self, backup: Backup) -> None:
-        """The state must not claim a release that is newer than the snapshot's."""
-        cluster = self.cluster
-        now = _addon_stamps(rebuild.as_export(cluster.resources))
-        if now and (backup.manifest is None or now != _addon_stamps(backup.state())):
-            arguments = ["refresh", "--yes", "--skip-preview", _ADDONS]
-            if deploy.run_pulumi(cluster.stack, cluster.spec, arguments):
-                cluster.say("The add-ons may be older than the state says; run `pulumi refresh`.")
 
 
 def plan_recovery(
@@ -186,8 +176,3 @@ def _check_lock(cluster: LiveCluster) -> None:
     """A broken API may be the very reason for the restore."""
     with contextlib.suppress(KubernetesError):
         Lock(cluster.kubernetes, "restore").check_free()
-
-
-def _addon_stamps(export: Export) -> dict[str, str]:
-    inside = (each for each in resources_in(export) if each["type"].startswith("kubernetes:"))
-    return {each["urn"]: each.get("modified", "") for each in inside}

@@ -19,7 +19,7 @@ from tests.support import empty_site
 CLUSTER = "urn:pulumi:prod::p::talos-proxmox:index:TalosCluster::cluster"
 
 
-def resource(kind, name, parent=None, **values):
+def resource(kind, name, parent=None, /, **values):
     type_ = kind if ":" in kind else f"pulumi-python:dynamic/talos-proxmox:{kind}"
     urn = f"{(parent or CLUSTER).rpartition('::')[0]}${type_}::{name}"
     sides = {"inputs": values, "outputs": copy.deepcopy(values)}

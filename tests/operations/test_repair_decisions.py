@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -18,7 +19,7 @@ from cluster.spec.problems import Failed, Refused
 from cluster.survey import prepare, site
 from cluster.survey.state import read_state
 from tests.operations.fakes import flat
-from tests.operations.repair_fakes import MortalWorld
+from tests.operations.repair_fakes import MortalWorld, resource
 from tests.support import COUNTED, GONE, ONE_NODE, TOKENS, empty_site
 
 PLANES = ["cp-1", "cp-2", "cp-3"]
@@ -393,3 +394,16 @@ def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failur
         {"pve1", "pve2"},
     )
     assert "qm destroy 113" in flat(rerun.outline.leftovers)
+
+
+def test_an_addon_that_is_newer_than_the_backup_is_applied_again(build, monkeypatch):
+    world, runs = build(), []
+    monkeypatch.setattr(deploy, "run_pulumi", lambda *call: runs.append(call[2]))
+    kind = "kubernetes:helm.sh/v3:Release"
+    old, new = (resource(kind, name, name=name) | {"modified": "1"} for name in ("old", "new"))
+    backup = backup_of(world)
+    (backup.folder / STATE).write_text(json.dumps({"deployment": {"resources": [old, new]}}))
+    world.state.held += [old, new | {"modified": "2"}]
+    restore_from(world, force=True, backup=backup)
+    assert [each["urn"] for each in world.state.held if each.get("initErrors")] == [new["urn"]]
+    assert runs[0][-1] == f"--target={new['urn']}"
