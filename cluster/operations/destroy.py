@@ -33,7 +33,7 @@ from cluster.plan.observed import Site
 from cluster.plan.records import ClusterRecord
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, refuse_errors
-from cluster.spec.tokens import PROXMOX_TOKEN, Token
+from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
 from cluster.survey import sdn, site
 from cluster.survey.state import Resource, read_state
 
@@ -189,7 +189,7 @@ def _disks(proxmox: Proxmox, host: str, storage: str) -> list[dict[str, str]]:
 
 
 def _tokens(tokens: Mapping[str, Token]) -> Problem:
-    ids = dict.fromkeys(token.id for token in tokens.values())
+    ids = dict.fromkeys(tokens[key].id for key in TOKEN_KEYS if key in tokens)
     commands = (f"pveum user token remove {each.replace('!', ' ')}" for each in ids)
     message = "The API tokens stay, for the next cluster. To revoke them, run on any host:"
     return Problem(message, "\n".join(commands), warning=True)

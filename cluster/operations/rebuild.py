@@ -6,16 +6,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cluster.clients.proxmox import Proxmox
 from cluster.clients.stack import REBUILD_VARIABLE, Export, PulumiStack, resources_in
 from cluster.operations import deploy
 from cluster.operations.forget import name_of, node_urns, without
 from cluster.operations.live import LiveCluster
 from cluster.operations.vm_removal import DoomedVm, Fate
 from cluster.plan.model import ClusterPlan, NodePlan
-from cluster.plan.observed import Observed, Site, Stack
+from cluster.plan.observed import Observed, Site
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
 from cluster.survey import prepare
+from cluster.survey.site import GIB
 from cluster.survey.state import Resource, read_state
 
 _UNASKED = ("--yes", "--skip-preview")
@@ -93,9 +95,7 @@ def rehearse_up(
     def afterwards(seen: Observed) -> Observed:
         assert seen.site
         freed = {address for vm in vms for address in vm.node.known_addresses}
-        site = _vacated(
-            seen.site, cluster.state.stack, [vm for vm in vms if vm.fate is Fate.DELETED]
-        )
+        site = vacated(cluster.proxmox, seen.site, [vm for vm in vms if vm.fate is Fate.DELETED])
         return replace(
             seen, site=site, taken_addresses=seen.taken_addresses - freed, rebuilding=True
         )
@@ -113,17 +113,23 @@ def rehearse_up(
     return plan
 
 
-def _vacated(site: Site, stack: Stack, vms: Sequence[DoomedVm]) -> Site:
-    hosts, guests = dict(site.hosts), dict(site.guests)
-    for vm in vms:
-        guest, host = guests.pop(vm.node.vmid, None), hosts[vm.host]
+def vacated(proxmox: Proxmox, site: Site, vms: Sequence[DoomedVm]) -> Site:
+    """With their ids, memory and disk space given back."""
+    hosts = {}
+    for name, host in site.hosts.items():
         storages = dict(host.storages)
-        if (storage := storages.get(vm.node.storage)) and storage.promised_gib:
-            left_gib = storage.promised_gib - (stack.nodes[vm.node.name].disk_gib or 0)
-            storages[vm.node.storage] = replace(storage, promised_gib=left_gib)
-        memory_mib = guest.memory_mib if guest and vm.running else 0
-        hosts[vm.host] = replace(host, free_mib=host.free_mib + memory_mib, storages=storages)
-    return replace(site, hosts=hosts, guests=guests)
+        for key, storage in host.storages.items():
+            users = (vm for vm in vms if storage.shared or vm.host == name)
+            going = {disk for vm in users for disk in vm.disks if disk.startswith(f"{key}:")}
+            if going and storage.promised_gib:
+                listed = proxmox.get("nodes", name, "storage", key, "content")
+                freed_gib = sum(int(it["size"]) for it in listed if it["volid"] in going) / GIB
+                storages[key] = replace(storage, promised_gib=storage.promised_gib - freed_gib)
+        here = (site.guests.get(vm.node.vmid) for vm in vms if vm.host == name and vm.running)
+        free_mib = host.free_mib + sum(guest.memory_mib for guest in here if guest)
+        hosts[name] = replace(host, free_mib=free_mib, storages=storages)
+    staying = site.guests.keys() - {vm.node.vmid for vm in vms}
+    return replace(site, hosts=hosts, guests={vmid: site.guests[vmid] for vmid in staying})
 
 
 def planned(plan: ClusterPlan, name: str) -> NodePlan:

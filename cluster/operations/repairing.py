@@ -86,7 +86,7 @@ def missing_images(proxmox: Proxmox, seen: Site, stack: Stack) -> set[Image]:
     for host, volume in stack.images:
         storage = volume.partition(":")[0]
         if host in seen.hosts and storage in seen.hosts[host].storages:
-            listed = proxmox.get("nodes", host, "storage", storage, "content", content="import")
+            listed = proxmox.get("nodes", host, "storage", storage, "content")
             if all(each["volid"] != volume for each in listed):
                 missing.add((host, volume))
     return missing
@@ -100,10 +100,8 @@ def image_clean_up(images: Iterable[Image]) -> list[Problem]:
 
 
 def without_images(export: Export, images: Collection[Image]) -> Export:
-    urns = [
-        resource["urn"]
-        for resource in resources_in(export)
-        if resource["type"] == _IMAGE_TYPE and (file := resource["inputs"])
-        if (file["nodeName"], f"{file['datastoreId']}:import/{file['fileName']}") in images
-    ]
-    return without(export, urns)
+    def image(file: dict[str, str]) -> Image:
+        return file["nodeName"], f"{file['datastoreId']}:{file['contentType']}/{file['fileName']}"
+
+    files = (each for each in resources_in(export) if each["type"] == _IMAGE_TYPE)
+    return without(export, [file["urn"] for file in files if image(file["inputs"]) in images])

@@ -51,6 +51,7 @@ def cluster_resources(plan, authority):
     yield resource("Wait", "api", condition="api", subject={"endpoint": plan.endpoint})
     for image in plan.images:
         file = {"nodeName": image.host, "datastoreId": image.storage, "fileName": image.file_name}
+        file["contentType"] = image.content
         yield resource("proxmoxve:download/file:File", f"image-{image.host}", **file)
 
 
@@ -144,7 +145,8 @@ class MortalProxmox(FakeProxmox):
         if path[-1] == "current":
             self.written += "writing" in self._node(path).faults
             return super().get(*path) | {"diskwrite": self.written}
-        return [] if path[-1] == "network" else super().get(*path, **params)
+        is_about_a_host = path[0] == "nodes" and path[2] != "qemu"
+        return [] if is_about_a_host else super().get(*path, **params)
 
     def vmid_is_free(self, _):
         return True

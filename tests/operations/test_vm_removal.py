@@ -6,6 +6,7 @@ import pytest
 
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
+from cluster.operations.rebuild import vacated
 from cluster.operations.vm_removal import Fate, delete_vm, inspect_vm
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import parse_token
@@ -56,6 +57,15 @@ def test_only_the_listed_disks_go_and_a_csi_volume_is_detached_first(bench):
     *_, detach, destroy = (call for call in bench.site.calls() if call["method"] != "GET")
     assert (detach["params"], destroy["method"]) == ({"delete": "scsi1"}, "DELETE")
     assert (bench.site.volumes("pve2"), bench.inspect().fate) == ({claim, stray}, Fate.GONE)
+
+
+def test_its_successor_may_count_on_its_space_and_memory(bench):
+    site = list_site(bench.proxmox)
+    storages = site.hosts["pve2"].storages
+    storages["local-lvm"] = replace(storages["local-lvm"], promised_gib=5)
+    after = vacated(bench.proxmox, site, [bench.inspect()])
+    assert (after.guests, after.hosts["pve2"].storages["local-lvm"].promised_gib) == ({}, 4)
+    assert after.hosts["pve2"].free_mib == site.hosts["pve1"].free_mib
 
 
 def test_a_vm_without_our_tag_is_never_touched(bench):
