@@ -137,6 +137,8 @@ class MortalProxmox(FakeProxmox):
     written = 0
 
     def get(self, *path, **params):
+        if path == ("version",):
+            return {"release": "9.0"}
         if path[-1] == "content":
             return [{"volid": image.volume} for image in self.world.plan.images]
         if path[-1] == "config":
