@@ -33,4 +33,6 @@ def syntax_problem(error: yaml.YAMLError, text: str, name: str) -> Problem:
         remedy = f"Retype the non-breaking spaces on line {', '.join(pasted)}."
     elif lines and lines[-1].lstrip(" ").startswith("\t"):
         remedy = "This line is indented with a tab. Indent with spaces, not tabs."
+    elif lines and lines[-1].startswith("```"):
+        remedy = "Remove the ``` lines, which came along from Markdown."
     return Problem(f"is not valid YAML: {error.problem}.", remedy, file=name, line=line)

@@ -91,10 +91,10 @@ def test_the_manuals_ten_lines_build_a_cluster_from_the_installed_wheel(wheel, t
 @pytest.mark.parametrize(
     ("origin", "expected"),
     [
-        ({"url": "file:///a.whl"}, "talos-proxmox @ file:///a.whl"),
+        ({"url": "file:///a.whl"}, "file:///a.whl"),
         (
             {"url": "https://a.example/b.git", "vcs_info": {"vcs": "git", "commit_id": "c0ffee"}},
-            "talos-proxmox @ git+https://a.example/b.git@c0ffee",
+            "git+https://a.example/b.git@c0ffee",
         ),
     ],
 )

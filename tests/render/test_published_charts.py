@@ -29,7 +29,7 @@ def test_the_pinned_chart_renders_its_workloads(project, addon):
     kinds = {
         each["kind"]
         for release in releases(plan, TOKENS)
-        if release.chart in charts
+        if (release.chart or "").endswith(charts)
         for each in renderings(plan, release)[0]
     }
     assert kinds & {"Deployment", "DaemonSet"}

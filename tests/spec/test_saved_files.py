@@ -72,6 +72,7 @@ def test_a_version_that_looks_like_a_float_is_named_as_written(project):
     [
         (b"\tregion: a", "indented with a tab"),
         ("  # caf\xe9".encode("cp1252"), "Save the file as UTF-8"),
+        (b"```", "from Markdown"),
         (b"  # \x1b[0m", "control character"),
     ],
 )

@@ -35,8 +35,8 @@ def requirement() -> str:
     installed = metadata.distribution(_PACKAGE)
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if checkout := origin.get("vcs_info"):
-        return f"{_PACKAGE} @ {checkout['vcs']}+{origin['url']}@{checkout['commit_id']}"
-    return f"{_PACKAGE} @ {origin['url']}" if origin else f"{_PACKAGE}=={installed.version}"
+        return f"{checkout['vcs']}+{origin['url']}@{checkout['commit_id']}"
+    return str(origin["url"]) if origin else f"{_PACKAGE}=={installed.version}"
 
 
 def shortcomings() -> Iterator[str]:
