@@ -1,13 +1,15 @@
 """The Pulumi program: load, observe, plan, and only then declare."""
 
+import contextvars
+import importlib
 import os
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pulumi
 
 from cluster.clients.stack import REFUSAL_VARIABLE, PulumiStack
-from cluster.components.cluster import declare
 from cluster.plan.model import ClusterPlan
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
@@ -16,13 +18,19 @@ from cluster.survey.addon_charts import fetch_copies
 from cluster.survey.site import check_plugin_trust
 
 _SELF_MANAGED_BACKEND = "organization"
+_SLOW_MODULES = ("cluster.components.cluster", "pulumi_kubernetes.core.v1.Secret")
 
 
 def planned() -> tuple[ClusterPlan, dict[str, Token]]:
     """What `TalosCluster` takes, from this stack's settings and after the preflight."""
     # Never catch and return: a program that declares nothing deletes what it can.
     try:
-        plan, tokens = _prepare()
+        with ThreadPoolExecutor(1) as pool:
+            preparing = pool.submit(contextvars.copy_context().run, _prepare)
+            # The look at the site mostly waits, and these take a second to load.
+            for module in _SLOW_MODULES:
+                importlib.import_module(module)
+        plan, tokens = preparing.result()
     except Refused as refusal:
         if marker := os.environ.get(REFUSAL_VARIABLE):
             Path(marker).touch()
@@ -35,7 +43,10 @@ def planned() -> tuple[ClusterPlan, dict[str, Token]]:
 
 
 def main() -> None:
-    declare(*planned())
+    plan, tokens = planned()
+    from cluster.components.cluster import declare
+
+    declare(plan, tokens)
 
 
 class _Settings(Mapping[str, str | None]):

@@ -35,7 +35,12 @@ def test_one_run_gives_ready_nodes_with_secure_boot_and_no_iso(site):
     assert (vm["startup"], vm["scsihw"]) == ("order=4", "virtio-scsi-pci")
     assert ("urandom" in vm["rng0"], vm["ide0"].startswith("none")) == (True, True)
     assert site.kubectl("bgppeers.crd.projectcalico.org")["pfsense"]["spec"]["asNumber"] == 64520
-    site.expect_no_changes()
+    site.expect_no_changes("--refresh")
+
+
+def test_the_ingress_bundle_reads_the_echo_ingress(site):
+    site.run("just", "ingress-bundle", "out/ingress")
+    site.run("kubectl", "--kubeconfig=out/ingress/kubeconfig", "get", "ingress/echo", "-necho")
 
 
 def test_an_upgrade_takes_the_signed_installer_of_the_sites_factory(site):

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cluster.sandbox.plugins.base import UNKNOWN, PluginError, Props, Resource, Stored, is_under
 from cluster.sandbox.plugins.kubernetes_client import Cluster, autoname
@@ -126,10 +126,12 @@ class Secret(_Object):
         return live | {"stringData": plain}
 
 
-def _as_found(inputs: Props, live: Props) -> Props:
+def _as_found(given: Any, live: Any) -> Any:
     """The live value of each input, so that drift shows and the server's additions do not."""
-    return {
-        key: _as_found(value, live.get(key) or {}) if isinstance(value, dict) else live[key]
-        for key, value in inputs.items()
-        if isinstance(value, dict) or key in live
-    }
+    if isinstance(given, dict):
+        held = live or {}
+        keys = (key for key, value in given.items() if isinstance(value, dict) or key in held)
+        return {key: _as_found(given[key], held.get(key)) for key in keys}
+    if isinstance(given, list) and isinstance(live, list):
+        return [*map(_as_found, given, live), *live[len(given) :]]
+    return live
