@@ -14,10 +14,10 @@ from cluster.cli.bench.timing import Cost, cost_of, medians
 from cluster.cli.sandbox import new_sandbox
 from cluster.sandbox.pace import FIRST_BUILD, Pace
 from cluster.sandbox.plugin_home import PluginChoice
-from cluster.sandbox.session import Sandbox
+from cluster.sandbox.session import STACK, Sandbox
 
 _UP = ("pulumi", "up", "--yes", "--skip-preview")
-_PREVIEW = ("pulumi", "preview", "--expect-no-changes")
+_PREVIEW = ("pulumi", "preview", "--expect-no-changes", f"--stack={STACK}")
 _CHECK = ("talos-proxmox", "check")
 _HEALTH = ("talos-proxmox", "talos-health")
 _FIRST_ADDRESS = IPv4Address("10.0.0.11")
