@@ -54,7 +54,10 @@ def check(
 
 def show_warnings(plan: ClusterPlan) -> None:
     for warning in plan.warnings:
-        warn(str(warning))
+        if sys.stderr.isatty():
+            warn(warning)
+        else:
+            print(f"warning: {warning}", file=sys.stderr)
 
 
 def summary(plan: ClusterPlan) -> dict[str, Any]:
@@ -106,6 +109,10 @@ def summary(plan: ClusterPlan) -> dict[str, Any]:
     }
 
 
+def _size(mebibytes: int) -> str:
+    return f"{mebibytes}MiB" if mebibytes % 512 else f"{mebibytes / 1024:g}GiB"
+
+
 def _show(plan: dict[str, Any]) -> None:
     talos = ", ".join(sorted({node["talos"] for node in plan["nodes"]}))
     print(f"Cluster {plan['name']} at {plan['endpoint']}")
@@ -116,7 +123,7 @@ def _show(plan: dict[str, Any]) -> None:
     for node in plan["nodes"]:
         table.add_row(
             *(node["name"], node["pool"], node["host"] or "(spread)", str(node["vmid"])),
-            *(node["ip"], str(node["cores"]), f"{node['memory_mib'] / 1024:g}GiB"),
+            *(node["ip"], str(node["cores"]), _size(node["memory_mib"])),
             f"{node['disk_gib']}GiB",
         )
     Console(width=None if sys.stdout.isatty() else 200).print(table)
