@@ -62,13 +62,24 @@ def test_it_explains_itself_and_has_a_recipe_and_a_line_in_the_manual(name):
     assert re.search(rf"`{name}[ `]", (ROOT / "docs/commands.md").read_text())
 
 
+@pytest.mark.sandbox
 def test_without_a_terminal_the_output_is_plain_and_narrow(folder):
     output = printed(folder, LINES, on_terminal=False)
     assert output.count("Usage:") == len(COMMANDS) + 2
     assert ("\x1b" in output, too_wide(output)) == (False, [])
 
 
+@pytest.mark.sandbox
 def test_a_terminal_gets_colour_unless_no_color_is_set(folder):
     assert COLOUR.search(printed(folder, ["check"], on_terminal=True))
     output = printed(folder, LINES, on_terminal=True, NO_COLOR="1")
     assert (COLOUR.findall(output), too_wide(output)) == ([], [])
+
+
+@pytest.mark.sandbox
+def test_warnings_and_refusals_are_wrapped_to_the_terminal(project, folder):
+    project.edit({"controlplane/nodes/cp-2/host": "pve1"})
+    (folder / "bad.yml").write_text("name: Not A Name")
+    output = printed(folder, ["check", "check --config bad.yml"], on_terminal=True)
+    assert ("warning:" in output, "nothing was changed" in output) == (True, True)
+    assert too_wide(output) == []

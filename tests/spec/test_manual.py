@@ -19,7 +19,7 @@ EXAMPLES = {
     for text in [page.read_text()]
     for found in re.finditer(r"```ya?ml\n(.*?)```", text, re.DOTALL)
 }
-COUNTED = {"controlplane": {"count": 3}, "workers": {"general": {"count": 3}}}
+COUNTED = {"controlplane": {"count": 3}, "workers": {"general": {"count": 3, "memory": "16GiB"}}}
 
 
 def merged(base, example):
