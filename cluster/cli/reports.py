@@ -101,8 +101,8 @@ def show_health(report: Report, problems: list[Problem]) -> None:
     print()
     addons = (f"{k} {'runs' if v == 'running' else 'FAILS'}" for k, v in report["addons"].items())
     say(f"Add-ons: {', '.join(addons) or 'none seen'}")
-    for heading, key in (("Pending restarts", "pending"), ("Cordons", "cordoned")):
-        say(f"{heading}: {', '.join(node['name'] for node in nodes if node[key]) or 'none'}")
+    say(f"Pending restarts: {_names_with(nodes, 'pending') or 'none seen'}")
+    say(f"Cordons: {_names_with(nodes, 'cordoned') or 'none seen'}")
     if secure := sum(bool(node["secure_boot"]) for node in nodes):
         say(f"SecureBoot: on for {secure} of {len(nodes)} nodes")
     first = min(report["certificates"], key=report["certificates"].get)
@@ -113,6 +113,10 @@ def show_health(report: Report, problems: list[Problem]) -> None:
     for problem in problems:
         say(f"{'note: ' * problem.warning}{problem}")
     print(f"The cluster {report['name']} is {'healthy' if report['healthy'] else 'UNHEALTHY'}.")
+
+
+def _names_with(nodes: list[Report], key: str) -> str:
+    return ", ".join(node["name"] for node in nodes if node[key])
 
 
 def talos_versions(

@@ -147,9 +147,6 @@ class TalosNode:
         """The active config, and the one that the next boot will use if that is another."""
         return configs_in(self.resources("machineconfig"))
 
-    def staged_config(self) -> str | None:
-        return self.configs()[1]
-
     def schematic_id(self) -> str | None:
         extensions = (resource["spec"]["metadata"] for resource in self.resources("extensions"))
         return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
@@ -159,12 +156,6 @@ class TalosNode:
         return Service(
             rows.get("STATE", "not started"), rows.get("HEALTH") == "OK", rows.get("EVENTS", "")
         )
-
-    def services(self) -> dict[str, Service]:
-        return {
-            row["SERVICE"]: Service(row["STATE"], row["HEALTH"] == "OK", row["LAST EVENT"])
-            for row in table_rows(self.query("service"))
-        }
 
     def rehearse(self, config: str) -> Change:
         # The reply holds an unredacted diff, so it goes no further than this.

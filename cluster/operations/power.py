@@ -54,12 +54,6 @@ def shut_down(cluster: LiveCluster, node: Node, force: bool = False) -> None:
     _await_power(cluster, node, False)
 
 
-def cut_power(cluster: LiveCluster, node: Node) -> None:
-    if is_running(cluster, node):
-        _task(cluster, node, "stop", "stop")
-    _await_power(cluster, node, False)
-
-
 def power_cycle(cluster: LiveCluster, node: Node) -> None:
     """Proxmox does both halves itself, so the VM starts again even if we die in between."""
     _task(cluster, node, "reboot", "reboot", timeout=cluster.timeouts.boot)
