@@ -12,6 +12,14 @@ settings.load_profile("seeded")
 os.environ["PATH"] = search_path()
 
 
+def pytest_collection_modifyitems(items):
+    """The longest modules start first, or one of them would run alone at the end."""
+    longest = ("test_operations.py", "test_repair.py", "test_reference.py", "test_growth.py")
+    items.sort(
+        key=lambda item: (item.path.parent.name != "end_to_end", item.path.name not in longest)
+    )
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)

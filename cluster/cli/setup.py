@@ -12,6 +12,7 @@ from cluster.spec.problems import Problem, Refused
 from cluster.spec.versions import Version
 
 _NEEDED = {"just", "pulumi", "talosctl"}
+_MOST_WORKERS = 8
 
 
 def tools(
@@ -47,5 +48,7 @@ def run_tests(
 
     isolate()
     os.environ["PATH"] = search_path()
-    workers = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile")
+    # More workers than cores, since the end-to-end tests also wait.
+    count = min((os.cpu_count() or 1) + 2, _MOST_WORKERS)
+    workers = (f"--numprocesses={count}", "--dist=loadfile", "--no-loadscope-reorder")
     os.execv(sys.executable, [sys.executable, "-m", "pytest", *workers, *(more or [])])

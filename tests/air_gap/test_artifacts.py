@@ -13,6 +13,8 @@ from cluster.spec.problems import Failed
 from cluster.survey import artifacts
 from tests.support import GUEST_AGENT_SCHEMATIC, ONE_NODE, ROOT
 
+pytestmark = pytest.mark.sandbox
+
 POD = """
 apiVersion: v1
 kind: Pod

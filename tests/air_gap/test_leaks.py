@@ -13,6 +13,8 @@ from cluster.survey.air_gap.pulls import CHART_REGISTRIES
 from cluster.survey.prepare import checked_plan
 from tests.support import GONE, ONE_NODE, ROOT, SHARED, after_building, empty_site
 
+pytestmark = pytest.mark.sandbox
+
 REGISTRIES = ("docker.io", "ghcr.io", "quay.io", "registry.k8s.io")
 SEALED = ONE_NODE | {
     "air_gapped": True,

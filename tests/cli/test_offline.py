@@ -9,6 +9,8 @@ import yaml
 
 from tests.support import GUEST_AGENT_SCHEMATIC, ROOT
 
+pytestmark = pytest.mark.sandbox
+
 
 def command(folder, *arguments):
     return subprocess.run(

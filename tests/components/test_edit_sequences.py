@@ -3,12 +3,15 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cluster.spec.problems import Refused
 from tests.components.recording import declare
 from tests.support import GONE, Project, after_building, empty_site
+
+pytestmark = pytest.mark.sandbox
 
 # What makes the Proxmox plugin replace a VM, or take a disk or a NIC away from it.
 FATAL = ("vmId", "nodeName", "name", "disks", "efiDisk", "tpmState", "networkDevices", "bios")

@@ -9,6 +9,8 @@ from cluster.survey import prepare
 from cluster.survey.machine_configs import MachineConfigs
 from tests.support import ONE_NODE, node_of
 
+pytestmark = pytest.mark.sandbox
+
 GOOD = {"machine": {"sysctls": {"vm.swappiness": "1"}}}
 UNKNOWN_KEY = {"machine": {"kubelet": {"evictionHard": {"password": "hunter2"}}}}
 RULE = {"apiVersion": "v1alpha1", "kind": "RoutingRuleConfig", "name": "1000", "table": "100"}
