@@ -11,11 +11,11 @@ from cluster.cli.operating import JsonOption, NodesArgument, PoolOption, opened,
 from cluster.cli.project import StackOption
 from cluster.operations.deploy import FAILED, FINE
 from cluster.operations.drain import is_cordoned, readiness
-from cluster.operations.findings import findings
-from cluster.operations.health import Health, NodeHealth, look_at_health
+from cluster.operations.reports.findings import findings
+from cluster.operations.reports.health import Health, NodeHealth, look_at_health
+from cluster.operations.reports.versions import compare_versions
+from cluster.operations.rolls.upgrade import SHORT_ID
 from cluster.operations.selection import select_nodes
-from cluster.operations.upgrade import SHORT_ID
-from cluster.operations.versions import compare_versions
 from cluster.spec.problems import Failed, Problem, errors_in
 
 Report = dict[str, Any]

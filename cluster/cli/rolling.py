@@ -17,14 +17,14 @@ from cluster.cli.operating import (
     warn,
 )
 from cluster.cli.project import StackOption
-from cluster.operations import evacuate as evacuation
 from cluster.operations.live import LiveCluster
-from cluster.operations.preflight import Checked, check_roll
-from cluster.operations.restart import plan_restart
-from cluster.operations.rolling import Roller, Stopped
-from cluster.operations.steps import Roll
-from cluster.operations.upgrade import plan_upgrade
-from cluster.operations.upgrade_kubernetes import plan_kubernetes_upgrade
+from cluster.operations.rolls import evacuate as evacuation
+from cluster.operations.rolls.preflight import Checked, check_roll
+from cluster.operations.rolls.restart import plan_restart
+from cluster.operations.rolls.rolling import Roller, Stopped
+from cluster.operations.rolls.steps import Roll
+from cluster.operations.rolls.upgrade import plan_upgrade
+from cluster.operations.rolls.upgrade_kubernetes import plan_kubernetes_upgrade
 from cluster.spec.problems import Failed, Problem, Refused
 
 ParallelOption = Annotated[

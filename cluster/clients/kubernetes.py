@@ -12,7 +12,7 @@ from cluster.clients.private import private_file
 from cluster.clients.tls import ContextAdapter, trusting
 from cluster.spec.problems import Failed
 
-NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS, SERVER_ERROR = 404, 409, 429, 500
+NOT_FOUND, CONFLICT, SERVER_ERROR = 404, 409, 500
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 3, 10
 

@@ -90,10 +90,3 @@ def edit_state(
     file = save_copy(before, record, recipe)
     stack.replace_state(after)
     return file
-
-
-def forget_nodes(
-    stack: PulumiStack, record: ClusterRecord, recipe: str, names: Collection[str]
-) -> Path | None:
-    """The next `up` makes those of them anew that are in the config."""
-    return edit_state(stack, record, recipe, lambda state: without(state, node_urns(state, names)))

@@ -2,9 +2,9 @@
 
 from cluster.clients.stack import Export, resources_in
 from cluster.operations import deploy
-from cluster.operations.backup_file import Backup
 from cluster.operations.forget import edit_state, is_ours
 from cluster.operations.live import LiveCluster
+from cluster.operations.repair.backup_file import Backup
 from cluster.survey.state import Resource
 
 

@@ -91,6 +91,11 @@ def test_a_backup_is_private_and_holds_no_plain_token(site, backup):
     assert [name for name, content in contents.items() if token.encode() in content] == []
 
 
+def test_csi_cannot_go_off_while_it_has_a_volume(site):
+    with site.edited({"addons/proxmox-csi/enabled": False}):
+        assert "it has volumes: default/data" in site.run("just", "check", "--live", status=2)
+
+
 def test_the_first_control_plane_is_replaced_alive_at_the_running_versions(site):
     versions = site.box.project / "versions.yaml"
     pins = versions.read_text()

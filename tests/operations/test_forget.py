@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from types import SimpleNamespace
 
 from cluster.clients.stack import resources_in
@@ -61,11 +62,12 @@ def test_an_empty_state_stays_as_it_is():
 def test_each_edit_leaves_its_own_private_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stack = Stack()
-    first = forget.forget_nodes(stack, RECORD, "remove", ["cilium"])
+    less = partial(forget.without, urns=[resources_in(state())[1]["urn"]])
+    first = forget.edit_state(stack, RECORD, "remove", less)
     second = forget.edit_state(
         stack, RECORD, "remove", lambda it: forget.with_proxmox_inputs(it, endpoint="new")
     )
-    assert forget.forget_nodes(stack, RECORD, "remove", ["cilium"]) is None
+    assert forget.edit_state(stack, RECORD, "remove", less) is None
     assert (stack.imports, first != second, first.stat().st_mode & 0o777) == (2, True, 0o600)
     assert json.loads(first.read_text()) == state()
     assert resources_in(stack.state)[0]["inputs"] == {"endpoint": "new"}

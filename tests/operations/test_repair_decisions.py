@@ -7,14 +7,23 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cluster.operations import deploy, restore
-from cluster.operations.backup import back_up, healthy_etcd
-from cluster.operations.backup_file import SNAPSHOT, STATE, Backup, Manifest, read_backup
-from cluster.operations.destroy import plan_destruction
-from cluster.operations.remove import plan_removal
-from cluster.operations.replace import plan_replacement
-from cluster.operations.replace_lone import interrupted_lone_replacement, plan_lone_replacement
-from cluster.operations.restore_state import Destination, changes_since, find_destination, stack_for
+from cluster.operations import deploy
+from cluster.operations.repair import restore
+from cluster.operations.repair.backup import back_up, healthy_etcd
+from cluster.operations.repair.backup_file import SNAPSHOT, STATE, Backup, Manifest, read_backup
+from cluster.operations.repair.destroy import plan_destruction
+from cluster.operations.repair.remove import plan_removal
+from cluster.operations.repair.replace import plan_replacement
+from cluster.operations.repair.replace_lone import (
+    interrupted_lone_replacement,
+    plan_lone_replacement,
+)
+from cluster.operations.repair.restore_state import (
+    Destination,
+    changes_since,
+    find_destination,
+    stack_for,
+)
 from cluster.spec.problems import Failed, Refused
 from cluster.survey import prepare, site
 from cluster.survey.state import read_state

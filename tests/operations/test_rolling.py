@@ -8,9 +8,9 @@ import pytest
 
 from cluster.operations.drain import cordon
 from cluster.operations.lock import LEASE_SECONDS
-from cluster.operations.restart import plan_restart
-from cluster.operations.rolling import Stopped
-from cluster.operations.upgrade import plan_upgrade
+from cluster.operations.rolls.restart import plan_restart
+from cluster.operations.rolls.rolling import Stopped
+from cluster.operations.rolls.upgrade import plan_upgrade
 from cluster.spec.problems import Failed, Refused
 from tests.operations.fakes import flat
 from tests.support import GONE, ONE_NODE

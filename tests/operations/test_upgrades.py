@@ -1,8 +1,8 @@
 import pytest
 
-from cluster.operations.rolling import Stopped
-from cluster.operations.upgrade import plan_upgrade
-from cluster.operations.upgrade_kubernetes import plan_kubernetes_upgrade
+from cluster.operations.rolls.rolling import Stopped
+from cluster.operations.rolls.upgrade import plan_upgrade
+from cluster.operations.rolls.upgrade_kubernetes import plan_kubernetes_upgrade
 from cluster.plan.images import Schematic
 from cluster.spec.problems import Refused
 from tests.operations.fakes import flat

@@ -6,8 +6,8 @@ import pytest
 
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
-from cluster.operations.rebuild import vacated
-from cluster.operations.vm_removal import Fate, delete_vm, inspect_vm
+from cluster.operations.repair.rebuild import vacated
+from cluster.operations.repair.vm_removal import Fate, delete_vm, inspect_vm
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import parse_token
 from cluster.survey.site import list_site

@@ -4,6 +4,7 @@ import pytest
 
 from cluster.plan.images import Schematic
 from cluster.plan.observed import Guest, Observed, Storage
+from cluster.render.access import accounts, scope_of
 from tests.support import COUNTED, GONE, GUEST_AGENT_SCHEMATIC, ONE_NODE, empty_site, host, node_of
 
 SHARED_IMAGES = Storage(frozenset({"import"}), shared=True)
@@ -139,3 +140,19 @@ def test_a_vmid_that_someone_else_holds_is_refused(project, site_changes, said):
 )
 def test_what_proxmox_lacks_is_refused(project, changes, first, said):
     assert said in str(project.edit(ONE_NODE | changes).problem(empty_site(pve1=first)))
+
+
+def test_two_clusters_with_the_same_node_names_share_nothing(project):
+    def names(cluster):
+        plan = project.edit(nodes | {"name": cluster}).plan(empty_site())
+        tokens = accounts(scope_of(plan.spec))
+        return {
+            plan.record.csi_owner,
+            *(image.volume for image in plan.images),
+            *(value for node in plan.nodes for value in (node.record.vmid, node.record.mac)),
+            *(account.user for account in tokens),
+            *(grant.role for account in tokens for grant in account.grants),
+        }
+
+    nodes = {"controlplane/nodes": {"cp-1": {"ip": "10.0.0.11"}}, "workers": {}}
+    assert not names("one") & names("two")

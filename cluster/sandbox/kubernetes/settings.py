@@ -94,8 +94,6 @@ class Host:
     extensions: tuple[str, ...] = ()
     """As the schematic names them: `siderolabs/iscsi-tools`."""
     kernel_modules: tuple[str, ...] = ()
-    kubelet_mounts: tuple[Mapping[str, Any], ...] = ()
-    """`machine.kubelet.extraMounts`, as written."""
     pci_mappings: tuple[str, ...] = ()
     other_addresses: tuple[str, ...] = ()
     static_pods: tuple[StaticPod, ...] = ()

@@ -100,7 +100,6 @@ def host(node: Node) -> Host | None:
         cordoned=node.stage in _CORDONING,
         extensions=node.image.extensions,
         kernel_modules=tuple(each["name"] for each in config.get("machine.kernel.modules", [])),
-        kubelet_mounts=tuple(config.get("machine.kubelet.extraMounts", [])),
         pci_mappings=node.machine.pci_mappings,
     )
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from cluster.clients.stack import Export
-from cluster.operations.etcd_exit import after_exits
 from cluster.operations.forget import edit_state, node_urns, without
-from cluster.operations.journal import Journal
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.repairing import (
+from cluster.operations.repair.etcd_exit import after_exits
+from cluster.operations.repair.journal import Journal
+from cluster.operations.repair.repairing import (
     Image,
     Outline,
     image_clean_up,
@@ -18,7 +18,7 @@ from cluster.operations.repairing import (
     stranded_images,
     without_images,
 )
-from cluster.operations.retire import Departure, Retirement, inspect_nodes, volume_label
+from cluster.operations.repair.retire import Departure, Retirement, inspect_nodes, volume_label
 from cluster.operations.selection import node_called, select_nodes
 from cluster.plan.model import api_url
 from cluster.spec.problems import Problem, refuse_errors

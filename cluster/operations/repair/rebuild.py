@@ -11,7 +11,7 @@ from cluster.clients.stack import REBUILD_VARIABLE, Export, PulumiStack, resourc
 from cluster.operations import deploy
 from cluster.operations.forget import name_of, node_urns, without
 from cluster.operations.live import LiveCluster
-from cluster.operations.vm_removal import DoomedVm, Fate
+from cluster.operations.repair.vm_removal import DoomedVm, Fate
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.observed import Observed, Site
 from cluster.spec.problems import Failed, Problem, Refused

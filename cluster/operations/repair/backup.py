@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cluster.clients.stack import stack_file
-from cluster.operations.backup_file import SETTINGS, SNAPSHOT, STATE, Manifest, write_backup
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster
+from cluster.operations.repair.backup_file import SETTINGS, SNAPSHOT, STATE, Manifest, write_backup
 from cluster.operations.snapshots import backup_folder, prune, take_snapshot, timestamp
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed

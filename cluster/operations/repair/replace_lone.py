@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster.operations.backup import back_up
-from cluster.operations.backup_file import digest, read_backup
 from cluster.operations.etcd import Etcd, look_at_etcd
-from cluster.operations.etcd_exit import NO_QUORUM
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.recovery import Progress, Recovery, plan_recovery
-from cluster.operations.repairing import Outline, look_around
+from cluster.operations.repair.backup import back_up
+from cluster.operations.repair.backup_file import digest, read_backup
+from cluster.operations.repair.etcd_exit import NO_QUORUM
+from cluster.operations.repair.recovery import Progress, Recovery, plan_recovery
+from cluster.operations.repair.repairing import Outline, look_around
 from cluster.operations.selection import node_called
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.tokens import Token

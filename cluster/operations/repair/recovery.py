@@ -7,14 +7,14 @@ from pathlib import Path
 
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.stack import Export
-from cluster.operations import etcd_recovery, rebuild
-from cluster.operations.backup_file import Backup
 from cluster.operations.etcd import Etcd
 from cluster.operations.forget import edit_state, name_of, node_urns, without
-from cluster.operations.journal import Journal
 from cluster.operations.live import LiveCluster
 from cluster.operations.lock import Lock
-from cluster.operations.repairing import (
+from cluster.operations.repair import etcd_recovery, rebuild
+from cluster.operations.repair.backup_file import Backup
+from cluster.operations.repair.journal import Journal
+from cluster.operations.repair.repairing import (
     Image,
     Outline,
     claim_state,
@@ -24,10 +24,10 @@ from cluster.operations.repairing import (
     stranded_images,
     without_images,
 )
+from cluster.operations.repair.restore_checks import signs_of_life
+from cluster.operations.repair.retire import Departure, inspect_nodes, shut_down
+from cluster.operations.repair.vm_removal import Fate, delete_vm
 from cluster.operations.restore_addons import outdate_addons
-from cluster.operations.restore_checks import signs_of_life
-from cluster.operations.retire import Departure, inspect_nodes, shut_down
-from cluster.operations.vm_removal import Fate, delete_vm
 from cluster.plan.observed import Site
 from cluster.spec.problems import refuse_errors
 from cluster.spec.tokens import Token

@@ -12,7 +12,7 @@ from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.lock import Lock
-from cluster.operations.steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
+from cluster.operations.rolls.steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
 from cluster.spec.problems import Problem, Refused
 
 MEND = "See `just talos-health`, and bring it back or `just replace` it first."

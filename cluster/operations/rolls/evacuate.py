@@ -1,10 +1,11 @@
 """`evacuate`: a host's nodes out of service, and back."""
 
-from cluster.operations import gates, power, preflight
+from cluster.operations import gates, power
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.rolls import preflight
+from cluster.operations.rolls.steps import EVACUATE, Effect, Roll, Step
 from cluster.operations.running import read_systems
-from cluster.operations.steps import EVACUATE, Effect, Roll, Step
 from cluster.spec.parse import closest
 from cluster.spec.problems import Problem, Refused
 from cluster.survey import site

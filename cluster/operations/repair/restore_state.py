@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from cluster.clients.stack import Export, PulumiStack, resources_in, short_name, stack_file
-from cluster.operations.backup_file import SETTINGS, STATE, Backup
 from cluster.operations.forget import name_of, node_urns, save_copy, without
-from cluster.operations.rebuild import is_kind
+from cluster.operations.repair.backup_file import SETTINGS, STATE, Backup
+from cluster.operations.repair.rebuild import is_kind
 from cluster.plan.observed import Observed, Site, Stack
 from cluster.plan.placement import wanted_vmid
 from cluster.plan.planner import draft_plan

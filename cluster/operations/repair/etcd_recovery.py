@@ -10,8 +10,8 @@ from cluster.operations import gates
 from cluster.operations.drain import NODES
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
-from cluster.operations.rebuild import unfinished
-from cluster.operations.retire import delete_node
+from cluster.operations.repair.rebuild import unfinished
+from cluster.operations.repair.retire import delete_node
 from cluster.operations.snapshots import backup_folder, take_snapshot, timestamp
 from cluster.spec.problems import Failed
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from cluster.clients.stack import Export
-from cluster.operations import rebuild
-from cluster.operations.etcd_exit import after_exits
 from cluster.operations.forget import edit_state
 from cluster.operations.gates import await_health, await_volumes
-from cluster.operations.journal import Journal
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.repairing import (
+from cluster.operations.repair import rebuild
+from cluster.operations.repair.etcd_exit import after_exits
+from cluster.operations.repair.journal import Journal
+from cluster.operations.repair.repairing import (
     Image,
     Outline,
     image_clean_up,
@@ -22,7 +22,7 @@ from cluster.operations.repairing import (
     stranded_images,
     without_images,
 )
-from cluster.operations.retire import Departure, Retirement, inspect_nodes, volume_label
+from cluster.operations.repair.retire import Departure, Retirement, inspect_nodes, volume_label
 from cluster.operations.selection import select_node
 from cluster.plan.model import ClusterPlan, api_url
 from cluster.plan.observed import Observed, Site

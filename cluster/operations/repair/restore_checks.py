@@ -5,11 +5,11 @@ import mmap
 from collections.abc import Collection, Iterator, Sequence
 
 from cluster.clients.kubernetes import KubernetesError
-from cluster.operations.backup_file import Backup
 from cluster.operations.etcd import Etcd, quorum_of
-from cluster.operations.etcd_recovery import etcd_state
 from cluster.operations.live import LiveCluster
-from cluster.operations.retire import Departure
+from cluster.operations.repair.backup_file import Backup
+from cluster.operations.repair.etcd_recovery import etcd_state
+from cluster.operations.repair.retire import Departure
 from cluster.plan.observed import Site
 from cluster.spec.problems import Problem
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from cluster.operations.drain import NODES, kubelet_version
 from cluster.operations.live import LiveCluster, Node
+from cluster.operations.rolls.upgrade import Target
 from cluster.operations.running import read_systems
-from cluster.operations.upgrade import Target
 from cluster.spec.problems import Failed
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from cluster.clients.stack import resources_in
-from cluster.operations import rebuild
-from cluster.operations.backup_file import Backup, digest
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, live_cluster
-from cluster.operations.recovery import Progress, Recovery, plan_recovery
-from cluster.operations.repairing import Outline, look_around
-from cluster.operations.restore_checks import is_serving, mismatches
-from cluster.operations.restore_state import Destination, changes_since
+from cluster.operations.repair import rebuild
+from cluster.operations.repair.backup_file import Backup, digest
+from cluster.operations.repair.recovery import Progress, Recovery, plan_recovery
+from cluster.operations.repair.repairing import Outline, look_around
+from cluster.operations.repair.restore_checks import is_serving, mismatches
+from cluster.operations.repair.restore_state import Destination, changes_since
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 from cluster.spec.tokens import PROXMOX_TOKEN
 from cluster.survey import prepare, site

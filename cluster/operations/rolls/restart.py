@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Sequence
 
 from cluster.clients.talosctl import TalosctlError
-from cluster.operations import gates, power, preflight
+from cluster.operations import gates, power
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.marks import RESTARTED_FROM, mark_on, set_mark
+from cluster.operations.rolls import preflight
+from cluster.operations.rolls.steps import EVACUATE, RESTART, Effect, Roll, Step, finishing
 from cluster.operations.running import Configured, read_config
 from cluster.operations.selection import select_nodes
-from cluster.operations.steps import EVACUATE, RESTART, Effect, Roll, Step, finishing
 from cluster.plan.observed import Guest
 from cluster.spec.problems import Failed, Problem, refuse_errors
 

@@ -11,12 +11,12 @@ from cluster.operations import power
 from cluster.operations.drain import NODES, cordon, drain
 from cluster.operations.drain_rehearsal import local_volumes, rehearse_drains
 from cluster.operations.etcd import Etcd, look_at_etcd
-from cluster.operations.etcd_exit import NO_QUORUM, leave_etcd, members_of
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import Lock
-from cluster.operations.repairing import claim_state
+from cluster.operations.repair.etcd_exit import NO_QUORUM, leave_etcd, members_of
+from cluster.operations.repair.repairing import claim_state
+from cluster.operations.repair.vm_removal import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
 from cluster.operations.snapshots import snapshot_before
-from cluster.operations.vm_removal import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
 from cluster.plan.model import api_url
 from cluster.plan.observed import Bootstrap, Site
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors

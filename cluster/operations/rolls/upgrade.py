@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.talosctl_releases import Talosctl, choose_talosctl
-from cluster.operations import gates, preflight
+from cluster.operations import gates
 from cluster.operations.live import LiveCluster, Node
+from cluster.operations.rolls import preflight
+from cluster.operations.rolls.steps import UPGRADE, Declined, Effect, Roll, Step, finishing
+from cluster.operations.rolls.upgrade_paths import check_talos_path
 from cluster.operations.running import System, kubernetes_versions, read_system, read_systems
 from cluster.operations.selection import node_called, select_nodes
-from cluster.operations.steps import UPGRADE, Declined, Effect, Roll, Step, finishing
-from cluster.operations.upgrade_paths import check_talos_path
 from cluster.plan.records import NodeRecord
 from cluster.plan.software import wanted_installer, wanted_schematic
 from cluster.spec.load import Spec

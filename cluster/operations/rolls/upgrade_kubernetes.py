@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.talosctl_releases import Talosctl, choose_talosctl
 from cluster.clients.waiting import NotYet
-from cluster.operations import gates, preflight
+from cluster.operations import gates
 from cluster.operations.drain import NODES, kubelet_version, readiness
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on, set_mark
-from cluster.operations.restart import restart_step
+from cluster.operations.rolls import preflight
+from cluster.operations.rolls.restart import restart_step
+from cluster.operations.rolls.steps import UPGRADE_KUBERNETES, Finale, Roll, finishing
+from cluster.operations.rolls.upgrade_paths import check_kubernetes_path, runs
 from cluster.operations.running import System, kubernetes_versions, read_config, read_systems
-from cluster.operations.steps import UPGRADE_KUBERNETES, Finale, Roll, finishing
-from cluster.operations.upgrade_paths import check_kubernetes_path, runs
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed, Problem, refuse_errors
 from cluster.spec.versions import Version

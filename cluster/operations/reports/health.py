@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 from cluster.clients.kubernetes import Kubernetes
 from cluster.operations.drain import NODES, readiness
 from cluster.operations.etcd import Etcd, look_at_etcd
-from cluster.operations.expiry import Expiry, expiries
 from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import current_holder
-from cluster.operations.restart import pending
+from cluster.operations.reports.expiry import Expiry, expiries
+from cluster.operations.reports.talos_sight import TalosSight, look_at_talos
+from cluster.operations.rolls.restart import pending
 from cluster.operations.running import Configured
-from cluster.operations.talos_sight import TalosSight, look_at_talos
 from cluster.plan.host_loss import HostLoss, host_losses
 from cluster.plan.observed import Guest, Observed, Site
 from cluster.spec.problems import Failed

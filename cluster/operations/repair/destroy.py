@@ -17,7 +17,7 @@ from cluster.operations.forget import (
     without,
 )
 from cluster.operations.live import at_once
-from cluster.operations.repairing import (
+from cluster.operations.repair.repairing import (
     Image,
     Outline,
     claim_state,
@@ -28,7 +28,7 @@ from cluster.operations.repairing import (
     survey_site,
     without_images,
 )
-from cluster.operations.vm_removal import DoomedVm, Fate, delete_vm, inspect_vm
+from cluster.operations.repair.vm_removal import DoomedVm, Fate, delete_vm, inspect_vm
 from cluster.plan.observed import Site
 from cluster.plan.records import ClusterRecord
 from cluster.spec.load import Spec

@@ -19,9 +19,9 @@ from cluster.operations.drain import (
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import Interrupted, LiveCluster
 from cluster.operations.lock import Lock, LockLost
-from cluster.operations.preflight import in_order, quorum_objection
+from cluster.operations.rolls.preflight import in_order, quorum_objection
+from cluster.operations.rolls.steps import Declined, Effect, Roll, Step
 from cluster.operations.snapshots import snapshot_before
-from cluster.operations.steps import Declined, Effect, Roll, Step
 from cluster.plan.model import api_url
 from cluster.spec.problems import Failed
 

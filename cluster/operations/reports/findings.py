@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from cluster.operations.drain import condition, cordoned_by, is_cordoned, readiness
-from cluster.operations.health import Health, KubernetesSight, NodeHealth
 from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on
-from cluster.operations.steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
-from cluster.operations.talos_sight import wants_secure_boot
+from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
+from cluster.operations.reports.talos_sight import wants_secure_boot
+from cluster.operations.rolls.steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem
 

@@ -1,0 +1,1 @@
+"""What `talos-health` and `talos-versions` find."""

@@ -1,0 +1,1 @@
+"""The recipes that go node by node, and their one engine."""
