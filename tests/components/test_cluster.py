@@ -195,3 +195,19 @@ def test_a_built_cluster_freezes_its_record_and_holds_a_stopped_node(project, bu
 def test_no_bootstrap_is_declared_for_a_cluster_that_has_etcd_already(project, built):
     observed = replace(built, stack=replace(built.stack, bootstrap=Bootstrap.UNRECORDED))
     assert declare(project.plan(observed)).of_type("bootstrap:Bootstrap") == {}
+
+
+def test_vms_on_one_storage_wait_their_turn(project):
+    declared = declare(project.edit({"proxmox/parallel_creates": 1}).plan(empty_site()))
+    assert {name for name in declared["worker-1-vm"].after if name.endswith("-vm")} == {"cp-1-vm"}
+
+
+def test_one_worker_of_a_pool_takes_an_edit_before_the_others(project, built):
+    declared = declare(project.plan(without_answer(built, "worker-1")))
+    assert "worker-2-settings" in declared["worker-3-settings"].after
+
+
+def test_an_iso_is_ejected_once_the_node_has_joined_and_stays_out(project):
+    declared = declare(project.edit(ONE_NODE | {"talos/boot": "iso"}).plan())
+    assert "cp-1-ready" in declared["cp-1-eject"].after
+    assert "cdrom" in declared["cp-1-vm"].request.ignoreChanges

@@ -44,6 +44,18 @@ def test_machine_configs(plan, name):
     )
 
 
+def test_reordered_nodes_and_comments_change_nothing(project, built):
+    before = declare(project.plan(built))
+    config = yaml.safe_load(project.config_file.read_text())
+    for pool in (config["controlplane"], config["workers"]["general"]):
+        pool["nodes"] = dict(reversed(pool["nodes"].items()))
+    project.config_file.write_text("# A comment.\n" + yaml.safe_dump(config, sort_keys=False))
+    after = declare(project.plan(built))
+    assert {each.urn: each.inputs for each in after.resources.values()} == {
+        each.urn: each.inputs for each in before.resources.values()
+    }
+
+
 def test_vm_inputs(plan):
     expect("vm.yaml", yaml.safe_dump(declare(plan)["cp-1-vm"].inputs))
 

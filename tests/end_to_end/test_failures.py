@@ -111,6 +111,15 @@ def test_a_patch_that_would_encrypt_a_used_volume_is_never_staged(built):
     assert applied(meanwhile) == []
 
 
+def test_what_proxmox_rejected_along_with_a_bad_edit_is_made_by_the_next_run(built):
+    built.edit({"controlplane/cores": 6})
+    with built.edited({"controlplane/vm": {"usbs": [{"mapping": "not-ours"}]}}):
+        built.up(status=1)
+    assert built.vm_config("cp-1")["cores"] == 4
+    built.up()
+    assert built.vm_config("cp-1")["cores"] == 6
+
+
 def test_a_passphrase_typed_once_serves_a_whole_command(built):
     status, screen = built.typing_the_passphrase("just", "check", "--live")
     assert (status, "Cluster prod at" in screen) == (0, True)

@@ -6,6 +6,7 @@ import pytest
 
 from cluster.plan.host_loss import planned_losses
 from cluster.plan.observed import Guest, HighAvailability, Observed, Site, Storage
+from cluster.plan.placement import csi_owner
 from tests.support import COUNTED, ONE_NODE, empty_site, host, said, with_site
 
 CONTROL_PLANES = frozenset({101, 102, 103})
@@ -90,3 +91,21 @@ def test_new_vms_queue_per_storage(project):
     plan = project.plan(empty_site(pve1=shared, pve2=shared, pve3=shared))
     waits = [node.created_after for node in plan.nodes]
     assert waits == [None, None, "cp-1", "cp-2", "cp-3", "worker-1"]
+
+
+def test_no_vm_is_made_without_proxmoxs_quorum(project):
+    assert "no quorum" in project.problem(with_site(empty_site(), quorate=False)).message
+
+
+def test_no_vm_may_have_an_id_that_owns_csi_volumes(project):
+    neighbour = Guest("cp-1", "pve1", "running", frozenset({"talos", "cluster-other"}))
+    in_the_way = {csi_owner("prod"): Guest("db", "pve1", "stopped"), 500: neighbour}
+    project.edit({"controlplane/nodes/cp-1/vmid": csi_owner("other")})
+    report = said(project.problems(with_site(empty_site(), guests=in_the_way)))
+    assert "owns the CSI volumes of `other`" in report
+    assert "owns this cluster's CSI volumes, is also used by a VM" in report
+
+
+def test_a_clone_of_one_of_our_vms_is_named(project, built):
+    built.site.guests[900] = built.site.guests[101]
+    assert "VM 900 on pve1 has this cluster's id tag" in said(project.plan(built).warnings)

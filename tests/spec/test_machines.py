@@ -10,6 +10,8 @@ from tests.support import GUEST_AGENT_SCHEMATIC, said
 
 POOL = "workers/general"
 IPV6 = {"cidr": "fd00:10::/64"}
+SDN = {"proxmox/network/cluster": {"sdn": {}, "kubeapi_vip": "10.0.0.2"}}
+MIRROR = {"url": "https://registry.lan"}
 SECURE = {"talos/secure_boot": True, "talos/platform": "metal"}
 
 
@@ -30,6 +32,12 @@ SECURE = {"talos/secure_boot": True, "talos/platform": "metal"}
         ({"talos/trusted_roots": ["config.yml"]}, "not a readable file of PEM certificates"),
         ({"talos/factory": "https://me:planted@factory.lan"}, "carries credentials"),
         ({"talos/mirrors": {"docker.io": "registry.lan"}}, "is not a URL"),
+        (SDN | {"talos/platform": "metal"}, "needs DHCP, which a managed SDN does not have"),
+        (SDN | {"network/dhcp": True}, "needs DHCP, which a managed SDN does not have"),
+        (SDN | {"network/mtu": 1400}, "Set `sdn.mtu`"),
+        ({"talos/mirrors": {n: MIRROR | {"login": f"{n}Login"} for n in "ab"}}, "one per host"),
+        ({"network/service_cidr": "10.96.0.0/11"}, "from /12 to /28"),
+        ({"workers": {}, "controlplane/schedulable": False}, "leaves no node for pods"),
         ({"network/ipv6": IPV6 | {"pod_cidr": "fd00:1::/62"}}, "from /48 to /61"),
         ({"network/ipv6": IPV6 | {"service_cidr": "fd00:10::/112"}}, "overlaps `cidr`"),
         ({"network/ipv6": IPV6 | {"gateway": "fd00:10::b"}}, "the address that cp-1 gets"),
