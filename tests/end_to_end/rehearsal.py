@@ -92,7 +92,7 @@ class Rehearsal:
         psutil.wait_procs(started, timeout=5)
 
     def expect_no_changes(self, *flags):
-        return self.run("just", "up", "--dry-run", "--expect-no-changes", *flags)
+        return self.run("pulumi", "preview", "--expect-no-changes", *flags)
 
     def edit(self, changes):
         edit_yaml(self.box.project / "config/config.yml", changes)
@@ -148,15 +148,15 @@ class Rehearsal:
     def vm_config(self, name):
         return self.proxmox("GET", f"{self.vm_path(name)}/config")
 
-    def log(self):
-        return [json.loads(line) for line in self.box.log_file.read_text().splitlines()]
+    def log(self, start=0):
+        return [json.loads(line) for line in self.box.log_file.read_text().splitlines()[start:]]
 
     @contextlib.contextmanager
     def watching(self):
         """Yield a list that afterwards holds what happened meanwhile."""
         start, entries = len(self.log()), []
         yield entries
-        entries += self.log()[start:]
+        entries += self.log(start)
 
 
 def events(entries, name):

@@ -4,12 +4,13 @@ import json
 import re
 import signal
 import subprocess
+import time
 from collections import Counter
 
 import pytest
 import requests
 
-from cluster.clients.waiting import NotYet, wait_for
+from cluster.clients.waiting import Clock, NotYet, wait_for
 from cluster.sandbox import control
 from tests.end_to_end.rehearsal import QUICK, events, is_ready, one_line, rehearsing, writes
 from tests.support import Project, edit_yaml
@@ -96,7 +97,7 @@ def upgrade_until(site, node, ending):
     start = len(site.log())
 
     def has_been_told():
-        if not any(e.get("method") == "Upgrade" and e["node"] == node for e in site.log()[start:]):
+        if not any(e.get("method") == "Upgrade" and e["node"] == node for e in site.log(start)):
             raise NotYet("no call yet")
 
     fault(site, "slow-boot", node)
@@ -109,7 +110,9 @@ def upgrade_until(site, node, ending):
         text=True,
     ) as roll:
         try:
-            wait_for(f"the upgrade of {node}", has_been_told, 90)
+            # Closely, or the signal would come after the reboot.
+            closely = Clock(sleep=lambda _: time.sleep(0.1))
+            wait_for(f"the upgrade of {node}", has_been_told, 180, clock=closely)
         finally:
             roll.send_signal(ending)
         output = roll.communicate()[0]

@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from typing import NamedTuple
 
 import pulumi
 from pulumi import dynamic
@@ -29,27 +30,45 @@ class SettingsProvider(Converging):
     def converge(self, inputs: Props, previous: Props | None) -> None:
         name = inputs["node"]
         with talos_node(inputs["address"], inputs["talosconfig"]) as node:
-            if previous is None:
-                wait_in_turn(
-                    f"{name} to come up with its config",
-                    lambda: conditions.node_is_configured(node),
-                    inputs["boot_seconds"],
-                )
             try:
-                _deliver(node, inputs)
+                sight = _look(node, inputs) if previous else _first_look(node, inputs)
+                _deliver(node, inputs, sight)
             except TalosctlError as error:
                 raise Failed(f"{name} did not take its config: {error}") from None
 
 
-def _deliver(node: TalosNode, inputs: Props) -> None:
-    config, guarded = inputs["config"], bool(inputs["kubeconfig"])
+class _Sight(NamedTuple):
+    active: str
+    stored: str | None
+    change: Change
+
+
+def _look(node: TalosNode, inputs: Props) -> _Sight:
     active, stored = node.configs()
+    is_same = active == inputs["config"]
+    return _Sight(active, stored, Change.NONE if is_same else node.rehearse(inputs["config"]))
+
+
+def _first_look(node: TalosNode, inputs: Props) -> _Sight:
+    """A node that installs from an ISO answers, and then reboots in the middle of our questions."""
+    sights = []
+
+    def look() -> None:
+        conditions.node_is_configured(node)
+        sights.append(_look(node, inputs))
+
+    wait_in_turn(f"{inputs['node']} to come up with its config", look, inputs["boot_seconds"])
+    return sights[-1]
+
+
+def _deliver(node: TalosNode, inputs: Props, sight: _Sight) -> None:
+    config, guarded = inputs["config"], bool(inputs["kubeconfig"])
+    active, stored, change = sight
     if MachineConfig(active).encrypted_volumes != MachineConfig(config).encrypted_volumes:
         raise Failed(
             f"A patch changes which volumes of {inputs['node']} are encrypted, and it would not "
             f"boot again. Undo it, or rebuild the node with `just replace {inputs['node']}`."
         )
-    change = node.rehearse(config)
     if change is Change.NONE:
         # An edit that was taken back is still staged, or a killed run left this one on trial.
         if stored is not None:
