@@ -18,7 +18,7 @@ from cluster.survey.addon_charts import fetch_copies
 from cluster.survey.site import check_plugin_trust
 
 _SELF_MANAGED_BACKEND = "organization"
-_SLOW_MODULES = ("cluster.components.cluster", "pulumi_kubernetes.core.v1.Secret")
+_SLOW_MODULES = ("cluster.components.cluster", "pulumi_kubernetes.helm.v3.Release")
 
 
 def planned() -> tuple[ClusterPlan, dict[str, Token]]:

@@ -10,6 +10,8 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 os.environ["PATH"] = search_path()
+# Short-lived Go programs spend much of their time collecting garbage.
+os.environ.setdefault("GOGC", "400")
 
 
 def pytest_collection_modifyitems(items):

@@ -11,7 +11,7 @@ import pulumi_kubernetes as kubernetes
 from cluster.components.bootstrap import Bootstrap
 from cluster.components.dynamic.addons import Inlined, Removal, Served
 from cluster.components.dynamic.wait import Wait
-from cluster.components.manifests import declare_object, in_stages, is_custom
+from cluster.components.manifests import declare_core, declare_object, in_stages, is_custom
 from cluster.render.addons.inline import FIELD_MANAGER
 from cluster.render.addons.release import PRIVILEGED, Release
 from cluster.spec.addons.files import Manifest
@@ -132,39 +132,24 @@ class Addon(pulumi.ComponentResource):
     def _prerequisites(self) -> Resources:
         release = self._args.release
 
-        def metadata(object_name: str) -> kubernetes.meta.v1.ObjectMetaArgs:
-            return kubernetes.meta.v1.ObjectMetaArgs(name=object_name, namespace=release.namespace)
+        def named(key: str) -> dict[str, str]:
+            return {"name": key, "namespace": release.namespace}
 
         namespaces: list[pulumi.Resource] = []
         if release.privileged_namespace:
-            labelled = kubernetes.meta.v1.ObjectMetaArgs(name=release.namespace, labels=PRIVILEGED)
+            labelled = {"name": release.namespace, "labels": PRIVILEGED}
             kept = pulumi.ResourceOptions(retain_on_delete=release.is_users or None)
-            namespaces.append(
-                kubernetes.core.v1.Namespace(
-                    f"{self._prefix}-namespace",
-                    metadata=labelled,
-                    opts=self._options([]).merge(kept),
-                )
-            )
+            name, options = f"{self._prefix}-namespace", self._options([]).merge(kept)
+            namespaces.append(declare_core("Namespace", name, options, metadata=labelled))
+        options = self._options(namespaces)
         secrets = [
-            kubernetes.core.v1.Secret(
-                f"{key}-secret",
-                metadata=metadata(key),
-                string_data=pulumi.Output.secret(data),
-                opts=self._options(namespaces),
-            )
+            declare_core("Secret", f"{key}-secret", options, metadata=named(key), stringData=data)
             for key, data in release.secrets.items()
         ]
         config_maps = [
-            kubernetes.core.v1.ConfigMap(
-                f"{key}-configmap",
-                metadata=metadata(key),
-                data=data,
-                opts=self._options(namespaces),
-            )
+            declare_core("ConfigMap", f"{key}-configmap", options, metadata=named(key), data=data)
             for key, data in release.config_maps.items()
         ]
-        options = self._options(namespaces)
         others = [declare_object(self._prefix, each, options) for each in release.prerequisites]
         return [*namespaces, *secrets, *config_maps, *others]
 

@@ -39,22 +39,37 @@ def declare_object(
     owner: str, manifest: Manifest, opts: pulumi.ResourceOptions, field_manager: str | None = None
 ) -> pulumi.Resource:
     group, _, version = manifest["apiVersion"].rpartition("/")
-    kind, is_secret = manifest["kind"], (group, manifest["kind"]) == ("", "Secret")
+    kind = manifest["kind"]
     manager = {"pulumi.com/patchFieldManager": field_manager} if field_manager else {}
-    inputs = {
-        key: pulumi.Output.secret(value) if is_secret and key in _SECRET_FIELDS else value
-        for key, value in annotated(manifest, _ANNOTATIONS | manager).items()
-        if key != "status"
-    }
     others = [each for each in _VERSIONS if group and each != version]
     careful = pulumi.ResourceOptions(
         # Under a new version of its API it would be upserted, and then deleted under the old.
         aliases=[pulumi.Alias(type_=f"kubernetes:{group}/{each}:{kind}") for each in others],
         # Taking a line out of the config must not take data along.
         retain_on_delete=kind in _HOLD_DATA or None,
-        additional_secret_outputs=list(_SECRET_FIELDS) if is_secret else None,
-        version=importlib.metadata.version("pulumi_kubernetes"),
     )
     name = f"{owner}/{identity(manifest)}".replace("::", ":%3A")
-    token = f"kubernetes:{group or 'core'}/{version}:{kind}"
-    return pulumi.CustomResource(token, name, inputs, opts.merge(careful))
+    return _declare(name, annotated(manifest, _ANNOTATIONS | manager), opts.merge(careful))
+
+
+def declare_core(
+    kind: str, name: str, opts: pulumi.ResourceOptions, **fields: object
+) -> pulumi.Resource:
+    """As the SDK's own class would, which takes half a second to load on every run."""
+    return _declare(name, {"apiVersion": "v1", "kind": kind, **fields}, opts)
+
+
+def _declare(name: str, manifest: Manifest, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    group, _, version = manifest["apiVersion"].rpartition("/")
+    secret = _SECRET_FIELDS if (group, manifest["kind"]) == ("", "Secret") else ()
+    inputs = {
+        key: pulumi.Output.secret(value) if key in secret else value
+        for key, value in manifest.items()
+        if key != "status"
+    }
+    own = pulumi.ResourceOptions(
+        additional_secret_outputs=list(secret) or None,
+        version=importlib.metadata.version("pulumi_kubernetes"),
+    )
+    token = f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}"
+    return pulumi.CustomResource(token, name, inputs, opts.merge(own))

@@ -156,10 +156,13 @@ class _Service:
 
     def _check(self, request: Any) -> Any:
         resource, inputs = self._resource(request), decode(request.news)
-        problems = schema.problems(inputs, self._args(resource.args)) if resource.args else ()
+        olds = decode(request.olds)
+        # The old inputs have passed, and loading an SDK's classes is slow.
+        args = None if olds and inputs == olds else resource.args
+        problems = schema.problems(inputs, self._args(args)) if args else ()
         if failures := _failures(problems):
             return messages.CheckResponse(inputs=request.news, failures=failures)
-        checked = resource.check(decode(request.olds), inputs)
+        checked = resource.check(olds, inputs)
         return messages.CheckResponse(inputs=_encode(resource, checked, request.news))
 
     def _diff(self, request: Any) -> Any:
