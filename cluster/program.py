@@ -1,33 +1,40 @@
-"""The Pulumi program: load, observe, plan, and only then declare."""
+"""The Pulumi program: load, observe, plan, and only then declare.
+
+Most imports come late, so that loading them and looking at the site overlap.
+"""
 
 import contextvars
 import importlib
 import os
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 
 from cluster.clients.stack import REFUSAL_VARIABLE, PulumiStack
-from cluster.plan.model import ClusterPlan
 from cluster.spec.problems import Failed, Refused
-from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
-from cluster.survey import prepare
-from cluster.survey.addon_charts import fetch_copies
-from cluster.survey.site import check_plugin_trust
+
+if TYPE_CHECKING:
+    from cluster.plan.model import ClusterPlan
+    from cluster.spec.tokens import Token
 
 _SELF_MANAGED_BACKEND = "organization"
 _SLOW_MODULES = ("cluster.components.cluster", "pulumi_kubernetes.helm.v3.Release")
 
 
-def planned() -> tuple[ClusterPlan, dict[str, Token]]:
+def planned() -> tuple["ClusterPlan", dict[str, "Token"]]:
     """What `TalosCluster` takes, from this stack's settings and after the preflight."""
     # Never catch and return: a program that declares nothing deletes what it can.
     try:
-        with ThreadPoolExecutor(1) as pool:
-            preparing = pool.submit(contextvars.copy_context().run, _prepare)
-            # The look at the site mostly waits, and these take a second to load.
+        with ThreadPoolExecutor(2) as pool:
+            name = _stack_name()
+            stack = _ReadAhead(name, revealed=pool.submit(PulumiStack(name).resources))
+            # Before the threads part, so that no module is loaded by both at once.
+            importlib.import_module("cluster.survey.prepare")
+            preparing = pool.submit(contextvars.copy_context().run, _prepare, stack)
             for module in _SLOW_MODULES:
                 importlib.import_module(module)
         plan, tokens = preparing.result()
@@ -49,27 +56,39 @@ def main() -> None:
     declare(plan, tokens)
 
 
+@dataclass(frozen=True)
+class _ReadAhead(PulumiStack):
+    revealed: Future[list[dict[str, Any]]] = field(kw_only=True)
+
+    def resources(self, secrets: bool = True) -> list[dict[str, Any]]:
+        return self.revealed.result() if secrets else super().resources(secrets)
+
+
+@dataclass(frozen=True)
 class _Settings(Mapping[str, str | None]):
     """The stack's config, which Pulumi hands out only key by key."""
 
-    _USUAL = (*prepare.FILE_KEYS, *TOKEN_KEYS)
+    usual: tuple[str, ...]
 
     def __getitem__(self, key: str) -> str | None:
         return pulumi.Config().get(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._USUAL)
+        return iter(self.usual)
 
     def __len__(self) -> int:
-        return len(self._USUAL)
+        return len(self.usual)
 
 
-def _prepare() -> tuple[ClusterPlan, dict[str, Token]]:
-    settings = _Settings()
+def _prepare(stack: PulumiStack) -> tuple["ClusterPlan", dict[str, "Token"]]:
+    from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
+    from cluster.survey import addon_charts, prepare, site
+
+    settings = _Settings((*prepare.FILE_KEYS, *TOKEN_KEYS))
     spec, tokens = prepare.load(*prepare.files(settings), settings)
-    plan = prepare.live_plan(spec, tokens, PulumiStack(_stack_name()))
-    check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
-    fetch_copies(plan, tokens)
+    plan = prepare.live_plan(spec, tokens, stack)
+    site.check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
+    addon_charts.fetch_copies(plan, tokens)
     return plan, tokens
 
 
