@@ -100,6 +100,11 @@ def objects_in(output: str) -> list[Any]:
     return list(json.loads("[" + output.replace("}\n{", "},{") + "]"))
 
 
+def secure_boot_in(resources: list[Any]) -> bool | None:
+    """None if the node did not say."""
+    return next((bool(each["spec"]["secureBoot"]) for each in resources), None)
+
+
 def configs_in(resources: list[Any]) -> tuple[str, str | None]:
     configs = {each["metadata"]["id"]: each["spec"] for each in resources}
     if "v1alpha1" not in configs:

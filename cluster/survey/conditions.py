@@ -3,7 +3,7 @@
 from typing import Any
 
 from cluster.clients.kubernetes import Kubernetes, KubernetesError
-from cluster.clients.talosctl import Service, TalosctlError, TalosNode
+from cluster.clients.talosctl import Service, TalosctlError, TalosNode, secure_boot_in
 from cluster.clients.waiting import NotYet
 
 TOPOLOGY_LABELS = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone")
@@ -35,7 +35,7 @@ def node_is_configured(node: TalosNode) -> None:
 
 
 def secure_boot_is_on(node: TalosNode) -> None:
-    if not any(each["spec"]["secureBoot"] for each in node.resources("securitystate")):
+    if not secure_boot_in(node.resources("securitystate")):
         raise NotYet(
             "it runs without. Only the SecureBoot ISO enrols keys, and only in an empty store; "
             "correct its image and rebuild it with `just replace`"

@@ -7,7 +7,7 @@ from typing import Any
 
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
-from cluster.clients.talosctl import TalosctlError, configs_in
+from cluster.clients.talosctl import TalosctlError, configs_in, secure_boot_in
 from cluster.plan.images import Schematic
 from cluster.plan.observed import LiveNode, Software
 from cluster.plan.records import NodeRecord
@@ -96,6 +96,5 @@ def _live(record: NodeRecord, address: str, seen: dict[str, list[Any]]) -> LiveN
         address=address,
         staged=staged is not None,
         sick=next((name for name in vital if not services.get(name, {}).get("healthy")), None),
-        lacks_secure_boot=record.secure_boot
-        and not any(each["spec"]["secureBoot"] for each in seen[_SECURITY]),
+        lacks_secure_boot=record.secure_boot and not secure_boot_in(seen[_SECURITY]),
     )

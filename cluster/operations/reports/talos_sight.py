@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cluster.clients.machine import Machine
-from cluster.clients.talosctl import TalosctlError, configs_in
+from cluster.clients.talosctl import TalosctlError, configs_in, secure_boot_in
 from cluster.operations.drain import NODES, readiness
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.running import Configured
@@ -81,7 +81,8 @@ def _through(machine: Machine, nodes: dict[str, Node]) -> dict[str, TalosSight]:
     sights = {}
     for address, node in nodes.items():
         active, staged = configs_in(configs[address])
-        states = (state["spec"]["secureBoot"] for state in security.get(address, ()))
         configured = Configured(address, active, staged is not None)
-        sights[node.name] = TalosSight(configured, secure_boot=next(states, None))
+        sights[node.name] = TalosSight(
+            configured, secure_boot=secure_boot_in(security.get(address, []))
+        )
     return sights
