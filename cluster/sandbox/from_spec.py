@@ -7,14 +7,20 @@ from urllib.parse import urlsplit
 
 from cluster.sandbox import factory
 from cluster.sandbox.intranet import Intranet
-from cluster.sandbox.layout import BridgeLayout, DhcpLayout, HostLayout, SiteLayout, StorageLayout
+from cluster.sandbox.layout import (
+    VXLAN_OVERHEAD,
+    BridgeLayout,
+    DhcpLayout,
+    HostLayout,
+    SiteLayout,
+    StorageLayout,
+)
 from cluster.sandbox.pki import KeyPair
 from cluster.spec.load import Spec
 from cluster.spec.versions import Image
 
 _USUAL_HOSTS = ("pve1", "pve2", "pve3")
 _HEADROOM_MIB = 128 * 1024
-_VXLAN_OVERHEAD = 50
 _LEASES = 600
 _PUBLIC = (factory.HOST, "docker.io", "ghcr.io", "quay.io", "pool.ntp.org", "time.cloudflare.com")
 
@@ -98,7 +104,7 @@ def _bridges(spec: Spec) -> tuple[BridgeLayout, ...]:
     links = spec.config.proxmox.network
     link, external, storage = links.cluster, links.external, links.storage
     wishes = [
-        ("vmbr0", ((link.sdn and link.sdn.mtu) or 0) + _VXLAN_OVERHEAD),
+        ("vmbr0", ((link.sdn and link.sdn.mtu) or 0) + VXLAN_OVERHEAD),
         (link.bridge, spec.config.network.mtu),
         (external.bridge if external else None, None),
         (storage.bridge, storage.mtu) if storage else (None, None),

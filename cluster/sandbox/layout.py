@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv4Network
 
+VXLAN_OVERHEAD = 50
+
 
 @dataclass(frozen=True)
 class HostLayout:

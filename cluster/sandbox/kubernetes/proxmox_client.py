@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import ssl
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import yaml
 
+from cluster.sandbox.intranet import is_address
 from cluster.sandbox.kubernetes.containers import Container, Crash
 
 _CERTIFICATES = "/etc/ssl/certs"
@@ -50,7 +50,7 @@ class Region:
         self, container: Container, method: str, path: str, params: dict[str, object]
     ) -> Any:
         name = urlsplit(self._url).hostname or ""
-        if not (_is_address(name) or container.resolves(name)):
+        if not (is_address(name) or container.resolves(name)):
             raise ProxmoxError(f"dial tcp: lookup {name}: i/o timeout")
         try:
             async with (
@@ -128,11 +128,3 @@ def _trust(container: Container) -> ssl.SSLContext:
         with contextlib.suppress(ssl.SSLError, ValueError):
             context.load_verify_locations(cadata=bundle.decode("ascii", "ignore"))
     return context
-
-
-def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True

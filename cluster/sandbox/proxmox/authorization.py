@@ -7,6 +7,7 @@ from cluster.sandbox.proxmox.access import Caller
 from cluster.sandbox.proxmox.datacenter import Datacenter, Host
 from cluster.sandbox.proxmox.drives import new_disk_bytes
 from cluster.sandbox.proxmox.errors import BadParameters, ProxmoxError
+from cluster.sandbox.proxmox.option_table import OPTIONS
 from cluster.sandbox.proxmox.parameters import parse_properties, split_list
 from cluster.sandbox.proxmox.storage import check_volume_access, classify, storage_of
 
@@ -29,7 +30,7 @@ class Authorization:
 
     def check_keys(self, keys: Iterable[str]) -> None:
         for key in keys:
-            any_of = options.OPTIONS[key].any_of
+            any_of = OPTIONS[key].any_of
             if any_of is None:
                 raise ProxmoxError(f"only root can set '{key}' config")
             if any_of:

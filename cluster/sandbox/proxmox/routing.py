@@ -14,6 +14,7 @@ from cluster.sandbox.proxmox.tasks import Work
 from cluster.sandbox.proxmox.vm import Vm
 
 Json = dict[str, object]
+VM_PATH = "/nodes/{node}/qemu/{vmid}"
 
 
 @dataclass(frozen=True)

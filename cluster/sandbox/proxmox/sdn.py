@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 
-from cluster.sandbox.layout import BridgeLayout, VnetLayout
+from cluster.sandbox.layout import VXLAN_OVERHEAD, BridgeLayout, VnetLayout
 from cluster.sandbox.proxmox.errors import ProxmoxError
 from cluster.sandbox.proxmox.parameters import split_list
 
@@ -14,8 +14,6 @@ Sections = dict[str, dict[str, Section]]
 KINDS = ("controller", "zone", "vnet", "subnet")
 SITE_ZONE = "zone1"
 """The zone of the VNets that the site starts with."""
-
-_VXLAN_OVERHEAD = 50
 
 
 class Sdn:
@@ -50,7 +48,7 @@ class Sdn:
     def bridges_on(self, host: str, underlay_mtu: int) -> dict[str, BridgeLayout]:
         def mtu(zone: Section) -> int:
             is_tunnel = zone["type"] in ("evpn", "vxlan")
-            usual = underlay_mtu - _VXLAN_OVERHEAD if is_tunnel else BridgeLayout.mtu
+            usual = underlay_mtu - VXLAN_OVERHEAD if is_tunnel else BridgeLayout.mtu
             return int(zone.get("mtu", usual))
 
         return {

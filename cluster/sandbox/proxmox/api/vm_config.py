@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cluster.sandbox.proxmox import drives, guest_view, network, options, pending
 from cluster.sandbox.proxmox.authorization import Authorization
 from cluster.sandbox.proxmox.errors import BadParameters, LaunchFailed, ProxmoxError
-from cluster.sandbox.proxmox.options import OPTION_TYPES, OPTIONS
+from cluster.sandbox.proxmox.option_table import OPTION_TYPES, OPTIONS
 from cluster.sandbox.proxmox.parameters import (
     Type,
     boolean,
@@ -18,13 +18,12 @@ from cluster.sandbox.proxmox.parameters import (
     split_list,
     text,
 )
-from cluster.sandbox.proxmox.routing import Call, Json, Routes
+from cluster.sandbox.proxmox.routing import VM_PATH, Call, Json, Routes
 from cluster.sandbox.proxmox.storage import storage_of
 from cluster.sandbox.proxmox.vm import Vm, boot_order, memory_mib
 
 routes = Routes()
 
-_VM = "/nodes/{node}/qemu/{vmid}"
 _EDITORS = [
     f"VM.Config.{part}"
     for part in split_list("Disk CDROM CPU Memory Network HWType Options Cloudinit")
@@ -34,7 +33,7 @@ _GUARDS: dict[str, Type] = {"digest": text, "skiplock": boolean}
 _EDIT = OPTION_TYPES | _GUARDS | {"delete": text, "revert": text, "force": boolean}
 
 
-@routes.on(f"GET {_VM}/config", optional={"current": boolean})
+@routes.on(f"GET {VM_PATH}/config", optional={"current": boolean})
 def read_config(call: Call) -> Json:
     call.need_on_vm("VM.Audit")
     vm = call.vm
@@ -42,7 +41,7 @@ def read_config(call: Call) -> Json:
     return {key: _shown(key, value) for key, value in config.items()} | {"digest": vm.digest}
 
 
-@routes.on(f"GET {_VM}/pending")
+@routes.on(f"GET {VM_PATH}/pending")
 def read_pending(call: Call) -> list[Json]:
     call.need_on_vm("VM.Audit")
     vm = call.vm
@@ -56,23 +55,23 @@ def read_pending(call: Call) -> list[Json]:
     return list(entries.values())
 
 
-@routes.on(f"PUT {_VM}/config", optional=_EDIT)
+@routes.on(f"PUT {VM_PATH}/config", optional=_EDIT)
 def update_config(call: Call) -> None:
     _prepare_edit(call, "delete")()
 
 
-@routes.on(f"POST {_VM}/config", optional=_EDIT | {"background_delay": integer(1, 30)})
+@routes.on(f"POST {VM_PATH}/config", optional=_EDIT | {"background_delay": integer(1, 30)})
 def update_config_in_task(call: Call) -> str:
     return call.task("qmconfig", _prepare_edit(call, "delete"))
 
 
-@routes.on(f"PUT {_VM}/unlink", {"idlist": text}, {"force": boolean})
+@routes.on(f"PUT {VM_PATH}/unlink", {"idlist": text}, {"force": boolean})
 def unlink(call: Call) -> None:
     call.need_on_vm("VM.Config.Disk")
     _prepare_edit(call, "idlist")()
 
 
-@routes.on(f"PUT {_VM}/cloudinit")
+@routes.on(f"PUT {VM_PATH}/cloudinit")
 def regenerate_cloud_init(call: Call) -> None:
     # The guest reads the drive only when it boots, and every start writes it anew.
     call.need_on_vm("VM.Config.Cloudinit")
@@ -80,7 +79,7 @@ def regenerate_cloud_init(call: Call) -> None:
 
 
 @routes.on(
-    f"PUT {_VM}/resize",
+    f"PUT {VM_PATH}/resize",
     {
         "disk": one_of(" ".join(filter(options.is_drive, OPTIONS))),
         "size": matching(r"\+?\d+(\.\d+)?[KMGT]?"),

@@ -7,15 +7,14 @@ from cluster.sandbox.proxmox import drives, options, parameters, power
 from cluster.sandbox.proxmox.authorization import Authorization
 from cluster.sandbox.proxmox.datacenter import Host
 from cluster.sandbox.proxmox.errors import BadParameters, Forbidden, ProxmoxError
-from cluster.sandbox.proxmox.options import OPTION_TYPES, OPTIONS
+from cluster.sandbox.proxmox.option_table import OPTION_TYPES, OPTIONS
 from cluster.sandbox.proxmox.parameters import boolean, integer, text
-from cluster.sandbox.proxmox.routing import Call, Routes
+from cluster.sandbox.proxmox.routing import VM_PATH, Call, Routes
 from cluster.sandbox.proxmox.storage import classify, storage_of
 from cluster.sandbox.proxmox.vm import Vm
 
 routes = Routes()
 
-_VM = "/nodes/{node}/qemu/{vmid}"
 # Long enough for creates that are sent together to overlap, at any pace.
 _ALLOCATION_SECONDS = 0.4
 
@@ -65,7 +64,7 @@ def create(call: Call) -> str:
 
 
 @routes.on(
-    f"DELETE {_VM}",
+    f"DELETE {VM_PATH}",
     optional=dict.fromkeys(["purge", "destroy-unreferenced-disks", "skiplock"], boolean),
 )
 def destroy(call: Call) -> str:
@@ -106,7 +105,7 @@ def destroy(call: Call) -> str:
 
 
 @routes.on(
-    f"POST {_VM}/migrate",
+    f"POST {VM_PATH}/migrate",
     {"target": text},
     dict.fromkeys(["online", "force", "with-local-disks", "with-conntrack-state"], boolean)
     | {"bwlimit": integer(), "migration_type": text, "migration_network": text},

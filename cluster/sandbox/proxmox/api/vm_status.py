@@ -8,11 +8,10 @@ from cluster.sandbox.proxmox.access import ROOT
 from cluster.sandbox.proxmox.api import summaries
 from cluster.sandbox.proxmox.errors import ProxmoxError
 from cluster.sandbox.proxmox.parameters import Type, boolean, integer
-from cluster.sandbox.proxmox.routing import Call, Json, Routes
+from cluster.sandbox.proxmox.routing import VM_PATH, Call, Json, Routes
 
 routes = Routes()
 
-_VM = "/nodes/{node}/qemu/{vmid}"
 _RESTART_SECONDS = 0.1
 _POWER: dict[str, Type] = {"timeout": integer(), "skiplock": boolean}
 _POWER_OFF = _POWER | {"keepActive": boolean}
@@ -27,7 +26,7 @@ def list_vms(call: Call) -> list[Json]:
     ]
 
 
-@routes.on(f"GET {_VM}/status/current")
+@routes.on(f"GET {VM_PATH}/status/current")
 def status(call: Call) -> Json:
     call.need_on_vm("VM.Audit")
     vm = call.vm
@@ -38,7 +37,7 @@ def status(call: Call) -> Json:
     return summary | {"agent": 1} if vm.has_agent else summary
 
 
-@routes.on(f"POST {_VM}/status/start", optional=_POWER)
+@routes.on(f"POST {VM_PATH}/status/start", optional=_POWER)
 def start(call: Call) -> str:
     _need_power(call)
     return _ask_ha(call, "hastart", "started") or call.task(
@@ -46,19 +45,19 @@ def start(call: Call) -> str:
     )
 
 
-@routes.on(f"POST {_VM}/status/stop", optional=_POWER_OFF | {"overrule-shutdown": boolean})
+@routes.on(f"POST {VM_PATH}/status/stop", optional=_POWER_OFF | {"overrule-shutdown": boolean})
 def stop(call: Call) -> str:
     _need_power(call)
     return _ask_ha(call, "hastop", "stopped") or call.task("qmstop", lambda: _stop(call))
 
 
-@routes.on(f"POST {_VM}/status/shutdown", optional=_POWER_OFF | {"forceStop": boolean})
+@routes.on(f"POST {VM_PATH}/status/shutdown", optional=_POWER_OFF | {"forceStop": boolean})
 def shutdown(call: Call) -> str:
     _need_power(call)
     return _ask_ha(call, "hastop", "stopped") or call.task("qmshutdown", lambda: _shut_down(call))
 
 
-@routes.on(f"POST {_VM}/status/reboot", optional={"timeout": integer()})
+@routes.on(f"POST {VM_PATH}/status/reboot", optional={"timeout": integer()})
 def reboot(call: Call) -> str:
     _need_power(call)
     if not call.vm.is_running:
@@ -74,13 +73,13 @@ def reboot(call: Call) -> str:
     return call.task("qmreboot", restart)
 
 
-@routes.on(f"POST {_VM}/agent/ping")
+@routes.on(f"POST {VM_PATH}/agent/ping")
 def ping_agent(call: Call) -> Json:
     _ask_agent(call)
     return {"result": {}}
 
 
-@routes.on(f"GET {_VM}/agent/network-get-interfaces")
+@routes.on(f"GET {VM_PATH}/agent/network-get-interfaces")
 def agent_interfaces(call: Call) -> Json:
     loopback = _interface("lo", "00:00:00:00:00:00", [IPv4Interface("127.0.0.1/8")])
     nics = enumerate(_ask_agent(call).items())
