@@ -11,7 +11,7 @@ from rich.table import Table
 
 from cluster.cli import project
 from cluster.cli.hosts import draw_hosts
-from cluster.cli.operating import warn
+from cluster.cli.operating import JsonOption, warn
 from cluster.clients.stack import PulumiStack
 from cluster.operations.deploy import REFUSED
 from cluster.plan.host_loss import planned_losses
@@ -29,7 +29,7 @@ def check(
     live: Annotated[
         bool, typer.Option("--live", help="Also look at Proxmox, the stack and the nodes.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Validate the config and print the plan. Changes nothing."""
     try:

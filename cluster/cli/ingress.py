@@ -9,7 +9,7 @@ from cluster.cli import project
 from cluster.cli.operating import opened
 from cluster.operations.ingress import read_account, write_bundle
 from cluster.render.ingress_bundle import SCRIPT, bundle
-from cluster.spec.haproxy import HAPROXY
+from cluster.spec.addons.haproxy import HAPROXY
 from cluster.spec.problems import Refused
 
 

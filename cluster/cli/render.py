@@ -11,12 +11,10 @@ from cluster.clients.private import write_private
 from cluster.plan.observed import Observed
 from cluster.render.addons import releases
 from cluster.spec.freeform import to_yaml
-from cluster.spec.tokens import TOKEN_KEYS, Token
+from cluster.spec.tokens import THROWAWAY_TOKENS
 from cluster.survey import prepare
 from cluster.survey.addon_charts import with_inline_addons
 from cluster.survey.machine_configs import MachineConfigs
-
-_THROWAWAY_TOKENS = dict.fromkeys(TOKEN_KEYS, Token("nobody@pve!none", "throwaway"))
 
 
 def render(
@@ -29,10 +27,10 @@ def render(
 ) -> None:
     """Write whole machine configs, with throwaway secrets, and the Helm values."""
     plan = prepare.checked_plan(project.load_offline(config, versions, stack), Observed())
-    plan = with_inline_addons(plan, _THROWAWAY_TOKENS)
+    plan = with_inline_addons(plan, THROWAWAY_TOKENS)
     configs = MachineConfigs(plan)
     files = {f"nodes/{node.name}.yaml": configs.render(node) for node in plan.nodes}
-    for release in releases(plan, _THROWAWAY_TOKENS):
+    for release in releases(plan, THROWAWAY_TOKENS):
         if release.chart:
             files[f"values/{release.name}.yaml"] = to_yaml(release.values)
         if objects := (*release.prerequisites, *release.manifests):

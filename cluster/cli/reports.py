@@ -9,8 +9,8 @@ import typer
 
 from cluster.cli.operating import JsonOption, NodesArgument, PoolOption, opened, say, show_table
 from cluster.cli.project import StackOption
+from cluster.clients.kubernetes_objects import is_cordoned, readiness
 from cluster.operations.deploy import FAILED, FINE
-from cluster.operations.drain import is_cordoned, readiness
 from cluster.operations.reports.findings import findings
 from cluster.operations.reports.health import Health, NodeHealth, look_at_health
 from cluster.operations.reports.versions import compare_versions

@@ -105,6 +105,12 @@ def secure_boot_in(resources: list[Any]) -> bool | None:
     return next((bool(each["spec"]["secureBoot"]) for each in resources), None)
 
 
+def schematic_in(resources: list[Any]) -> str | None:
+    """A factory records it as an extension's version."""
+    extensions = (each["spec"]["metadata"] for each in resources)
+    return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
+
+
 def configs_in(resources: list[Any]) -> tuple[str, str | None]:
     configs = {each["metadata"]["id"]: each["spec"] for each in resources}
     if "v1alpha1" not in configs:
@@ -153,8 +159,7 @@ class TalosNode:
         return configs_in(self.resources("machineconfig"))
 
     def schematic_id(self) -> str | None:
-        extensions = (resource["spec"]["metadata"] for resource in self.resources("extensions"))
-        return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
+        return schematic_in(self.resources("extensions"))
 
     def service(self, name: str) -> Service:
         rows = dict(re.findall(r"^([A-Z]+) +(.*)$", self.query("service", name), re.MULTILINE))

@@ -14,7 +14,7 @@ from cluster.plan.observed import Observed
 from cluster.spec.freeform import to_yaml
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem, Refused
-from cluster.survey.state import Resource, read_state
+from cluster.survey.state import NO_CLUSTER, Resource, read_state
 
 TALOSCONFIG, KUBECONFIG = "talosconfig", "kubeconfig"
 
@@ -47,7 +47,7 @@ def new_credentials(resources: list[Resource]) -> Credentials:
         for address in reversed(node.known_addresses)
     )
     if not (record and authorities and endpoints):
-        raise Refused(Problem("the stack has no cluster yet.", "Run `just up` first."))
+        raise Refused(NO_CLUSTER)
     server = stack_outputs(resources).get("endpoint") or state.stack.endpoint or record.issuer
     texts = {
         TALOSCONFIG: authorities.talosconfig(endpoints, _LIFETIME),

@@ -16,7 +16,7 @@ from cluster.spec.tokens import Token
 FINE, FAILED, REFUSED = 0, 1, 2
 
 _ATTEMPTS = 4
-_UNASKED = ("--yes", "--skip-preview")
+UNASKED = ("--yes", "--skip-preview")
 _LOCK_TIME_OUT = re.compile(r"got (lock request )?timeout")
 
 
@@ -35,7 +35,7 @@ def up(stack: PulumiStack, spec: Spec, token: Token, arguments: Sequence[str]) -
         for retries_left in reversed(range(_ATTEMPTS)):
             log.write_text("")
             targets = [f"--target={urn}" for urn in catch_up(stack, spec, token)]
-            if targets and run_pulumi(stack, spec, ["refresh", *_UNASKED, *targets]):
+            if targets and run_pulumi(stack, spec, ["refresh", *UNASKED, *targets]):
                 return FAILED
             status = run_pulumi(stack, spec, ["up", f"--event-log={log}", *arguments])
             events = log.read_text()
@@ -43,7 +43,7 @@ def up(stack: PulumiStack, spec: Spec, token: Token, arguments: Sequence[str]) -
                 break
             if _LOCK_TIME_OUT.search(events):
                 print("Proxmox timed out on a lock; going on where that stopped us.", flush=True)
-                arguments = [*arguments, *_UNASKED]
+                arguments = [*arguments, *UNASKED]
             elif events or not _was_a_dead_lock(stack):
                 break
     return status

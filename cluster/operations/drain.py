@@ -3,34 +3,20 @@
 from typing import Any
 
 from cluster.clients.kubernetes import CONFLICT, NOT_FOUND, Kubernetes, KubernetesError
+from cluster.clients.kubernetes_objects import (
+    NODES,
+    controller_of,
+    is_cordoned,
+    pod_name,
+    readiness,
+)
 from cluster.clients.waiting import NotYet
 from cluster.operations.live import LiveCluster
-from cluster.spec.versions import Version
 
-NODES = "/api/v1/nodes"
 CORDONED_BY = "talos-proxmox/cordoned-by"
 """Marks a cordon as ours, so that we never lift one that the user set."""
 
 _MIRROR = "kubernetes.io/config.mirror"
-
-
-def readiness(manifest: Any) -> str:
-    """Of a Node or a Pod: `True`, `False`, or `Unknown` when nobody reports on it."""
-    return condition(manifest, "Ready").get("status", "Unknown")
-
-
-def condition(manifest: Any, kind: str) -> dict[str, str]:
-    conditions = (manifest or {}).get("status", {}).get("conditions", [])
-    return next((each for each in conditions if each["type"] == kind), {})
-
-
-def kubelet_version(manifest: Any) -> Version | None:
-    version = manifest["status"].get("nodeInfo", {}).get("kubeletVersion", "")
-    return Version.parse(version) if Version.is_valid(version) else None
-
-
-def is_cordoned(node: Any) -> bool:
-    return bool(node and node["spec"].get("unschedulable"))
 
 
 def cordoned_by(node: Any) -> str | None:
@@ -105,11 +91,6 @@ def evictable_pods(api: Kubernetes, name: str) -> list[Any]:
     ]
 
 
-def controller_of(pod: Any) -> dict[str, str]:
-    owners = pod["metadata"].get("ownerReferences", [])
-    return next((owner for owner in owners if owner.get("controller")), {})
-
-
 def evict(api: Kubernetes, pod: Any, dry_run: bool = False) -> str | None:
     """Return why the pod may not go, if so."""
     name, namespace, uid = (pod["metadata"][key] for key in ("name", "namespace", "uid"))
@@ -129,7 +110,3 @@ def evict(api: Kubernetes, pod: Any, dry_run: bool = False) -> str | None:
         if error.status not in (NOT_FOUND, CONFLICT):
             return (error.reason or str(error)).rstrip(".")
     return None
-
-
-def pod_name(pod: Any) -> str:
-    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"

@@ -4,15 +4,14 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from cluster.clients.kubernetes import Kubernetes
-from cluster.operations.drain import (
+from cluster.clients.kubernetes_objects import (
     NODES,
     controller_of,
-    evict,
-    evictable_pods,
     is_cordoned,
     pod_name,
     readiness,
 )
+from cluster.operations.drain import evict, evictable_pods
 
 
 def rehearse_drains(api: Kubernetes, names: Collection[str], together: bool = False) -> list[str]:

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from typing import Any
 
 from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.kubernetes_objects import NODES, condition, controller_of, readiness
 from cluster.clients.waiting import NotYet
-from cluster.operations.drain import NODES, condition, controller_of, pods_on, readiness
+from cluster.operations.drain import pods_on
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node
 from cluster.plan.model import api_url

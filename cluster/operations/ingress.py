@@ -8,7 +8,7 @@ from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.private import write_private
 from cluster.render.addons import haproxy as addon
 from cluster.render.ingress_bundle import KUBECONFIG, MARK, MODES, Account
-from cluster.spec.haproxy import Haproxy
+from cluster.spec.addons.haproxy import Haproxy
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 
 _SECRET = f"/api/v1/namespaces/{addon.NAME}/secrets/{addon.TOKEN_SECRET}"

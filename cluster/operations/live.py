@@ -25,10 +25,10 @@ from cluster.render.machine_config import MachineConfig
 from cluster.spec.config import Timeouts
 from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
-from cluster.spec.problems import Problem, Refused
+from cluster.spec.problems import Refused
 from cluster.spec.tokens import Token
 from cluster.survey import site
-from cluster.survey.state import Resource, State, read_state
+from cluster.survey.state import NO_CLUSTER, Resource, State, read_state
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -148,7 +148,7 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
     # An interrupted `restore` may have left no built node.
     has_cluster = state.stack.api_answered or Observed(state.stack).built
     if record is None or authorities is None or not has_cluster:
-        raise Refused(Problem("the stack has no cluster yet.", "Run `just up` first."))
+        raise Refused(NO_CLUSTER)
     kubeconfig = authorities.kubeconfig(record.issuer, _CERTIFICATE_LIFETIME)
     with private_file(authorities.talosconfig(lifetime=_CERTIFICATE_LIFETIME)) as talosconfig:
         yield LiveCluster(

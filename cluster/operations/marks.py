@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cluster.operations.drain import NODES
+from cluster.clients.kubernetes_objects import NODES
 from cluster.operations.live import LiveCluster
 
 RESTARTED_FROM = "talos-proxmox/restarted-from"

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from cluster.plan.observed import Observed, Stack
 from cluster.spec.addons import CSI_DRIVERS
-from cluster.spec.addons.nodes import EXTENSIONS, at, missing_extensions, nodes_for
+from cluster.spec.addons.nodes import EXTENSIONS, missing_extensions, nodes_for
 from cluster.spec.addons.pools import announcers
 from cluster.spec.addons.rules import check_addons
+from cluster.spec.freeform import at
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 from cluster.spec.source import KeyPath

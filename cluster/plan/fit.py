@@ -5,8 +5,14 @@ from dataclasses import replace
 
 from cluster.plan.model import NodePlan
 from cluster.plan.observed import Host, Observed, Site
-from cluster.plan.placement import UNPLACED, csi_owner, needed_storages
+from cluster.plan.placement import UNPLACED, needed_storages
 from cluster.plan.records import ClusterRecord
+from cluster.plan.vmids import (
+    check_own_vmids,
+    check_unrecorded_vms,
+    check_vmid_is_free,
+    check_volume_owners,
+)
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 from cluster.spec.source import KeyPath
@@ -15,7 +21,7 @@ from cluster.spec.source import KeyPath
 def check_fit(
     spec: Spec, record: ClusterRecord, nodes: tuple[NodePlan, ...], observed: Observed
 ) -> Iterator[Problem]:
-    yield from _own_vmids(spec, record, nodes)
+    yield from check_own_vmids(spec, record, nodes)
     if (site := observed.site) is None:
         return
     strangers = sorted(
@@ -33,55 +39,17 @@ def check_fit(
         )
         return
     new = [node for node in nodes if not node.built]
-    yield from _unrecorded_vms(record, observed, site)
-    yield from _volume_owners(spec, record, new, site)
+    yield from check_unrecorded_vms(record, observed, site)
+    yield from check_volume_owners(spec, record, new, site)
     yield from _listed_hosts(spec, new, site)
     yield from _volume_storages(spec, site, is_built=bool(observed.built))
     if new and not site.quorate:
         yield Problem("Proxmox has no quorum, so no VM can be made.", "Start more of its hosts.")
     for node in new:
-        yield from _vmid(spec, record, node, site)
+        yield from check_vmid_is_free(spec, record, node, site)
         yield from _host(spec, node, site)
     for node in nodes:
         yield from _data_storages(spec, node, observed, site)
-
-
-def _unrecorded_vms(record: ClusterRecord, observed: Observed, site: Site) -> Iterator[Problem]:
-    known = {node.record.vmid for node in observed.stack.nodes.values()}
-    for vmid, guest in sorted(site.guests.items()):
-        if record.id_tag in guest.tags and vmid not in known:
-            yield Problem(
-                f"VM {vmid} on {guest.host} has this cluster's id tag, but is not in the state.",
-                "If it is a copy, or was left by `just replace`, keep it off or delete it. "
-                "If it is a node, this state is an old one: bring the newest back.",
-                warning=True,
-            )
-
-
-def _volume_owners(
-    spec: Spec, record: ClusterRecord, new: list[NodePlan], site: Site
-) -> Iterator[Problem]:
-    """Deleting a VM can delete every volume of its id, so no VM may have an owner's id."""
-    tags = {tag for guest in site.guests.values() if "talos" in guest.tags for tag in guest.tags}
-    others = {tag.removeprefix("cluster-") for tag in tags if tag.startswith("cluster-")}
-    owners = {csi_owner(name): name for name in others - {record.name}}
-    for node in new:
-        if node.record.vmid in owners:
-            yield spec.config_source.problem(
-                node.member.where("vmid"),
-                f"VMID {node.record.vmid} owns the CSI volumes of `{owners[node.record.vmid]}`.",
-                "Give the node another `vmid`.",
-            )
-    owner = record.csi_owner
-    if owner in owners or owner in site.guests or owner in site.hidden_vmids:
-        rival = f"the cluster `{owners[owner]}`" if owner in owners else "a VM"
-        is_first_run = len(new) == len(spec.members)
-        yield spec.config_source.problem(
-            ("name",),
-            f"id {owner}, which owns this cluster's CSI volumes, is also used by {rival}.",
-            "Use another name." if is_first_run else "Deleting that may delete our volumes.",
-            warning=not is_first_run,
-        )
 
 
 def _listed_hosts(spec: Spec, new: list[NodePlan], site: Site) -> Iterator[Problem]:
@@ -109,36 +77,6 @@ def _volume_storages(spec: Spec, site: Site, is_built: bool) -> Iterator[Problem
         path = ("addons", "proxmox-csi", "storage_classes", name, "storage")
         for problem in _storage(spec, path, "Proxmox", holder, chosen.storage, "images"):
             yield replace(problem, warning=is_built)
-
-
-def _own_vmids(spec: Spec, record: ClusterRecord, nodes: tuple[NodePlan, ...]) -> Iterator[Problem]:
-    holders = {record.csi_owner: "this cluster's CSI volumes"}
-    for node in sorted(nodes, key=lambda node: not node.built):
-        holder = holders.setdefault(node.record.vmid, node.name)
-        if holder != node.name:
-            yield spec.config_source.problem(
-                node.member.where("vmid"),
-                f"VMID {node.record.vmid}, for {node.name}, belongs to {holder}.",
-                "Give the node another `vmid`.",
-            )
-
-
-def _vmid(spec: Spec, record: ClusterRecord, node: NodePlan, site: Site) -> Iterator[Problem]:
-    # The plugin takes "already exists" for success, and would later delete that VM.
-    vmid = node.record.vmid
-    if vmid in site.guests and record.id_tag in site.guests[vmid].tags:
-        holder = "a VM of this cluster that the state does not have under that name"
-    elif vmid in site.guests:
-        holder = f"`{site.guests[vmid].name}` on {site.guests[vmid].host}, which is not ours"
-    elif vmid in site.hidden_vmids:
-        holder = "a guest that the token cannot see"
-    else:
-        return
-    yield spec.config_source.problem(
-        node.member.where("vmid"),
-        f"VMID {vmid}, for {node.name}, is held by {holder}.",
-        "Give the node a free `vmid`.",
-    )
 
 
 def _host(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:

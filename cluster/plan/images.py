@@ -13,6 +13,10 @@ class Schematic:
     extensions: tuple[str, ...]
     kernel_args: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, image: Image) -> "Schematic":
+        return cls(image.extensions, image.kernel_args)
+
     @property
     def text(self) -> str:
         """Byte for byte as the factory encodes it, since the id is the hash of that."""
@@ -55,7 +59,7 @@ class Flavor:
 def installed_schematic(image: Image) -> str | None:
     """The id that a node reports after an upgrade. Unknown if no factory built the installer."""
     if image.installer is None:
-        return Schematic(image.extensions, image.kernel_args).id
+        return Schematic.of(image).id
     named = re.search(r"/([0-9a-f]{64})$", image.installer)
     return named[1] if named else None
 

@@ -137,6 +137,14 @@ class Site:
     sdn: SiteSdn | None = None
     """None unless the config has a managed SDN."""
 
+    @property
+    def cluster_names(self) -> set[str]:
+        """Of all the clusters like ours that have a VM here."""
+        tags = {
+            tag for guest in self.guests.values() if "talos" in guest.tags for tag in guest.tags
+        }
+        return {tag.removeprefix("cluster-") for tag in tags if tag.startswith("cluster-")}
+
 
 @dataclass(frozen=True)
 class LiveNode:

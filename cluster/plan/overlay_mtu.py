@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from cluster.plan.observed import Observed, Stack
 from cluster.plan.overlay import SiteSdn
 from cluster.spec.config import SDN
+from cluster.spec.freeform import at
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 
 HOTPLUG = "disk,usb"
 """Without `network`, Proxmox keeps a NIC's new MTU pending. With it, it unplugs the NIC."""
 
-_VXLAN_OVERHEAD = 50
-_ETHERNET = 1500
+VXLAN_BYTES = {4: 50, 6: 70}
+"""What a tunnel over each version of IP adds to a packet."""
+ETHERNET_MTU = 1500
 _NIC_RANGE = range(576, 65521)
 
 
@@ -36,7 +38,7 @@ class Mtus:
 
 def usual_mtu(sdn: SiteSdn | None) -> int:
     """What Proxmox gives a zone that has none."""
-    return min(sdn.underlay_mtus.values() if sdn else (), default=_ETHERNET) - _VXLAN_OVERHEAD
+    return min(sdn.underlay_mtus.values() if sdn else (), default=ETHERNET_MTU) - VXLAN_BYTES[4]
 
 
 def plan_mtus(chosen: int | None, standing: int, observed: Observed) -> Mtus:
@@ -68,20 +70,21 @@ def _installed(stack: Stack) -> int | None:
     if cilium := stack.charts.get("cilium"):
         return int(cilium.values.get("MTU") or 0)
     calico = stack.charts.get("calico")
-    mtu = calico and calico.values.get("installation", {}).get("calicoNetwork", {}).get("mtu")
-    return int(mtu) + _VXLAN_OVERHEAD if mtu else None
+    mtu = calico and at(calico.values, "installation.calicoNetwork.mtu")
+    version = 6 if stack.record and stack.record.ipv6_pod_cidr else 4
+    return int(mtu) + VXLAN_BYTES[version] if mtu else None
 
 
 def check_mtus(spec: Spec, mtus: Mtus, sdn: SiteSdn) -> Iterator[Problem]:
     source, path, wanted = spec.config_source, (*SDN, "mtu"), mtus.wanted
     if wanted not in _NIC_RANGE:
-        remedy = f"Use {_NIC_RANGE[0]} to {_NIC_RANGE[-1]}: the hosts' MTU less {_VXLAN_OVERHEAD}."
+        remedy = f"Use {_NIC_RANGE[0]} to {_NIC_RANGE[-1]}: the hosts' MTU less {VXLAN_BYTES[4]}."
         yield source.problem(path, f"Proxmox starts no VM with an MTU of {wanted}.", remedy)
     elif sdn.underlay_mtus and wanted > usual_mtu(sdn):
         yield source.problem(
             path,
             f"{wanted} is more than the hosts' links carry, so large packets will be lost.",
-            f"Use {usual_mtu(sdn)} at most, or raise their MTU to {wanted + _VXLAN_OVERHEAD}.",
+            f"Use {usual_mtu(sdn)} at most, or raise their MTU to {wanted + VXLAN_BYTES[4]}.",
             warning=True,
         )
     if stuck := sorted(mtus.lagging - mtus.editable):

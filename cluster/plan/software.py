@@ -55,11 +55,7 @@ def check_pins(spec: Spec, running: Running) -> Iterator[Problem]:
     pins, source = spec.versions, spec.versions_source
     newest = max((talos for talos, _ in running.systems.values()), default=pins.talos)
     if pins.talos.series < newest.series:
-        yield source.problem(
-            ("talos",),
-            f"nodes run {newest}, and Talos cannot go back a minor to {pins.talos}.",
-            f"Pin {newest}.",
-        )
+        yield talos_downgrade(spec, newest)
     else:
         yield from _talos_upgrades(spec, running)
     versions = " and ".join(map(str, sorted(running.kubernetes)))
@@ -81,6 +77,11 @@ def check_pins(spec: Spec, running: Running) -> Iterator[Problem]:
         )
 
 
+def talos_downgrade(spec: Spec, newest: Version) -> Problem:
+    message = f"nodes run {newest}, and Talos cannot go back a minor to {spec.versions.talos}."
+    return spec.versions_source.problem(("talos",), message, f"Pin {newest}.")
+
+
 def _talos_upgrades(spec: Spec, running: Running) -> Iterator[Problem]:
     def is_behind(member: Member) -> bool:
         wanted_id = installed_schematic(spec.image_for(member))
@@ -98,8 +99,7 @@ def _talos_upgrades(spec: Spec, running: Running) -> Iterator[Problem]:
 
 
 def wanted_schematic(spec: Spec, member: Member) -> Schematic:
-    image = spec.image_for(member)
-    return Schematic(image.extensions, image.kernel_args)
+    return Schematic.of(spec.image_for(member))
 
 
 def wanted_installer(spec: Spec, member: Member, built: NodeRecord | None = None) -> str:

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from cluster.render.kubeconfig import kubeconfig_text
 from cluster.spec.freeform import to_yaml
 
 _CLOCK_SKEW = timedelta(hours=1)
@@ -74,20 +75,8 @@ class Authorities:
 
     def kubeconfig(self, server: str, lifetime: timedelta = timedelta(days=1)) -> str:
         certificate, key = self.kubernetes.issue("system:masters", lifetime)
-        name, user = self.cluster, f"admin@{self.cluster}"
-        cluster = {"server": server, "certificate-authority-data": self.kubernetes.certificate}
         identity = {"client-certificate-data": certificate, "client-key-data": key}
-        context = {"cluster": name, "namespace": "default", "user": user}
-        return to_yaml(
-            {
-                "apiVersion": "v1",
-                "kind": "Config",
-                "clusters": [{"name": name, "cluster": cluster}],
-                "users": [{"name": user, "user": identity}],
-                "contexts": [{"name": user, "context": context}],
-                "current-context": user,
-            }
-        )
+        return kubeconfig_text(self.cluster, server, self.kubernetes.certificate, "admin", identity)
 
 
 def _encoded(pem: bytes) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cluster.spec.freeform import at
 from cluster.spec.source import parse_source
 from cluster.spec.versions import Version
 
@@ -34,10 +35,7 @@ class MachineConfig:
 
     def get(self, key: str) -> Any:
         """A dotted key of the main document, which is the one without a kind."""
-        value: Any = next(iter(self.of_kind(None)), None)
-        for part in key.split("."):
-            value = value.get(part) if isinstance(value, dict) else None
-        return value
+        return at(next(iter(self.of_kind(None)), None), key)
 
     def version_of(self, image_key: str) -> Version | None:
         tag = (self.get(image_key) or "").partition("@")[0].rpartition(":")[2]

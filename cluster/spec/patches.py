@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cluster.spec.problems import Problem, Refused, refuse_errors
+from cluster.spec.problems import Refused, refuse_errors
 from cluster.spec.source import KeyPath, Source, parse_source, read_source
 
 
@@ -28,7 +28,7 @@ def read_patch(entry: Any, path: KeyPath, config: Source, folder: Path) -> Patch
         source = parse_source(entry, "the patch") if file is None else read_source(folder / file)
         refuse_errors(source.problems)
     except Refused as refusal:
-        raise Refused(*(_cited(problem, path, config) for problem in refusal.problems)) from None
+        raise Refused(*config.citing(path, refusal.problems)) from None
     if not source.documents or not all(isinstance(each, dict) for each in source.documents):
         raise Refused(
             config.problem(
@@ -38,7 +38,3 @@ def read_patch(entry: Any, path: KeyPath, config: Source, folder: Path) -> Patch
             )
         )
     return Patch(tuple(source.documents), path, file)
-
-
-def _cited(problem: Problem, path: KeyPath, config: Source) -> Problem:
-    return config.problem(path, f"{problem.where}: {problem.message}", problem.remedy)

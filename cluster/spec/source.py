@@ -4,6 +4,7 @@ Unquoted scalars stay text here, so that `1.30`, `off` and an all-digit MAC reac
 field that knows what they mean.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -50,6 +51,13 @@ class Source:
         if path and path[-1] == 0 and path not in self.lines and path[:-1] in self.lines:
             path = path[:-1]
         return Problem(message, remedy, key_name(path), self.name, self.line(path), warning)
+
+    def citing(self, path: KeyPath, problems: Iterable[Problem]) -> list[Problem]:
+        """The problems of another file, as those of the key that names it."""
+        return [
+            self.problem(path, ": ".join(filter(None, (each.where, each.message))), each.remedy)
+            for each in problems
+        ]
 
 
 def key_name(path: KeyPath) -> str:

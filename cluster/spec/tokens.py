@@ -23,6 +23,10 @@ class Token:
         return f"{self.id}={self.secret}"
 
 
+THROWAWAY_TOKENS = dict.fromkeys(TOKEN_KEYS, Token("nobody@pve!none", "throwaway"))
+"""For rendering what will never be installed."""
+
+
 def parse_token(text: str | None, key: str, remedy: str = "") -> Token:
     token = _TOKEN.fullmatch((text or "").strip())
     if not text:

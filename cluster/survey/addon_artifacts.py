@@ -13,10 +13,9 @@ from cluster.render.addons.release import Release
 from cluster.spec.addons import Addon, Chart
 from cluster.spec.addons.files import Manifest
 from cluster.spec.problems import Problem, Refused
-from cluster.spec.tokens import TOKEN_KEYS, Token
+from cluster.spec.tokens import THROWAWAY_TOKENS
 from cluster.survey.addon_charts import renderings
 
-_NO_TOKENS = dict.fromkeys(TOKEN_KEYS, Token("nobody@pve!none", "none"))
 _REFERENCE = re.compile(r"[a-z0-9][\w.:-]*(/[\w.-]+)+:\w[\w.-]*(@sha256:[0-9a-f]{64})?")
 _MAY_NAME_IMAGES = ("command", "args", "value")
 
@@ -37,7 +36,7 @@ def images_needed(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
 
     What an operator of the user's own starts later is not among them.
     """
-    upstream = {each.name: each for each in releases(_unmirrored(plan), _NO_TOKENS)}
+    upstream = {each.name: each for each in releases(_unmirrored(plan), THROWAWAY_TOKENS)}
     problems = list[Problem]()
 
     def templated(release: Release) -> list[Manifest]:
@@ -57,7 +56,7 @@ def images_needed(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
         return [*named, *(calico.operated_images(release) if is_calico else ())]
 
     with ThreadPoolExecutor() as pool:
-        found = list(pool.map(images, releases(plan, _NO_TOKENS)))
+        found = list(pool.map(images, releases(plan, THROWAWAY_TOKENS)))
     return sorted({qualified(image) for each in found for image in each}), sorted(problems, key=str)
 
 

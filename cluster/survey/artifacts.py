@@ -60,7 +60,7 @@ def _boot_images(spec: Spec) -> Iterator[Artifact]:
     config, talos = spec.config, spec.versions.talos
     images = {member.settings.image: spec.image_for(member) for member in spec.members}
     for name, image in sorted(images.items()):
-        schematic, flavor = Schematic(image.extensions, image.kernel_args), Flavor.of(config.talos)
+        schematic, flavor = Schematic.of(image), Flavor.of(config.talos)
         boot = BootImage(config.name, schematic, talos, config.proxmox.iso_storage, "", flavor)
         # A factory would not make the file that goes with an installer of the user's own.
         source = None if image.file and image.installer else boot.url

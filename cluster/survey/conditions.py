@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
+from cluster.clients.kubernetes_objects import NODES, condition, readiness
 from cluster.clients.talosctl import Service, TalosctlError, TalosNode, secure_boot_in
 from cluster.clients.waiting import NotYet
+from cluster.render.addons.ccm import UNINITIALIZED
 
 TOPOLOGY_LABELS = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone")
-UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
-
-_NOT_FOUND = 404
 
 
 def node_has_booted(node: TalosNode, vm: str, advice: str | None = None) -> None:
@@ -84,9 +83,9 @@ def api_is_ready(api: Kubernetes) -> None:
 
 def node_has_joined(api: Kubernetes, name: str) -> Any:
     try:
-        return api.get(f"/api/v1/nodes/{name}")
+        return api.get(f"{NODES}/{name}")
     except KubernetesError as error:
-        if error.status != _NOT_FOUND:
+        if error.status != NOT_FOUND:
             raise
         raise NotYet(
             "it has not joined. It may be unable to reach an NTP server, the registry "
@@ -96,7 +95,7 @@ def node_has_joined(api: Kubernetes, name: str) -> Any:
 
 def node_is_ready(api: Kubernetes, name: str, needs_topology: bool) -> None:
     node = node_has_joined(api, name)
-    ready = _condition(node, "Ready")
+    ready = condition(node, "Ready")
     if ready.get("status") != "True":
         agent = _pod_trouble(api, "kube-system", {"k8s-app": "cilium"}, {name})
         agent = agent or _pod_trouble(api, "calico-system", {"k8s-app": "calico-node"}, {name})
@@ -127,11 +126,11 @@ def release_runs(api: Kubernetes, name: str, namespace: str) -> None:
 
 def workloads_run(api: Kubernetes, workloads: list[Any]) -> None:
     """These DaemonSets and Deployments are up to date and ready, except on dead nodes."""
-    nodes = api.get("/api/v1/nodes")["items"]
+    nodes = api.get(NODES)["items"]
     alive = {
         node["metadata"]["name"]
         for node in nodes
-        if _condition(node, "Ready").get("status") != "Unknown"
+        if condition(node, "Ready").get("status") != "Unknown"
     }
     for workload in workloads:
         _workload_runs(api, workload, alive, dead=len(nodes) - len(alive))
@@ -164,7 +163,7 @@ def _pod_trouble(api: Kubernetes, namespace: str, labels: dict[str, str], nodes:
     for pod in api.get(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)["items"]:
         status, node = pod.get("status", {}), pod["spec"].get("nodeName")
         finished = status.get("phase") in ("Succeeded", "Failed")
-        if node not in nodes or finished or _condition(pod, "Ready").get("status") == "True":
+        if node not in nodes or finished or readiness(pod) == "True":
             continue
         containers = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
         waiting = (each["state"].get("waiting", {}).get("reason") for each in containers)
@@ -177,8 +176,3 @@ def _pod_trouble(api: Kubernetes, namespace: str, labels: dict[str, str], nodes:
         )
         return f"the pod {name} on {node} is {reason}; {cause}"
     return ""
-
-
-def _condition(resource: Any, kind: str) -> dict[str, str]:
-    conditions = resource.get("status", {}).get("conditions", [])
-    return next((each for each in conditions if each["type"] == kind), {})

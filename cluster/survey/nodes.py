@@ -1,13 +1,14 @@
-"""What the nodes run. Each talosctl costs a process, so one control plane asks for many."""
+"""What the nodes run."""
 
 import contextlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
-from cluster.clients.talosctl import TalosctlError, configs_in, secure_boot_in
+from cluster.clients.talosctl import TalosctlError, configs_in, schematic_in, secure_boot_in
 from cluster.plan.images import Schematic
 from cluster.plan.observed import LiveNode, Software
 from cluster.plan.records import NodeRecord
@@ -15,9 +16,9 @@ from cluster.render.machine_config import MachineConfig
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.versions import Version
+from cluster.survey.relaying import ask_in_groups
 from cluster.survey.state import State
 
-_GROUP = 30
 _KINDS = ("machineconfig", "version", "extensions", "services")
 _SECURITY = "securitystate"
 
@@ -36,27 +37,15 @@ def ask_nodes(state: State, away: Collection[str] = ()) -> dict[str, LiveNode]:
             )
         )
     steady = [each for each in records if each.name not in away and not each.former_addresses]
-    relay = next((each for each in steady if each.role is Role.CONTROL_PLANE), None)
-    shared = steady if relay else []
-    groups = [shared[start : start + _GROUP] for start in range(0, len(shared), _GROUP)]
-    groups += ([each] for each in records if each not in shared)
-    with (
-        private_file(state.authorities.talosconfig()) as talosconfig,
-        ThreadPoolExecutor(len(records) + len(groups)) as pool,
-    ):
+    relays = [each.known_addresses[0] for each in steady if each.role is Role.CONTROL_PLANE]
+    with private_file(state.authorities.talosconfig()) as talosconfig:
 
-        def ask(group: list[NodeRecord]) -> dict[str, LiveNode]:
-            if relay and len(group) > 1:
-                with contextlib.suppress(TalosctlError):
-                    through = Machine(relay.known_addresses[0], talosconfig)
-                    return _ask(through, {each.known_addresses[0]: each for each in group})
-            return _joined(pool.map(lambda each: _ask_alone(each, talosconfig), group))
+        def together(group: Sequence[NodeRecord]) -> dict[str, LiveNode]:
+            by_address = {each.known_addresses[0]: each for each in group}
+            return _ask(Machine(relays[0], talosconfig), by_address)
 
-        return _joined(pool.map(ask, groups))
-
-
-def _joined(answers: Iterable[dict[str, LiveNode]]) -> dict[str, LiveNode]:
-    return {name: live for answer in answers for name, live in answer.items()}
+        alone = partial(_ask_alone, talosconfig=talosconfig)
+        return ask_in_groups(records, steady if relays else [], together, alone)
 
 
 def _ask_alone(record: NodeRecord, talosconfig: str) -> dict[str, LiveNode]:
@@ -85,13 +74,12 @@ def _live(record: NodeRecord, address: str, seen: dict[str, list[Any]]) -> LiveN
     # An address that it has left may belong to another node by now.
     if config.hostname != record.name or not seen["version"]:
         return None
-    extensions = (each["spec"]["metadata"] for each in seen["extensions"])
-    schematics = (each["version"] for each in extensions if each["name"] == "schematic")
+    schematic_id = schematic_in(seen["extensions"]) or Schematic(()).id
     services = {each["metadata"]["id"]: each["spec"] for each in seen["services"]}
     vital = ("etcd", "kubelet") if record.role is Role.CONTROL_PLANE else ("kubelet",)
     talos = Version.parse(seen["version"][0]["spec"]["version"])
     return LiveNode(
-        Software(talos, next(schematics, Schematic(()).id), config.kubernetes_versions),
+        Software(talos, schematic_id, config.kubernetes_versions),
         runs_etcd=services.get("etcd", {}).get("running", False),
         address=address,
         staged=staged is not None,

@@ -7,6 +7,7 @@ from typing import Any
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.plan.observed import Site
 from cluster.plan.overlay import OverlayClaim, SdnObject, SiteSdn, describe_pending, find
+from cluster.plan.overlay_mtu import ETHERNET_MTU
 from cluster.plan.sdn_conflicts import peers_of
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem, Refused
@@ -15,7 +16,6 @@ from cluster.survey.state import DYNAMIC_MODULE, Resource
 SDN_API = ("cluster", "sdn")
 CLAIM_TYPE = f"pulumi-python:dynamic/{DYNAMIC_MODULE}:OverlayClaim"
 
-_ETHERNET_MTU = 1500
 _NOT_IMPLEMENTED = 501
 
 
@@ -113,4 +113,4 @@ def _underlay_mtu(proxmox: Proxmox, host: str, peers: list[str]) -> int | None:
     except (ProxmoxError, Unreachable):
         return None
     tunnel_ends = (link for link in links if link.get("address") in peers)
-    return next((int(link.get("mtu") or _ETHERNET_MTU) for link in tunnel_ends), None)
+    return next((int(link.get("mtu") or ETHERNET_MTU) for link in tunnel_ends), None)

@@ -20,10 +20,13 @@ Resource = dict[str, Any]
 DYNAMIC_MODULE = "talos-proxmox"
 CLUSTER_TYPE = "talos-proxmox:index:TalosCluster"
 VM_TYPE = "proxmoxve:index/vmLegacy:VmLegacy"
+IMAGE_TYPE = "proxmoxve:download/file:File"
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 
 # The provider renews in the last 30 days; a day's margin covers a run that crosses the line.
 _RENEWAL = timedelta(days=31)
+
+NO_CLUSTER = Problem("the stack has no cluster yet.", "Run `just up` first.")
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,7 @@ def read_state(resources: list[Resource]) -> State:
         bootstrap = Bootstrap.UNRECORDED
     else:
         bootstrap = Bootstrap.UNCERTAIN if "etcd" in waits else Bootstrap.NOT_TRIED
-    images = frozenset(
-        (file["nodeName"], f"{file['datastoreId']}:{file['contentType']}/{file['fileName']}")
-        for file in outputs("proxmoxve:download/file:File")
-    )
+    images = frozenset(map(downloaded_image, outputs(IMAGE_TYPE)))
     founder = waits.get("etcd", {}).get("node")
     secrets = next(iter(outputs("talos:machine/secrets:Secrets")), {})
     releases = [release["inputs"] for release in by_type[RELEASE_TYPE]]
@@ -100,6 +100,11 @@ def read_state(resources: list[Resource]) -> State:
         kubeconfig_is_due=any(map(_is_due, outputs("talos:cluster/kubeconfig:Kubeconfig"))),
     )
     return State(stack, _authorities(record.name, secrets) if record else None)
+
+
+def downloaded_image(file: Resource) -> tuple[str, str]:
+    """Its host and its volume."""
+    return file["nodeName"], f"{file['datastoreId']}:{file['contentType']}/{file['fileName']}"
 
 
 def stored_software(talos: Version, schematic_id: str, kubernetes: Version) -> dict[str, str]:

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network
 import pytest
 
 from cluster.render.ingress_bundle import MODES, Account, bundle
-from cluster.spec.haproxy import Haproxy
+from cluster.spec.addons.haproxy import Haproxy
 
 HOST, ROUTER = "192.0.2.10", "192.0.2.1"
 PODS = IPv4Network("10.244.0.0/16")

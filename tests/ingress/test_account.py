@@ -10,7 +10,7 @@ from cluster.clients.waiting import wait_for
 from cluster.operations.ingress import read_account, write_bundle
 from cluster.render.addons import haproxy as addon
 from cluster.render.ingress_bundle import bundle
-from cluster.spec.haproxy import Haproxy
+from cluster.spec.addons.haproxy import Haproxy
 from cluster.spec.problems import Refused
 from tests.ingress.support import PODS, SETTINGS
 from tests.sandbox.bare_cluster import bare_cluster

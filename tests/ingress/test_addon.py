@@ -12,7 +12,7 @@ from cluster.operations.ingress import write_bundle
 from cluster.render.addons import releases
 from cluster.render.addons.router import router_instructions
 from cluster.render.ingress_bundle import bundle
-from cluster.spec.haproxy import Haproxy
+from cluster.spec.addons.haproxy import Haproxy
 from cluster.spec.problems import Refused
 from tests.ingress.support import ACCOUNT, HOST, PODS, ROUTER, SETTINGS
 from tests.support import GONE, ROOT, TOKENS, said
@@ -82,6 +82,7 @@ def test_the_router_is_told_of_the_host_after_the_nodes(routed):
         ("address", "1.2.3.4; reboot", "not an IPv4 address"),
         ("bgp/asn", 64512, "as a loop"),
         ("bgp/peers", {}, "peers"),
+        ("bgp/peers", {name: {"address": ROUTER, "asn": 1} for name in "ab"}, "an address twice"),
         ("ingress_class", "a --kubeconfig=/x", "not a valid name"),
         ("version", "3.2", "not a full version"),
         ("arguments", ["--kubeconfig=/root/admin"], "is set for you"),

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from cluster.spec.haproxy import Haproxy
+from cluster.spec.addons.haproxy import Haproxy
 from tests.ingress.support import SETTINGS, needs, run, write_bundle
 
 HOSTILE = [

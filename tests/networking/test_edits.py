@@ -7,6 +7,7 @@ import pytest
 from cluster.plan.overlay import SdnObject, SiteSdn
 from cluster.plan.overlay_mtu import HOTPLUG
 from cluster.render.talos import own_patch
+from tests.addons import IPV6
 from tests.networking.examples import EXTERNAL, LINK, SDN, example, of_kind
 from tests.support import GONE, after_building, empty_site, said, with_guest, with_site
 
@@ -99,6 +100,24 @@ def test_no_packet_outgrows_a_link_while_the_mtu_changes(
     plan = project.edit({f"{SDN}/mtu": new}).plan(built)
     assert (plan.sdn.overlay.mtu, plan.cni_mtu, inside(plan)) == (zone, cni, in_talos)
     assert (f"{new} is pending" in said(plan.warnings)) == (None in in_talos)
+
+
+@pytest.mark.parametrize("networks", [{}, IPV6], ids=["ipv4", "dual-stack"])
+def test_calico_keeps_its_mtu_while_a_vm_is_down(project, networks):
+    built = standing(example(project, "sdn").edit({"cni": "calico"} | networks), [8950] * 3 + [0])
+    assert project.plan(built).cni_mtu == 8950
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({f"{SDN}/mtu": 500}, "starts no VM with an MTU of 500"),
+        ({f"{SDN}/exit_nodes": ["pve1", "pve9"]}, "exit_nodes: Proxmox has no host pve9"),
+    ],
+)
+def test_what_proxmox_could_not_take_is_refused(project, changes, words):
+    built = standing(example(project, "sdn"))
+    assert words in said(project.edit(changes).problems(built))
 
 
 def test_an_mtu_edit_is_refused_where_it_would_unplug_a_nic(project):

@@ -14,8 +14,8 @@ from tests.operations.fakes import flat
 
 
 @pytest.fixture
-def world(build):
-    return build()
+def world(build, request):
+    return build(getattr(request, "param", None))
 
 
 @pytest.fixture
@@ -88,10 +88,10 @@ def test_pending_restarts_and_the_users_cordons_are_notes_but_ours_are_faults(wo
     assert "Run `just talos-upgrade worker-3`" in output
 
 
-def test_secure_boot_is_read_from_the_node_where_the_config_asks_for_it(world, look, monkeypatch):
-    for module in (talos_sight, findings):
-        monkeypatch.setattr(module, "wants_secure_boot", lambda node: node.is_control_plane)
-    world.nodes["cp-1"].secure_boot = world.nodes["cp-2"].secure_boot = True
+@pytest.mark.parametrize("world", [{"talos/secure_boot": True}], indirect=True)
+def test_secure_boot_is_read_from_the_node_where_the_config_asks_for_it(world, look):
+    for name, node in world.nodes.items():
+        node.secure_boot = name != "cp-3"
     healthy, output = look()
     assert not healthy
     assert "cp-3: runs without SecureBoot" in output

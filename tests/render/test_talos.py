@@ -40,6 +40,15 @@ def test_a_control_plane_gets_its_name_its_nic_by_mac_and_the_vip(project):
     assert main["cluster"]["apiServer"]["extraArgs"]["service-account-issuer"] == plan.endpoint
 
 
+def test_a_moved_endpoint_leaves_the_issuer_of_the_pods_tokens(project, built):
+    plan = project.edit({"proxmox/network/cluster/kubeapi_vip": "10.0.0.9"}).plan(built)
+    flags = documents(plan, "cp-1")[0]["cluster"]["apiServer"]["extraArgs"]
+    assert plan.endpoint == "https://10.0.0.9:6443"
+    assert flags == dict.fromkeys(
+        ("service-account-issuer", "api-audiences"), "https://10.0.0.10:6443"
+    )
+
+
 def test_a_worker_has_no_vip_and_no_etcd(project):
     main, by_kind = documents(project.plan(), "worker-1")
     assert "Layer2VIPConfig" not in by_kind

@@ -54,7 +54,13 @@ ADDRESSES = st.integers(0, 40).map(IPv4Address)
             "address",
             "cp-1",
         ),
+        ({"addons/cilium/bgp": BGP | {"peers": {}}}, "peers", "is empty"),
         ({"addons/metallb/enabled": True}, "metallb", "no addresses"),
+        (
+            METALLB | {"addons/cilium/values/l2announcements/enabled": True},
+            "l2announcements.enabled",
+            "Two announcers",
+        ),
         (
             METALLB | {"addons/cilium": {"pool": "10.50.0.0/24", "bgp": BGP}},
             "pool",
@@ -131,6 +137,18 @@ def test_longhorn_gets_no_more_replicas_than_nodes_and_a_writable_folder(project
 
 def test_calico_must_be_new_enough(project):
     assert "v3.32.1" in project.edit(CALICO).pin({"charts/calico": "v3.31.3"}).problem().remedy
+    assert project.pin({"charts/calico": "3.32.1"}).problem().remedy == "Write `v3.32.1`."
+
+
+def test_csi_without_the_ccm_is_a_warning(project):
+    (warning,) = project.edit({"addons/proxmox-ccm/enabled": False}).plan().warnings
+    assert "labels the nodes' zones" in warning.message
+
+
+def test_longhorn_and_csi_cannot_both_have_the_default_class(project):
+    project.pin({"images/base/extensions": ISCSI}).edit({"addons/longhorn/default_class": True})
+    project.edit({"addons/proxmox-csi/storage_classes/fast": {"storage": "ssd", "default": True}})
+    assert project.problem().message == "`fast` is the default already."
 
 
 @given(st.lists(st.tuples(ADDRESSES, ADDRESSES).map(sorted)), st.lists(ADDRESSES))

@@ -24,7 +24,7 @@ def bench(
     runs: Annotated[int, typer.Option(min=1, help="How many runs give each median.")] = 3,
     plugins: PluginsOption = PluginChoice.STAND_INS,
 ) -> None:
-    """Measure the speed in the sandbox, against its targets. Takes about ten minutes."""
+    """Measure the speed in the sandbox, against its targets. Takes about eight minutes."""
     from cluster.cli.bench.measures import Bench
     from cluster.sandbox.isolation import isolate
 

@@ -22,7 +22,7 @@ _NO_VLAN = "none"
 
 
 def ask_name(interview: Interview, flags: Flags, inventory: Inventory) -> str:
-    taken = inventory.cluster_names
+    taken = inventory.site.cluster_names
 
     def read(text: str) -> str:
         if text in taken:

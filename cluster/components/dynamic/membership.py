@@ -7,9 +7,11 @@ import pulumi
 from pulumi import dynamic
 
 from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.waiting import wait_for
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.render.addons.ccm import UNINITIALIZED
 from cluster.render.node_metadata import split_labels
 from cluster.survey import conditions
 from cluster.survey.state import DYNAMIC_MODULE
@@ -46,12 +48,12 @@ class MembershipProvider(Converging):
 
 def _hand_over(api: Kubernetes, name: str) -> None:
     """The CCM looks only at nodes with the taint that a kubelet sets when it first joins."""
-    path = f"/api/v1/nodes/{name}"
+    path = f"{NODES}/{name}"
     node = api.get(path)
     taints = node["spec"].get("taints", [])
-    is_handed_over = any(taint["key"] == conditions.UNINITIALIZED for taint in taints)
+    is_handed_over = any(taint["key"] == UNINITIALIZED for taint in taints)
     if not (is_handed_over or node["spec"].get("providerID")):
-        taints.append({"key": conditions.UNINITIALIZED, "value": "true", "effect": "NoSchedule"})
+        taints.append({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"})
         metadata = {"resourceVersion": node["metadata"]["resourceVersion"]}
         api.patch(path, {"metadata": metadata, "spec": {"taints": taints}})
     conditions.node_has_topology(node)
@@ -59,7 +61,7 @@ def _hand_over(api: Kubernetes, name: str) -> None:
 
 def _mark(api: Kubernetes, wanted: Props, previous: Props) -> None:
     """Set ours, drop those that were ours, and leave everyone else's."""
-    path = f"/api/v1/nodes/{wanted['node']}"
+    path = f"{NODES}/{wanted['node']}"
     node = api.get(path)
     ours = {taint["key"] for taint in [*previous.get("taints", []), *wanted["taints"]]}
     others = [taint for taint in node["spec"].get("taints", []) if taint["key"] not in ours]

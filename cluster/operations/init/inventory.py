@@ -41,11 +41,6 @@ class Inventory:
     def online(self) -> list[str]:
         return sorted(name for name, host in self.site.hosts.items() if host.online)
 
-    @property
-    def cluster_names(self) -> set[str]:
-        tags = {tag for g in self.site.guests.values() if "talos" in g.tags for tag in g.tags}
-        return {tag.removeprefix("cluster-") for tag in tags if tag.startswith("cluster-")}
-
     def storages(self, hosts: Sequence[str], content: str) -> dict[str, Storage]:
         """Those that all these hosts have, and that hold this content type."""
         first, *others = (self.site.hosts[name].storages for name in hosts)

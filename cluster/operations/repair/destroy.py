@@ -63,7 +63,7 @@ class Destruction:
                     print(f"The state as it was: {copy}", flush=True)
             else:
                 self.stack.unprotect_all()
-            if deploy.run_pulumi(self.stack, self.spec, ["destroy", "--yes", "--skip-preview"]):
+            if deploy.run_pulumi(self.stack, self.spec, ["destroy", *deploy.UNASKED]):
                 raise Failed("`pulumi destroy` did not finish; its reason is above.")
 
     def _clear_host(self, record: ClusterRecord, host: str) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import NotYet
 from cluster.operations import gates
-from cluster.operations.drain import NODES
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.repair.rebuild import unfinished

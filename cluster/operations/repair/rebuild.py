@@ -20,7 +20,6 @@ from cluster.survey import prepare
 from cluster.survey.site import GIB
 from cluster.survey.state import Resource, read_state
 
-_UNASKED = ("--yes", "--skip-preview")
 _UP_TO_THE_INSTALL = ("Images", "Sdn", "Vm", "NodeConfig")
 _MACHINES = (
     *(f"--target=**$talos-proxmox:index:{name}**" for name in _UP_TO_THE_INSTALL),
@@ -145,7 +144,7 @@ def building_step(plan: ClusterPlan, name: str) -> str:
 
 def run_up(cluster: LiveCluster, tokens: Mapping[str, Token], machines_only: bool = False) -> None:
     """With `machines_only`, it stops at the install, and so needs neither etcd nor Kubernetes."""
-    arguments = [*_UNASKED, *(_MACHINES if machines_only else ())]
+    arguments = [*deploy.UNASKED, *(_MACHINES if machines_only else ())]
     os.environ[REBUILD_VARIABLE] = "1"
     try:
         status = deploy.up(cluster.stack, cluster.spec, tokens[PROXMOX_TOKEN], arguments)

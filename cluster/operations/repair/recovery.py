@@ -24,10 +24,10 @@ from cluster.operations.repair.repairing import (
     stranded_images,
     without_images,
 )
+from cluster.operations.repair.restore_addons import outdate_addons
 from cluster.operations.repair.restore_checks import signs_of_life
 from cluster.operations.repair.retire import Departure, inspect_nodes, shut_down
 from cluster.operations.repair.vm_removal import Fate, delete_vm
-from cluster.operations.restore_addons import outdate_addons
 from cluster.plan.observed import Site
 from cluster.spec.problems import refuse_errors
 from cluster.spec.tokens import Token

@@ -15,11 +15,10 @@ from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.survey import site
 from cluster.survey.site_details import with_details
+from cluster.survey.state import IMAGE_TYPE, downloaded_image
 
 Image = tuple[str, str]
 """Its host and its volume."""
-
-_IMAGE_TYPE = "proxmoxve:download/file:File"
 
 
 @dataclass
@@ -100,8 +99,7 @@ def image_clean_up(images: Iterable[Image]) -> list[Problem]:
 
 
 def without_images(export: Export, images: Collection[Image]) -> Export:
-    def image(file: dict[str, str]) -> Image:
-        return file["nodeName"], f"{file['datastoreId']}:{file['contentType']}/{file['fileName']}"
-
-    files = (each for each in resources_in(export) if each["type"] == _IMAGE_TYPE)
-    return without(export, [file["urn"] for file in files if image(file["inputs"]) in images])
+    files = (each for each in resources_in(export) if each["type"] == IMAGE_TYPE)
+    return without(
+        export, [file["urn"] for file in files if downloaded_image(file["inputs"]) in images]
+    )

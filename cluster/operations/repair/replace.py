@@ -26,10 +26,9 @@ from cluster.operations.repair.retire import Departure, Retirement, inspect_node
 from cluster.operations.selection import select_node
 from cluster.plan.model import ClusterPlan, api_url
 from cluster.plan.observed import Observed, Site
+from cluster.spec.addons import CSI_DRIVERS
 from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.tokens import Token
-
-_CSI_DRIVER = "csi.proxmox.sinextra.dev"
 
 
 class Progress(Journal):
@@ -194,7 +193,8 @@ def _without(departures: Sequence[Departure], images: set[Image], export: Export
 def _add_volumes(
     outline: Outline, volumes: Sequence[Any], departures: Sequence[Departure], plan: ClusterPlan
 ) -> None:
-    on_proxmox = [v for v in volumes if v["spec"].get("csi", {}).get("driver") == _CSI_DRIVER]
+    driver = CSI_DRIVERS["proxmox-csi"]
+    on_proxmox = [v for v in volumes if v["spec"].get("csi", {}).get("driver") == driver]
     if lost := [volume for volume in volumes if volume not in on_proxmox]:
         outline.add("The data of these local volumes will be lost:", map(volume_label, lost))
     moves = any(rebuild.planned(plan, d.node.name).host != d.vm.host for d in departures)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
+from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
 from cluster.operations import power
-from cluster.operations.drain import NODES, cordon, drain
+from cluster.operations.drain import cordon, drain
 from cluster.operations.drain_rehearsal import local_volumes, rehearse_drains
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once

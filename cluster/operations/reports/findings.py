@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from cluster.operations.drain import condition, cordoned_by, is_cordoned, readiness
+from cluster.clients.kubernetes_objects import condition, is_cordoned, readiness
+from cluster.operations.drain import cordoned_by
 from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on
 from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
-from cluster.operations.reports.talos_sight import wants_secure_boot
 from cluster.operations.rolls.steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem
@@ -106,7 +106,7 @@ def _cordon(health: Health, each: NodeHealth) -> Problem | None:
 
 def _of_settings(each: NodeHealth) -> Iterator[Problem]:
     name = each.node.name
-    if wants_secure_boot(each.node) and each.talos.configured and not each.talos.secure_boot:
+    if each.node.record.secure_boot and each.talos.configured and not each.talos.secure_boot:
         state = "did not say whether it has" if each.talos.secure_boot is None else "runs without"
         remedy = f"See the VM's EFI disk and firmware; `just replace {name}` enrols the keys anew."
         yield Problem(f"{state} SecureBoot, which the config asks for.", remedy, name)

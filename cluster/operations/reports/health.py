@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cluster.clients.kubernetes import Kubernetes
-from cluster.operations.drain import NODES, readiness
+from cluster.clients.kubernetes_objects import NODES, readiness
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node, at_once

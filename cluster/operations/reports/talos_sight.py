@@ -1,18 +1,19 @@
-"""What `talos-health` asks Talos. Each talosctl costs a process, so workers share them."""
+"""What `talos-health` asks Talos."""
 
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from cluster.clients.kubernetes_objects import NODES, readiness
 from cluster.clients.machine import Machine
 from cluster.clients.talosctl import TalosctlError, configs_in, secure_boot_in
-from cluster.operations.drain import NODES, readiness
-from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.live import LiveCluster, Node
 from cluster.operations.running import Configured
 from cluster.plan.model import api_url
 from cluster.spec.problems import Failed
+from cluster.survey.relaying import ask_in_groups
 
-_GROUP = 15
+_FEW_NODES = 15
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,17 @@ class TalosSight:
     """Of a control plane's own API server."""
 
 
-def wants_secure_boot(node: Node) -> bool:
-    return node.record.secure_boot
-
-
 def look_at_talos(cluster: LiveCluster) -> dict[str, TalosSight]:
     nodes = list(cluster.nodes.values())
-    # One dead node would hold up its whole group.
-    ready = _ready_nodes(cluster) if len(nodes) > _GROUP else []
-    relay = next((node for node in ready if node.is_control_plane), None)
-    shared = [node for node in ready if relay and not node.is_control_plane]
-    groups = [shared[start : start + _GROUP] for start in range(0, len(shared), _GROUP)]
-    groups += ([node] for node in nodes if node not in shared)
+    ready = _ready_nodes(cluster) if len(nodes) > _FEW_NODES else []
+    relays = [node for node in ready if node.is_control_plane]
+    # Each control plane's own API server is asked too.
+    workers = [node for node in ready if relays and not node.is_control_plane]
 
-    def look(group: list[Node]) -> dict[str, TalosSight]:
-        if relay and len(group) > 1:
-            with contextlib.suppress(TalosctlError):
-                return _through(cluster.talos(relay), {n.addresses[0]: n for n in group})
-        return dict(at_once(lambda node: (node.name, _alone(cluster, node)), group))
+    def together(group: Sequence[Node]) -> dict[str, TalosSight]:
+        return _through(cluster.talos(relays[0]), {node.addresses[0]: node for node in group})
 
-    return {name: sight for found in at_once(look, groups) for name, sight in found.items()}
+    return ask_in_groups(nodes, workers, together, lambda node: {node.name: _alone(cluster, node)})
 
 
 def _ready_nodes(cluster: LiveCluster) -> Sequence[Node]:
@@ -75,7 +67,7 @@ def _alone(cluster: LiveCluster, node: Node) -> TalosSight:
 def _through(machine: Machine, nodes: dict[str, Node]) -> dict[str, TalosSight]:
     """`nodes` is by address."""
     configs, security = machine.resources_at(list(nodes), "machineconfig"), {}
-    if secured := [address for address, node in nodes.items() if wants_secure_boot(node)]:
+    if secured := [address for address, node in nodes.items() if node.record.secure_boot]:
         with contextlib.suppress(TalosctlError):
             security = machine.resources_at(secured, "securitystate")
     sights = {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cluster.operations.drain import NODES, kubelet_version
+from cluster.clients.kubernetes_objects import NODES, kubelet_version
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.rolls.upgrade import Target
 from cluster.operations.running import read_systems

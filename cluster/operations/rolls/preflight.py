@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cluster.clients.kubernetes import KubernetesError
+from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.waiting import NotYet
-from cluster.operations.drain import NODES, cordoned_by
+from cluster.operations.drain import cordoned_by
 from cluster.operations.drain_rehearsal import rehearse_drains
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.gates import weak_volumes

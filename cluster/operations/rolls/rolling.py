@@ -6,16 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from cluster.clients.kubernetes_objects import NODES, is_cordoned, readiness
 from cluster.operations import gates
-from cluster.operations.drain import (
-    NODES,
-    cordon,
-    cordoned_by,
-    drain,
-    is_cordoned,
-    readiness,
-    uncordon,
-)
+from cluster.operations.drain import cordon, cordoned_by, drain, uncordon
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import Interrupted, LiveCluster
 from cluster.operations.lock import Lock, LockLost

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from cluster.clients.kubernetes_objects import NODES, kubelet_version, readiness
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.talosctl_releases import Talosctl, choose_talosctl
 from cluster.clients.waiting import NotYet
 from cluster.operations import gates
-from cluster.operations.drain import NODES, kubelet_version, readiness
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on, set_mark

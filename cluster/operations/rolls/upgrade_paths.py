@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from cluster.plan.software import talos_downgrade
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem, errors_in
 from cluster.spec.versions import Version, check_pair
@@ -19,8 +20,7 @@ def check_talos_path(
     """`talos` and `kubernetes` are what runs, the oldest first."""
     pin = spec.versions.talos
     if pin.series < talos[-1].series:
-        message = f"nodes run {talos[-1]}, and Talos cannot go back a minor to {pin}."
-        yield spec.versions_source.problem(("talos",), message, f"Pin {talos[-1]}.")
+        yield talos_downgrade(spec, talos[-1])
         return
     if pin.minor > talos[0].minor + 1:
         message = f"nodes run {talos[0]}, and going to {pin} would skip a minor."

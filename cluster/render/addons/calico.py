@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Network, IPv6Network
 
 from cluster.plan.model import ClusterPlan
+from cluster.plan.overlay_mtu import VXLAN_BYTES
 from cluster.render.addons.release import Release, Values, manifest, of_chart, tolerating
 from cluster.spec.addons import KUBEPRISM_PORT
 from cluster.spec.addons.files import Manifest
@@ -17,7 +18,6 @@ NAME = "calico"
 # Unlike projectcalico.org/v3, this group is served before Calico's own API server runs.
 _API = "crd.projectcalico.org/v1"
 _BLOCK_PREFIX = 26
-_VXLAN_BYTES = {4: 50, 6: 70}
 # The first address found might be the VIP.
 _NODES_OWN_ADDRESS = {"kubernetes": "NodeInternalIP"}
 _PARTS = ("node", "cni", "typha", "kube-controllers")
@@ -96,7 +96,7 @@ def _network(plan: ClusterPlan) -> Values:
         network["ipPools"].append(_pod_pool(record.ipv6_pod_cidr, routed=False, nat=True))
     if plan.cni_mtu:
         # Even where pods are routed, eBPF forwards between nodes through VXLAN.
-        network["mtu"] = plan.cni_mtu - _VXLAN_BYTES[6 if record.ipv6_pod_cidr else 4]
+        network["mtu"] = plan.cni_mtu - VXLAN_BYTES[6 if record.ipv6_pod_cidr else 4]
     return network
 
 

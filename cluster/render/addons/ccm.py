@@ -9,6 +9,8 @@ from cluster.spec.addons import KUBEPRISM_PORT
 from cluster.spec.tokens import CCM_TOKEN, Token
 
 NAME = "proxmox-ccm"
+UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+"""The taint that a node joins with, and keeps until the CCM has labelled it."""
 
 
 def release(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Release:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from cluster.plan.model import ClusterPlan
+from cluster.render.addons.ccm import UNINITIALIZED
 from cluster.render.addons.release import (
     CONTROL_PLANE,
     Release,
@@ -12,17 +13,16 @@ from cluster.render.addons.release import (
     tolerating,
 )
 from cluster.spec.addons import KUBEPRISM_PORT
+from cluster.spec.addons.bgp import Bgp
 from cluster.spec.addons.files import Manifest
 from cluster.spec.addons.pools import free_addresses
 from cluster.spec.addons.values import CGROUP_ROOT
-from cluster.spec.bgp import Bgp
 from cluster.spec.tokens import Token
 
 NAME = "cilium"
 
 _API = "cilium.io/v2"
 _OURS = "talos-proxmox"
-_UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _HOPS_TO_A_DISTANT_ROUTER = 8
 _DUAL_STACK = {
     "ipv6": {"enabled": True},
@@ -63,7 +63,7 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
             # The chart's own certificates expire after a year, and differ in every rendering.
             "hubble": {"tls": {"auto": {"method": "cronJob"}}},
             # Older charts run this job as a hook, which must not have to wait for the CCM.
-            "certgen": {"tolerations": tolerating(control_planes, CONTROL_PLANE, _UNINITIALIZED)},
+            "certgen": {"tolerations": tolerating(control_planes, CONTROL_PLANE, UNINITIALIZED)},
             **({"MTU": plan.cni_mtu} if plan.cni_mtu else {}),
             **(_DUAL_STACK if plan.record.ipv6_pod_cidr else {}),
             **_features(plan),

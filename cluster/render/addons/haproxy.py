@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cluster.plan.model import ClusterPlan
 from cluster.render.addons.release import Release, manifest, plain
 from cluster.spec.addons.files import Manifest
-from cluster.spec.haproxy import HAPROXY_RELEASES, Haproxy
+from cluster.spec.addons.haproxy import HAPROXY_RELEASES, Haproxy
 
 NAME, _ACCESS = HAPROXY_RELEASES
 """NAME is also the namespace, and the account, ConfigMap and Service in there."""

@@ -9,8 +9,8 @@ from ipaddress import IPv4Network
 from cluster.render.addons.haproxy import NAME
 from cluster.render.ingress_bundle.bird import bird_config
 from cluster.render.ingress_bundle.unit import unit_file
-from cluster.spec.freeform import to_yaml
-from cluster.spec.haproxy import Haproxy
+from cluster.render.kubeconfig import kubeconfig_text
+from cluster.spec.addons.haproxy import Haproxy
 
 UNIT, BIRD, KUBECONFIG, SCRIPT = "haproxy-ingress.service", "bird.conf", "kubeconfig", "install.sh"
 MODES = {UNIT: 0o644, BIRD: 0o644, KUBECONFIG: 0o600, SCRIPT: 0o755}
@@ -35,19 +35,9 @@ def bundle(haproxy: Haproxy, pods: IPv4Network, account: Account) -> dict[str, s
 
 
 def _kubeconfig(account: Account) -> str:
-    user = f"{NAME}@{account.cluster}"
     authority = base64.b64encode(account.authority.encode()).decode()
-    cluster = {"server": account.server, "certificate-authority-data": authority}
-    return to_yaml(
-        {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": user,
-            "contexts": [{"name": user, "context": {"cluster": account.cluster, "user": user}}],
-            "clusters": [{"name": account.cluster, "cluster": cluster}],
-            "users": [{"name": user, "user": {"token": account.token}}],
-        }
-    )
+    identity = {"token": account.token}
+    return kubeconfig_text(account.cluster, account.server, authority, NAME, identity)
 
 
 def _script(haproxy: Haproxy, cluster: str, with_bird: bool) -> str:

@@ -3,7 +3,7 @@
 import re
 from ipaddress import IPv4Address, IPv4Network
 
-from cluster.spec.bgp import Bgp, Peer
+from cluster.spec.addons.bgp import Bgp, Peer
 
 
 def bird_config(address: IPv4Address, bgp: Bgp, pods: IPv4Network) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from cluster.render.addons.haproxy import NAME, watched_namespaces
-from cluster.spec.haproxy import Haproxy
+from cluster.spec.addons.haproxy import Haproxy
 
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$"}
 

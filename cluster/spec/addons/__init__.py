@@ -6,11 +6,11 @@ from typing import Self
 from pydantic import Field
 
 from cluster.spec.addons.base import KUBEPRISM_PORT, PROXMOX_CHARTS, Addon, Chart, Source
+from cluster.spec.addons.haproxy import Haproxy
 from cluster.spec.addons.network import Calico, Cilium, Cni, CniName, Metallb
 from cluster.spec.addons.own import Manifests, OwnRelease, ReleaseName
 from cluster.spec.addons.storage import DEFAULT_STORAGE_CLASS, Csi, Longhorn, StorageClass
 from cluster.spec.fields import Model
-from cluster.spec.haproxy import Haproxy
 
 __all__ = [
     "CSI_DRIVERS",

@@ -43,7 +43,7 @@ def read_addon_files(
                 files.charts[chart] = _local_chart(chart, folder / chart.source)
                 files.named[path] = chart.source
             except Refused as refusal:
-                files.problems += _cited(refusal, path, config)
+                files.problems += config.citing(path, refusal.problems)
     for index, entry in enumerate(addons.manifests):
         path = ("addons", "manifests", index)
         try:
@@ -52,7 +52,7 @@ def read_addon_files(
                     raise Refused(Problem(f"{identity(manifest)} is there twice.", "Keep one."))
                 files.manifests.append(manifest)
         except Refused as refusal:
-            files.problems += _cited(refusal, path, config)
+            files.problems += config.citing(path, refusal.problems)
         if isinstance(entry, str) and "\n" not in entry:
             files.named[path] = str(entry)
     return files
@@ -140,9 +140,3 @@ def _digest(root: Path, files: list[Path]) -> str:
                 message = f"{display_name(file)} cannot be read: {error.strerror}."
                 raise Refused(Problem(message, "Check its permissions.")) from None
     return digest.hexdigest()[:16]
-
-
-def _cited(refusal: Refused, path: KeyPath, config: Source) -> Iterator[Problem]:
-    for problem in refusal.problems:
-        message = f"{problem.where}: {problem.message}" if problem.where else problem.message
-        yield config.problem(path, message, problem.remedy)

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from cluster.spec.addons.base import Addon
+from cluster.spec.addons.bgp import Bgp
 from cluster.spec.addons.ranges import Pool
-from cluster.spec.bgp import Bgp
 
 CniName = Literal["cilium", "calico", "none"]
 

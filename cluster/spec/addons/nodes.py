@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.spec.freeform import as_helm_reads
+from cluster.spec.freeform import as_helm_reads, at
 from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
 
@@ -65,12 +65,6 @@ def patched(spec: Spec, member: Member, key: str) -> Any:
     documents = (each for patch in spec.patches_for(member) for each in patch.documents)
     given = [value for each in documents if (value := at(each, key)) is not None]
     return as_helm_reads(given[-1]) if given else None
-
-
-def at(tree: Any, key: str) -> Any:
-    for part in key.split("."):
-        tree = tree.get(part) if isinstance(tree, dict) else None
-    return tree
 
 
 def missing_extensions(extensions: tuple[str, ...], addon: str) -> Iterator[str]:

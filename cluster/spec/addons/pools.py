@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address
 
 from cluster.spec.addons.network import Announcer
-from cluster.spec.addons.nodes import at
 from cluster.spec.addons.ranges import Span, without
+from cluster.spec.freeform import at
 from cluster.spec.load import Spec
 from cluster.spec.rules import Finding
 

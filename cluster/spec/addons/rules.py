@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from cluster.spec.addons.haproxy import HAPROXY_RELEASES
+from cluster.spec.addons.haproxy_rules import check_haproxy
 from cluster.spec.addons.nodes import EXTENSIONS, missing_extensions, nodes_for
 from cluster.spec.addons.pools import check_pools
 from cluster.spec.addons.values import check_values
-from cluster.spec.haproxy import HAPROXY_RELEASES
-from cluster.spec.haproxy_rules import check_haproxy
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
 from cluster.spec.rules import Finding

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cluster.spec.addons import KUBEPRISM_PORT
-from cluster.spec.addons.nodes import at, patched
+from cluster.spec.addons.nodes import patched
+from cluster.spec.freeform import at
 from cluster.spec.load import Spec
 from cluster.spec.rules import Finding
 

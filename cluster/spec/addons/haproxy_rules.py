@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cluster.spec.haproxy import HAPROXY, Haproxy
+from cluster.spec.addons.haproxy import HAPROXY, Haproxy
 from cluster.spec.load import Spec
 from cluster.spec.rules import Finding
 

@@ -15,7 +15,7 @@ def outdate_addons(cluster: LiveCluster, backup: Backup) -> None:
     if not changed:
         return
     # The refresh forgets those that etcd lacks.
-    arguments = ["refresh", "--yes", "--skip-preview", *(f"--target={u}" for u in sorted(changed))]
+    arguments = ["refresh", *deploy.UNASKED, *(f"--target={u}" for u in sorted(changed))]
     if deploy.run_pulumi(cluster.stack, cluster.spec, arguments):
         # Its stored kubeconfig may have expired, which only the `up` can mend.
         cluster.say("Going on without that refresh.")

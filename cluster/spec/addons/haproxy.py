@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from cluster.spec import fields
-from cluster.spec.bgp import Bgp
+from cluster.spec.addons.bgp import Bgp
 from cluster.spec.source import KeyPath
 
 HAPROXY: KeyPath = ("addons", "haproxy")

@@ -1,0 +1,35 @@
+"""Reading Nodes and Pods as the API gives them."""
+
+from typing import Any
+
+from cluster.spec.versions import Version
+
+NODES = "/api/v1/nodes"
+
+
+def readiness(manifest: Any) -> str:
+    """Of a Node or a Pod: `True`, `False`, or `Unknown` when nobody reports on it."""
+    return condition(manifest, "Ready").get("status", "Unknown")
+
+
+def condition(manifest: Any, kind: str) -> dict[str, str]:
+    conditions = (manifest or {}).get("status", {}).get("conditions", [])
+    return next((each for each in conditions if each["type"] == kind), {})
+
+
+def kubelet_version(manifest: Any) -> Version | None:
+    version = manifest["status"].get("nodeInfo", {}).get("kubeletVersion", "")
+    return Version.parse(version) if Version.is_valid(version) else None
+
+
+def is_cordoned(node: Any) -> bool:
+    return bool(node and node["spec"].get("unschedulable"))
+
+
+def controller_of(pod: Any) -> dict[str, str]:
+    owners = pod["metadata"].get("ownerReferences", [])
+    return next((owner for owner in owners if owner.get("controller")), {})
+
+
+def pod_name(pod: Any) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
