@@ -74,7 +74,7 @@ async def run_control_plane(
     (folder / "admin.kubeconfig").write_text(kubeconfig("sandbox", url, authority, admin))
     _write_inputs(folder, settings)
     # Whatever the API server dials, such as a webhook, must stay inside the site.
-    environment = {"HTTPS_PROXY": outside.proxy_url, "HTTP_PROXY": outside.proxy_url, "GOGC": "200"}
+    environment = {"HTTPS_PROXY": outside.proxy_url, "HTTP_PROXY": outside.proxy_url, "GOGC": "400"}
     with Processes(folder, environment) as processes:
         processes.start("etcd", _etcd_flags(etcd_url, f"http://{LOOPBACK}:{peer_port}"))
         # An API server that finds no etcd backs off for a second or more.
@@ -152,6 +152,9 @@ def _api_server_flags(settings: ControlPlaneSettings, port: int, etcd_url: str) 
         "--admission-control-config-file=admission.json",
         "--allow-privileged",
         "--profiling=false",
+        # They serve large clusters, and cost a small one a third of its start-up.
+        "--watch-cache=false",
+        "--enable-priority-and-fairness=false",
         # These two keep it from dialling a ClusterIP, or a node for `kubectl logs`.
         "--enable-aggregator-routing",
         "--kubelet-preferred-address-types=ExternalDNS",

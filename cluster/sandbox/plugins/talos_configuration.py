@@ -9,8 +9,8 @@ import yaml
 
 from cluster.sandbox.plugins.base import Function, PluginError, Props
 from cluster.sandbox.plugins.talos_secrets import DEFAULT_CONTRACT, as_bundle
-from cluster.sandbox.talos.config import split_by_age
-from cluster.sandbox.talos.talosctl import talosctl, talosctl_minor
+from cluster.sandbox.talos.config import split_for_talosctl
+from cluster.sandbox.talos.talosctl import talosctl
 
 _PLUGIN_MINOR = (1, 13)
 _DEFAULTS: Props = {"talosVersion": DEFAULT_CONTRACT, "kubernetesVersion": "1.36.0"}
@@ -99,7 +99,7 @@ class _Patches:
         self._files: list[Path] = []
         self._newer: dict[tuple[str, object], Props] = {}
         for number, text in enumerate(texts):
-            known, newer = split_by_age(text, min(talosctl_minor(), _PLUGIN_MINOR))
+            known, newer = split_for_talosctl(text, _PLUGIN_MINOR)
             if known.strip():
                 self._files.append(Path(folder, f"patch-{number}.yaml"))
                 self._files[-1].write_text(known)

@@ -1,6 +1,7 @@
 """machine.Secrets: a cluster's whole PKI."""
 
 import base64
+import json
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -72,7 +73,7 @@ def as_bundle(secrets: Props) -> str:
         for name, pair in secrets["certs"].items()
     }
     tokens = {name.lower(): value for name, value in secrets["secrets"].items() if value}
-    return yaml.safe_dump(secrets | {"certs": certs, "secrets": tokens})
+    return json.dumps(secrets | {"certs": certs, "secrets": tokens})
 
 
 def expires_within(certificate: str, period: timedelta) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from cluster.sandbox.talos.config import Document, MachineConfig
+from cluster.sandbox.talos.config import DUMPER, Document, MachineConfig
 
 _LIVE_MACHINE_KEYS = frozenset(
     {
@@ -68,5 +68,5 @@ def _diff(old: list[Document], new: list[Document]) -> str:
 
 
 def _lines(documents: list[Document]) -> list[str]:
-    text: str = yaml.safe_dump_all(documents, indent=4, sort_keys=False, width=1 << 20)
+    text: str = yaml.dump_all(documents, Dumper=DUMPER, indent=4, sort_keys=False, width=1 << 20)
     return text.splitlines(keepends=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from cluster.sandbox.talos.talosctl import Minor
+from cluster.sandbox.talos.talosctl import Minor, talosctl_minor
 
 Document = dict[str, Any]
 
@@ -29,7 +29,9 @@ _NEW_KINDS = {
 _FIRST_KNOWN_IN: dict[str, Minor] = {
     f"{kind}Config": minor for minor, kinds in _NEW_KINDS.items() for kind in kinds.split()
 }
+_NEWEST = max(_NEW_KINDS)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def split_by_age(text: str, reader: Minor) -> tuple[str, list[str]]:
@@ -41,6 +43,13 @@ def split_by_age(text: str, reader: Minor) -> tuple[str, list[str]]:
         elif document.strip():
             known.append(document)
     return ("---\n".join(known) if too_new else text), too_new
+
+
+def split_for_talosctl(text: str, newest: Minor = _NEWEST) -> tuple[str, list[str]]:
+    """The same for the talosctl at hand, which is asked its version only where that matters."""
+    if not any(kind in text for kind in _FIRST_KNOWN_IN):
+        return text, []
+    return split_by_age(text, min(talosctl_minor(), newest))
 
 
 def kind_of(document: str) -> str:

@@ -9,10 +9,9 @@ from grpclib import GRPCError, Status
 
 from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos import resource_kinds as kinds
+from cluster.sandbox.talos.config import DUMPER
 from cluster.sandbox.talos.node import Node
 from cluster.sandbox.talos.resource_kinds import Entries, Entry
-
-_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 @dataclass(frozen=True)
@@ -119,6 +118,6 @@ def _resource(node: Node, kind: Kind, entry: Entry) -> api.Resource:
         annotations=dict(kind.annotations),
     )
     style = "|" if isinstance(entry.yaml_spec, str) else None
-    yaml_spec = yaml.dump(entry.yaml_spec, Dumper=_DUMPER, default_style=style, sort_keys=False)
+    yaml_spec = yaml.dump(entry.yaml_spec, Dumper=DUMPER, default_style=style, sort_keys=False)
     spec = api.Resource.Spec(proto_spec=entry.spec.SerializeToString(), yaml_spec=yaml_spec)
     return api.Resource(metadata=metadata, spec=spec)

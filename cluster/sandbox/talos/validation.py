@@ -1,9 +1,11 @@
 """What a node checks before it takes a config."""
 
+import functools
 import re
+import subprocess
 
-from cluster.sandbox.talos.config import MachineConfig, kind_of, split_by_age
-from cluster.sandbox.talos.talosctl import minor_of, talosctl, talosctl_minor
+from cluster.sandbox.talos.config import MachineConfig, kind_of, split_by_age, split_for_talosctl
+from cluster.sandbox.talos.talosctl import minor_of, talosctl
 
 _IMAGES = {"kubelet": "machine.kubelet.image"}
 _CONTROL_PLANE_IMAGES = {
@@ -36,9 +38,7 @@ def validate(text: str, talos_version: str, installs: bool) -> tuple[MachineConf
     _, unknown = split_by_age(text, minor_of(talos_version))
     if unknown:
         raise UnreadableConfig(f'"{kind_of(unknown[0])}" "v1alpha1": not registered')
-    checkable, _ = split_by_age(text, talosctl_minor())
-    mode = "metal" if installs else "cloud"
-    verdict = talosctl("validate", "--mode", mode, "--config", "/dev/stdin", stdin=checkable)
+    verdict = _verdict(text, "metal" if installs else "cloud")
     if verdict.returncode:
         reason = verdict.stderr.strip()
         was_read = re.search(r"^\d+ errors? occurred", reason, re.MULTILINE)
@@ -46,6 +46,13 @@ def validate(text: str, talos_version: str, installs: bool) -> tuple[MachineConf
     config = MachineConfig(text)
     _check_kubernetes_versions(config, talos_version)
     return config, re.findall(r"^WARNING: (.*)", verdict.stderr, re.MULTILINE)
+
+
+@functools.lru_cache
+def _verdict(text: str, mode: str) -> subprocess.CompletedProcess[str]:
+    """One edit arrives three times: as a dry run, on trial, and for good."""
+    checkable, _ = split_for_talosctl(text)
+    return talosctl("validate", "--mode", mode, "--config", "/dev/stdin", stdin=checkable)
 
 
 def image_version(image: str) -> str | None:
