@@ -21,7 +21,7 @@ test *args:
 # Run the tests that start no server
 [no-exit-message]
 test-fast *args:
-    {{ command }} test -m "not sandbox" "$@"
+    {{ command }} test -m "not sandbox" --numprocesses=auto --maxprocesses=4 "$@"
 
 # Open a shell, or run one command, inside a fresh sandbox
 [no-exit-message]

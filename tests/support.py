@@ -39,7 +39,7 @@ TOKENS = {
 
 def edit_yaml(file, changes):
     """Set keys, given as paths like `proxmox/storage`. GONE removes one."""
-    data = yaml.safe_load(file.read_text())
+    data = yaml.load(file.read_text(), yaml.CSafeLoader)
     for path, value in changes.items():
         *parents, key = path.split("/")
         holder = data
@@ -49,7 +49,7 @@ def edit_yaml(file, changes):
             del holder[key]
         else:
             holder[key] = copy.deepcopy(value)
-    file.write_text(yaml.safe_dump(data, sort_keys=False))
+    file.write_text(yaml.dump(data, Dumper=yaml.CSafeDumper, sort_keys=False))
 
 
 class Project:

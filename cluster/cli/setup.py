@@ -48,6 +48,8 @@ def run_tests(
 
     isolate()
     os.environ["PATH"] = search_path()
+    # The tests start hundreds of interpreters, and each would compile the package anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # More workers than cores, since the end-to-end tests also wait.
     count = min((os.cpu_count() or 1) + 2, _MOST_WORKERS)
     workers = (f"--numprocesses={count}", "--dist=loadfile", "--no-loadscope-reorder")

@@ -1,6 +1,7 @@
 """The commands that need no site, run as users run them."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support import GUEST_AGENT_SCHEMATIC, ROOT
+from tests.warm import warm
 
 pytestmark = pytest.mark.sandbox
 
@@ -16,6 +18,7 @@ def command(folder, *arguments):
     return subprocess.run(
         [sys.executable, "-m", "cluster.cli.main", *map(str, arguments)],
         cwd=folder,
+        env=warm(dict(os.environ)),
         capture_output=True,
         text=True,
         check=False,

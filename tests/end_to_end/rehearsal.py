@@ -16,6 +16,7 @@ import requests
 from cluster.cli.sandbox import new_sandbox
 from cluster.sandbox.plugin_home import PluginChoice
 from tests.support import ROOT, edit_yaml
+from tests.warm import cold, warm
 
 QUICK = {"timeouts/settle": "1s", "timeouts/ready": "120s", "timeouts/boot": "60s"}
 
@@ -26,6 +27,7 @@ def rehearsing(config_file, versions_file):
     with contextlib.chdir(ROOT):
         box = new_sandbox(config_file, versions_file, plugins)
     with box:
+        box.environment = warm(box.environment)
         yield Rehearsal(box)
 
 
@@ -50,7 +52,7 @@ class Rehearsal:
 
     def typing_the_passphrase(self, *command):
         """Run on a terminal with no passphrase in the environment, and answer one prompt."""
-        environment = self.box.environment | {"TERM": "dumb"}
+        environment = cold(self.box.environment) | {"TERM": "dumb"}
         passphrase = environment.pop("PULUMI_CONFIG_PASSPHRASE")
         ours, theirs = pty.openpty()
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
@@ -73,7 +75,8 @@ class Rehearsal:
     def up_until(self, happened):
         """Kill `just up`, and all that it started, once `happened(entry)` holds for a new entry."""
         command = ("just", "up", "--yes", "--skip-preview")
-        inside = {"cwd": self.box.project, "env": self.box.environment, "start_new_session": True}
+        environment = cold(self.box.environment)
+        inside = {"cwd": self.box.project, "env": environment, "start_new_session": True}
         with (
             self.box.log_file.open() as log,
             tempfile.TemporaryFile("w+") as output,

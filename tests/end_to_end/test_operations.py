@@ -14,6 +14,7 @@ from cluster.clients.waiting import Clock, NotYet, wait_for
 from cluster.sandbox import control
 from tests.end_to_end.rehearsal import QUICK, events, is_ready, one_line, rehearsing, writes
 from tests.support import Project, edit_yaml
+from tests.warm import cold
 
 pytestmark = pytest.mark.sandbox
 
@@ -104,7 +105,7 @@ def upgrade_until(site, node, ending):
     with subprocess.Popen(
         ("talos-proxmox", "talos-upgrade", "--yes"),
         cwd=site.box.project,
-        env=site.box.environment,
+        env=cold(site.box.environment),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.proxmox_site import ENDPOINT, image_url
+from tests.warm import warm
 
 PLUGIN = "pulumi-resource-proxmoxve"
 USES_REAL_PLUGIN = os.environ.get("SANDBOX_PLUGINS") == "real"
@@ -179,7 +180,7 @@ class Stack:
         return subprocess.run(
             ["pulumi", "--non-interactive", *args],
             cwd=self.folder,
-            env=self.env,
+            env=warm(self.env),
             capture_output=True,
             text=True,
         )

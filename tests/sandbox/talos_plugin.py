@@ -9,6 +9,7 @@ import grpc
 from pulumi.runtime.proto import provider_pb2, provider_pb2_grpc
 
 from cluster.sandbox.plugins.base_values import decode, encode, secret_paths
+from tests.warm import warm
 
 
 class Refusal(Exception):
@@ -19,7 +20,7 @@ class Refusal(Exception):
 def plugin(site, name, **config):
     with subprocess.Popen(
         [sys.executable, "-m", f"cluster.sandbox.plugins.{name}"],
-        env=site.environment,
+        env=warm(site.environment),
         cwd=Path(__file__).parents[2],
         stdout=subprocess.PIPE,
         text=True,

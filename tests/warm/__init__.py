@@ -1,0 +1,41 @@
+"""Python programs that start with their imports done.
+
+One run of Pulumi starts seven interpreters, and their imports cost more than all that they then
+do. So the tests keep one interpreter that has loaded the modules, and each program is a fork of
+it, with its own arguments, environment, folder and streams. `COLD_PYTHON=1` turns this off.
+"""
+
+import atexit
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+
+
+def warm(environment):
+    """The environment, with what makes its Python programs start warm."""
+    if os.environ.get("COLD_PYTHON"):
+        return environment
+    folders = filter(None, (str(_HERE / "startup"), environment.get("PYTHONPATH")))
+    return environment | {"WARM_PYTHON": _server(), "PYTHONPATH": os.pathsep.join(folders)}
+
+
+def cold(environment):
+    """For a program that gets signals or a terminal: a fork is not its starter's child."""
+    return {name: value for name, value in environment.items() if name != "WARM_PYTHON"}
+
+
+@functools.cache
+def _server():
+    folder = tempfile.TemporaryDirectory(prefix="warm-")
+    address = f"{folder.name}/socket"
+    command = [sys.executable, "-uP", _HERE / "server.py", address]
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/")
+    atexit.register(folder.cleanup)
+    atexit.register(server.communicate)
+    assert server.stdout.readline(), "the warm interpreter did not start"
+    return address

@@ -1,0 +1,100 @@
+"""The warm interpreter: it forks for each program, until its input closes."""
+
+import atexit
+import gc
+import importlib
+import marshal
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from pathlib import Path
+
+STAND_INS = [f"cluster.sandbox.plugins.{name}" for name in ("kubernetes", "proxmoxve", "talos")]
+MODULES = [
+    *STAND_INS,
+    "cluster.cli.main",
+    "cluster.components.cluster",
+    "cluster.program",
+    "cluster.sandbox.control",
+    "pip._internal.cli.main",
+    "pip._internal.commands.list",
+    "pulumi_kubernetes.core.v1",
+    "pulumi_kubernetes.helm.v3",
+    "pulumi_proxmoxve.download",
+    *(f"pulumiverse_talos.{name}" for name in ("client", "cluster", "imagefactory", "machine")),
+]
+
+
+def load():
+    for name in MODULES:
+        # The SDKs' modules run when they are first looked into.
+        dir(importlib.import_module(name))
+    # These run as `__main__`, which Python refuses for a module that is loaded.
+    for name in (*STAND_INS, "cluster.cli.main"):
+        del sys.modules[name]
+    # A collection in a fork would copy every page.
+    gc.freeze()
+
+
+def serve(address):
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    listener = socket.create_server(address, family=socket.AF_UNIX)
+    print("ready")
+    while listener in select.select([listener, sys.stdin], [], [])[0]:
+        with listener.accept()[0] as starter:
+            if os.fork() == 0:
+                listener.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                stand_in_for(starter)
+
+
+def stand_in_for(starter):
+    for number, stream in enumerate(socket.recv_fds(starter, 1, 3)[1]):
+        os.dup2(stream, number)
+        os.close(stream)
+    command, environment, folder = marshal.load(starter.makefile("rb"))
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    threading.Thread(target=die_with, args=(starter,), daemon=True).start()
+    status = run(command)
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    starter.sendall(bytes([status % 256]))
+    os._exit(0)
+
+
+def die_with(starter):
+    starter.recv(1)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run(command):
+    try:
+        if command[0] == "-m":
+            sys.argv = command[1:]
+            sys.path.insert(0, str(Path.cwd()))
+            runpy.run_module(command[1], run_name="__main__", alter_sys=True)
+        else:
+            sys.argv = command
+            sys.path.insert(0, str(Path(command[0]).parent))
+            runpy.run_path(command[0], run_name="__main__")
+    except SystemExit as ending:
+        if not isinstance(ending.code, int | None):
+            print(ending.code, file=sys.stderr)
+            return 1
+        return ending.code or 0
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    load()
+    serve(sys.argv[1])
