@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 from proxmoxer import ProxmoxAPI, ResourceException
+from proxmoxer.backends.https import JsonSerializer
 
 from cluster.clients.tls import ContextAdapter
 from cluster.clients.waiting import NotYet, wait_for
@@ -30,6 +31,13 @@ class Untrusted(Failed):
 
 class Unreachable(Failed):
     """The API did not answer."""
+
+
+class _WholeAnswer(JsonSerializer):  # type: ignore[misc]
+    """proxmoxer drops what Proxmox puts beside `data`."""
+
+    def loads(self, response: requests.Response) -> Any:
+        return response.json()
 
 
 class Proxmox:
@@ -86,10 +94,23 @@ class Proxmox:
             return False
         return True
 
-    def _call(self, method: str, path: tuple[str | int, ...], params: dict[str, object]) -> Any:
+    def has_pending_interfaces(self, host: str) -> bool:
+        """Whether the host's network was edited, and the next reload would apply that."""
+        return bool(self._call("get", ("nodes", host, "network"), {}, whole=True).get("changes"))
+
+    def _call(
+        self,
+        method: str,
+        path: tuple[str | int, ...],
+        params: dict[str, object],
+        whole: bool = False,
+    ) -> Any:
         parts = [quote(str(part), safe="@:!") for part in path]
+        resource = self._api(parts)
+        if whole:
+            resource._store["serializer"] = _WholeAnswer()
         try:
-            return getattr(self._api(parts), method)(**params)
+            return getattr(resource, method)(**params)
         except ResourceException as error:
             call = f"{method.upper()} /{'/'.join(parts)}"
             details = f" {error.errors}" if isinstance(error.errors, dict) else ""

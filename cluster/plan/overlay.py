@@ -126,6 +126,7 @@ class Overlay(OverlayClaim):
 def describe_pending(objects: Sequence[SdnObject]) -> tuple[str, str]:
     listed = ", ".join(f"{each} ({each.state})" for each in objects)
     return (
-        f"someone else has pending SDN changes, which applying ours would apply too: {listed}.",
-        "Have them applied or undone under Datacenter > SDN, and run this again.",
+        f"someone else has pending changes, which applying our SDN would apply too: {listed}.",
+        "Have them applied or undone, under Datacenter > SDN or the host's System > Network, "
+        "and run this again.",
     )

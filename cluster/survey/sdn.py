@@ -1,5 +1,6 @@
 """What Proxmox's SDN holds, applied or not, and which hosts have built a bridge."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from typing import Any
@@ -29,6 +30,9 @@ def survey_sdn(proxmox: Proxmox, spec: Spec, site: Site, pool: Executor) -> Site
         # The check of the token's privileges says why.
         addresses = {}
     name, online = sdn.id_for(spec.config.name), [n for n, h in site.hosts.items() if h.online]
+    # A host that does not answer now is asked again before an apply.
+    with contextlib.suppress(ProxmoxError, Unreachable):
+        objects += _pending_interfaces(proxmox, online)
     controller = find(objects, "controller", sdn.controller)
     peers = peers_of(controller) if controller else list(addresses.values())
     mtus = pool.map(lambda host: _underlay_mtu(proxmox, host, peers), online)
@@ -64,7 +68,10 @@ def list_sdn(proxmox: Proxmox) -> list[SdnObject]:
 def undisputed_sdn(proxmox: Proxmox, claim: OverlayClaim) -> list[SdnObject]:
     """The same, but raise Refused while someone else has pending changes."""
     objects = list_sdn(proxmox)
-    if pending := claim.others_pending(objects, resuming=True):
+    hosts = proxmox.get("cluster", "resources", type="node")
+    online = [host["node"] for host in hosts if host.get("status") == "online"]
+    edited = [*objects, *_pending_interfaces(proxmox, online)]
+    if pending := claim.others_pending(edited, resuming=True):
         raise Refused(Problem(*describe_pending(pending)))
     return objects
 
@@ -105,6 +112,12 @@ def _objects(kind: str, entries: Iterable[dict[str, Any]], id_key: str = "") -> 
         settings = {key: str(merged[key]) for key in merged.keys() - dropped}
         name = str(merged.get(id_key or kind))
         yield SdnObject(kind, name, settings, entry.get("state"), frozenset(pending))
+
+
+def _pending_interfaces(proxmox: Proxmox, hosts: Iterable[str]) -> list[SdnObject]:
+    """An apply reloads every host's network, and with it the edits to the host's own links."""
+    edited = filter(proxmox.has_pending_interfaces, hosts)
+    return [SdnObject("network of host", host, {}, "changed") for host in edited]
 
 
 def _underlay_mtu(proxmox: Proxmox, host: str, peers: list[str]) -> int | None:

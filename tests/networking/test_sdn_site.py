@@ -1,6 +1,7 @@
 """The overlay against the simulated Proxmox, without Pulumi, on the token that `token` prints."""
 
 import contextlib
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -141,22 +142,29 @@ def test_what_others_have_is_refused(visit):
         assert words in visit.refusal()
 
 
-def test_the_pending_changes_of_others_are_never_applied(visit):
+@pytest.mark.parametrize(
+    ("edit", "pending"),
+    [
+        (lambda visit: visit.others_make(applied=False, zones=THEIR_ZONE), "zone theirs (new)"),
+        (lambda visit: visit.site.do("network_edit", "pve2"), "network of host pve2 (changed)"),
+    ],
+)
+def test_the_pending_changes_of_others_are_never_applied(visit, edit, pending):
     visit.build()
-    visit.others_make(applied=False, zones=THEIR_ZONE)
+    edit(visit)
     before = visit.writes()
-    assert "zone theirs (new)" in said(visit.plan().warnings)
+    assert pending in said(visit.plan().warnings)
 
     edited = visit.plan().sdn.overlay.model_copy(update={"mtu": 1450})
-    with pytest.raises(Refused, match="zone theirs"):
+    with pytest.raises(Refused, match=re.escape(pending)):
         sdn_steps.build(visit.proxmox, edited, (), 1)
-    with pytest.raises(Refused, match="zone theirs"):
+    with pytest.raises(Refused, match=re.escape(pending)):
         sdn_steps.remove(visit.proxmox, visit.claim)
     state = [{"type": CLAIM_TYPE, "outputs": {"claim": visit.claim.model_dump(mode="json")}}]
-    with pytest.raises(Refused, match="zone theirs"):
+    with pytest.raises(Refused, match=re.escape(pending)):
         check_removable(visit.proxmox, state)
     visit.project.edit({f"{SDN}/mtu": 1450})
-    assert "zone theirs (new)" in visit.refusal()
+    assert pending in visit.refusal()
     assert visit.writes() == before
 
 

@@ -33,6 +33,8 @@ class Host:
     """The first one has the host's address."""
     vnet_bridges: dict[str, BridgeLayout] = field(default_factory=dict)
     sdn_version: int = 0
+    has_pending_interfaces: bool = False
+    """Whether there is an `/etc/network/interfaces.new`, which the next reload puts in force."""
     is_on: bool = True
     started_at: float = field(default_factory=time.time)
     awaits_quorum: bool = False
@@ -137,6 +139,7 @@ class Datacenter:
             underlay = next((each.mtu for each in host.own_bridges.values()), BridgeLayout.mtu)
             host.vnet_bridges = self.sdn.bridges_on(host.name, underlay)
             host.sdn_version = self.sdn.version
+            host.has_pending_interfaces = False
 
     def redefine(self, storage: StorageLayout) -> None:
         storages = (storage if each.name == storage.name else each for each in self.layout.storages)

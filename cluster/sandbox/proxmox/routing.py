@@ -58,6 +58,14 @@ class Call:
         return tasks.start(self["node"], task_type, subject, self.caller.id, work, at_least)
 
 
+@dataclass(frozen=True)
+class Answer:
+    """A result with attributes that the API puts beside `data`."""
+
+    data: object
+    attributes: Json
+
+
 Handler = Callable[[Call], object]
 
 

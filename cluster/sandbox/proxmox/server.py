@@ -14,6 +14,7 @@ from cluster.sandbox.proxmox import api, ha_manager, host_power, power
 from cluster.sandbox.proxmox.datacenter import Datacenter, Host
 from cluster.sandbox.proxmox.errors import BadParameters, NotReached, ProxmoxError
 from cluster.sandbox.proxmox.pveum import pveum
+from cluster.sandbox.proxmox.routing import Answer
 
 _BASE = "/api2/json"
 _ADMINISTRATOR = "admin@pve"
@@ -62,6 +63,10 @@ class Proxmox:
             ),
             "lock-orphan": ("The same, after one has passed: a volume is left", self.lock_orphan),
             "sdn-stuck": ("The host builds no more SDN bridges; again, it does", self.sdn_stuck),
+            "network-edit": (
+                "The host's network has an edit that is not applied; again, it has none",
+                self.network_edit,
+            ),
         }
 
     def host_is_on(self, name: str) -> bool:
@@ -96,6 +101,9 @@ class Proxmox:
     def sdn_stuck(self, name: str) -> None:
         self._datacenter.sdn.failing_hosts ^= {self._host(name).name}
 
+    def network_edit(self, name: str) -> None:
+        self._host(name).has_pending_interfaces ^= True
+
     async def close(self) -> None:
         self._datacenter.tasks.close()
 
@@ -124,8 +132,9 @@ class Proxmox:
                 raise ProxmoxError(f"Method '{request.method} {raw_path}' not implemented", 501)
             if "node" in in_path:
                 self._datacenter.reach(in_path["node"])
-            data = route.run(self._datacenter, caller, params | in_path)
-            response = web.json_response({"data": data})
+            result = route.run(self._datacenter, caller, params | in_path)
+            answer = result if isinstance(result, Answer) else Answer(result, {})
+            response = web.json_response({"data": answer.data, **answer.attributes})
         except ProxmoxError as error:
             if error.status in (401, 595):
                 await self._pace.take(_REFUSAL_SECONDS)

@@ -3,7 +3,7 @@
 from cluster.sandbox.layout import BridgeLayout
 from cluster.sandbox.proxmox.errors import BadParameters
 from cluster.sandbox.proxmox.parameters import one_of, text
-from cluster.sandbox.proxmox.routing import Call, Json, Routes
+from cluster.sandbox.proxmox.routing import Answer, Call, Json, Routes
 
 routes = Routes()
 
@@ -14,10 +14,11 @@ _FILTERS = {
 }
 _ANY_BRIDGE = (None, "any_bridge", "any_local_bridge", "include_sdn")
 _DEFAULT_MTU = 1500
+_PENDING_DIFF = "--- /etc/network/interfaces\n+++ /etc/network/interfaces.new\n"
 
 
 @routes.on("GET /nodes/{node}/network", optional={"type": text})
-def list_interfaces(call: Call) -> list[Json]:
+def list_interfaces(call: Call) -> Answer:
     datacenter, wanted = call.datacenter, call.params.get("type")
     try:
         _FILTERS[datacenter.major_version](wanted or "eth")
@@ -37,7 +38,7 @@ def list_interfaces(call: Call) -> list[Json]:
         wanted == "vnet" and datacenter.major_version > 8
     ):
         listed += _vnets(call)
-    return listed
+    return Answer(listed, {"changes": _PENDING_DIFF} if call.host.has_pending_interfaces else {})
 
 
 def _address(call: Call) -> Json:
