@@ -4,14 +4,16 @@ import pytest
 from hypothesis import settings
 
 from cluster.clients.toolbox import search_path
+from tests.shortcuts import SHORTCUTS
 from tests.support import Project, after_building, empty_site
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 os.environ["PATH"] = search_path()
-# Short-lived Go programs spend much of their time collecting garbage.
-os.environ.setdefault("GOGC", "400")
+if SHORTCUTS:
+    # On busy cores, Go programs spend much of their time on garbage and on idle threads.
+    os.environ.update(GOGC="400", GOMAXPROCS="1")
 
 
 def pytest_collection_modifyitems(items):

@@ -19,13 +19,13 @@ jobs:
   test:
     name: ${{ matrix.name }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         include:
           - {name: Stand-in plugins, plugins: stand-ins, python: "3.11"}
-          - {name: Real plugins, plugins: real, python: "3.13"}
+          - {name: Real plugins, plugins: real, python: "3.13", no-shortcuts: "1"}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -46,6 +46,7 @@ jobs:
       - run: .ci/run
         env:
           SANDBOX_PLUGINS: ${{ matrix.plugins }}
+          NO_SHORTCUTS: ${{ matrix.no-shortcuts }}
 
   charts:
     name: Real charts

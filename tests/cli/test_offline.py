@@ -8,8 +8,8 @@ import sys
 import pytest
 import yaml
 
+from tests.shortcuts.warm import warm
 from tests.support import GUEST_AGENT_SCHEMATIC, ROOT
-from tests.warm import warm
 
 pytestmark = pytest.mark.sandbox
 

@@ -15,20 +15,27 @@ import requests
 
 from cluster.cli.sandbox import new_sandbox
 from cluster.sandbox.plugin_home import PluginChoice
+from tests.shortcuts import ONE_CHECKPOINT, SHORTCUTS
+from tests.shortcuts.vault import PROVIDER, vault
+from tests.shortcuts.warm import cold, warm
 from tests.support import ROOT, edit_yaml
-from tests.warm import cold, warm
 
 QUICK = {"timeouts/settle": "1s", "timeouts/ready": "120s", "timeouts/boot": "60s"}
 
 
 @contextlib.contextmanager
-def rehearsing(config_file, versions_file):
+def rehearsing(config_file, versions_file, passphrase=not SHORTCUTS):
+    """Without `passphrase`, the stack's key is in a vault."""
     plugins = PluginChoice(os.environ.get("SANDBOX_PLUGINS") or PluginChoice.STAND_INS)
     with contextlib.chdir(ROOT):
         box = new_sandbox(config_file, versions_file, plugins)
     with box:
         box.environment = warm(box.environment)
-        yield Rehearsal(box)
+        site = Rehearsal(box)
+        if not passphrase:
+            box.environment |= box.enter_context(vault())
+            site.run("pulumi", "stack", "change-secrets-provider", PROVIDER)
+        yield site
 
 
 class Rehearsal:
@@ -38,7 +45,9 @@ class Rehearsal:
 
     def run(self, *command, status=0, given=""):
         """Return all that it printed. `status=None` expects any failure."""
-        result = self.box.run(*command, given=given)
+        # The same switch would hold a plain `pulumi up` to the plan of its preview.
+        variables = ONE_CHECKPOINT.items() if command[0] == "just" else ()
+        result = self.box.run("env", *map("=".join, variables), *command, given=given)
         output = result.stdout + result.stderr
         self.transcript.append(output)
         assert result.returncode != 0 if status is None else result.returncode == status, output

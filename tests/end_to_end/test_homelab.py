@@ -42,7 +42,8 @@ def test_the_gpu_node_is_tainted_and_offers_its_device(site):
     assert node["status"]["allocatable"]["nvidia.com/gpu"] == "1"
     assert node["metadata"]["labels"]["node.longhorn.io/create-default-disk"] == "config"
     assert "nvidia" in site.kubectl("runtimeclasses")
-    assert "longhorn" in site.kubectl("storageclasses")
+    # Longhorn's manager makes the class, some time after its chart is installed.
+    site.run("kubectl", "wait", "--for=create", "storageclass/longhorn")
 
 
 def test_seven_addresses_are_left_for_load_balancers(site):

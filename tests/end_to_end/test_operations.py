@@ -8,13 +8,11 @@ import time
 from collections import Counter
 
 import pytest
-import requests
 
 from cluster.clients.waiting import Clock, NotYet, wait_for
-from cluster.sandbox import control
 from tests.end_to_end.rehearsal import QUICK, events, is_ready, one_line, rehearsing, writes
+from tests.shortcuts.warm import cold
 from tests.support import Project, edit_yaml
-from tests.warm import cold
 
 pytestmark = pytest.mark.sandbox
 
@@ -50,17 +48,7 @@ def just(site, *arguments, status=0):
 
 
 def fault(site, name, target):
-    """As `just fault` does, for a twentieth of its cost."""
-    inside = site.box.environment
-    with requests.Session() as session:
-        session.trust_env = False
-        session.post(
-            f"https://{control.HOST}/",
-            params={"name": name, "target": target},
-            proxies={"https": inside["HTTPS_PROXY"]},
-            verify=inside["CURL_CA_BUNDLE"],
-            timeout=30,
-        ).raise_for_status()
+    site.run("just", "fault", name, target)
 
 
 def pin(site, **versions):

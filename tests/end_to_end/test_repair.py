@@ -38,7 +38,7 @@ metadata: {name: proof}
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project")).edit(SMALL | QUICK)
-    with rehearsing(project.config_file, project.versions_file) as site:
+    with rehearsing(project.config_file, project.versions_file, passphrase=True) as site:
         site.up()
         site.run("just", "credentials")
         site.run("kubectl", "apply", "--filename=-", given=WORKLOAD)

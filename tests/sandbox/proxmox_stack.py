@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.proxmox_site import ENDPOINT, image_url
-from tests.warm import warm
+from tests.shortcuts.warm import warm
 
 PLUGIN = "pulumi-resource-proxmoxve"
 USES_REAL_PLUGIN = os.environ.get("SANDBOX_PLUGINS") == "real"

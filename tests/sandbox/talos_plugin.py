@@ -9,7 +9,7 @@ import grpc
 from pulumi.runtime.proto import provider_pb2, provider_pb2_grpc
 
 from cluster.sandbox.plugins.base_values import decode, encode, secret_paths
-from tests.warm import warm
+from tests.shortcuts.warm import warm
 
 
 class Refusal(Exception):

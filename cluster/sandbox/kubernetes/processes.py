@@ -22,7 +22,9 @@ class Processes:
 
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
         self._folder = folder
-        inherited = {name: os.environ.get(name, "") for name in ("PATH", LOG_VARIABLE)}
+        inherited = {
+            name: os.environ.get(name, "") for name in ("PATH", "GOMAXPROCS", LOG_VARIABLE)
+        }
         self._environment = inherited | dict(environment)
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 

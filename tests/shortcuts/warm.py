@@ -2,7 +2,7 @@
 
 One run of Pulumi starts seven interpreters, and their imports cost more than all that they then
 do. So the tests keep one interpreter that has loaded the modules, and each program is a fork of
-it, with its own arguments, environment, folder and streams. `COLD_PYTHON=1` turns this off.
+it, with its own arguments, environment, folder and streams.
 """
 
 import atexit
@@ -13,12 +13,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.shortcuts import SHORTCUTS
+
 _HERE = Path(__file__).parent
 
 
 def warm(environment):
     """The environment, with what makes its Python programs start warm."""
-    if os.environ.get("COLD_PYTHON"):
+    if not SHORTCUTS:
         return environment
     folders = filter(None, (str(_HERE / "startup"), environment.get("PYTHONPATH")))
     return environment | {"WARM_PYTHON": _server(), "PYTHONPATH": os.pathsep.join(folders)}
@@ -33,7 +35,7 @@ def cold(environment):
 def _server():
     folder = tempfile.TemporaryDirectory(prefix="warm-")
     address = f"{folder.name}/socket"
-    command = [sys.executable, "-uP", _HERE / "server.py", address]
+    command = [sys.executable, "-uP", _HERE / "warm_server.py", address]
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/")
     atexit.register(folder.cleanup)
     atexit.register(server.communicate)
