@@ -1,19 +1,20 @@
+import gc
 import os
 
 import pytest
 from hypothesis import settings
 
 from cluster.clients.toolbox import search_path
-from tests.shortcuts import SHORTCUTS
+from tests.shortcuts import FRUGAL_GO
 from tests.support import Project, after_building, empty_site
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 os.environ["PATH"] = search_path()
-if SHORTCUTS:
-    # On busy cores, Go programs spend much of their time on garbage and on idle threads.
-    os.environ.update(GOGC="400", GOMAXPROCS="1")
+os.environ.update(FRUGAL_GO)
+# Or Python spends a tenth of the run on looking for garbage among the loaded modules.
+gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(items):

@@ -42,7 +42,9 @@ class KeyPair:
     @classmethod
     def from_pem(cls, certificate: bytes, key: bytes) -> Self:
         # Talos writes PKCS #8 under a label that only Talos knows.
-        loaded = serialization.load_pem_private_key(key.replace(b"ED25519 ", b""), None)
+        pem = key.replace(b"ED25519 ", b"")
+        # An RSA key is refused below, and validating it first takes half a second.
+        loaded = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
         if not isinstance(loaded, PrivateKey):
             raise ValueError("only ECDSA and Ed25519 keys are simulated")
         return cls(x509.load_pem_x509_certificate(certificate), loaded)

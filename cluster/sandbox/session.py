@@ -39,6 +39,7 @@ class Sandbox(contextlib.ExitStack):
     log_file: Path
     environment: dict[str, str]
     banner: str
+    secrets_provider = "passphrase"
 
     def __init__(
         self,
@@ -138,7 +139,7 @@ class Sandbox(contextlib.ExitStack):
         )
         site = self.enter_context(_in_background(settings))
         self.environment = self._environment(folder, site)
-        self._pulumi("stack", "init", STACK)
+        self._pulumi("stack", "init", STACK, f"--secrets-provider={self.secrets_provider}")
         for key, commands in self._grants.items():
             *_, token = map(site.proxmox.pveum, commands)
             self._pulumi("config", "set", "--secret", key, given=str(token))

@@ -1,6 +1,7 @@
 """Runs components under Pulumi's mocks, and keeps the options that those drop."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pulumi
@@ -103,11 +104,16 @@ def declare(plan):
         pulumi.runtime.settings.set_root_resource(None)
         pulumi.runtime.set_mocks(recording, preview=False, monitor=RecordingMonitor(recording))
         cluster = TalosCluster("cluster", plan, TOKENS)
+        # The SDK's own wait takes quadratic time, so it gets only to raise what went wrong.
+        while pending := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(pending)
         await wait_for_rpcs()
         recording.kubeconfig = await cluster.kubeconfig.future()
         recording.outputs_are_secret = [
             await each.is_secret() for each in (cluster.kubeconfig, cluster.talosconfig)
         ]
 
-    asyncio.run(run())
+    # Each resource records the call stack, and pytest's is deep.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, run()).result()
     return recording

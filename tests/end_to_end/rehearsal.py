@@ -15,8 +15,8 @@ import requests
 
 from cluster.cli.sandbox import new_sandbox
 from cluster.sandbox.plugin_home import PluginChoice
-from tests.shortcuts import ONE_CHECKPOINT, SHORTCUTS
-from tests.shortcuts.vault import PROVIDER, vault
+from tests.shortcuts import ONE_CHECKPOINT
+from tests.shortcuts.vault import quick_secrets_provider
 from tests.shortcuts.warm import cold, warm
 from tests.support import ROOT, edit_yaml
 
@@ -24,18 +24,15 @@ QUICK = {"timeouts/settle": "1s", "timeouts/ready": "120s", "timeouts/boot": "60
 
 
 @contextlib.contextmanager
-def rehearsing(config_file, versions_file, passphrase=not SHORTCUTS):
-    """Without `passphrase`, the stack's key is in a vault."""
+def rehearsing(config_file, versions_file, passphrase=False):
     plugins = PluginChoice(os.environ.get("SANDBOX_PLUGINS") or PluginChoice.STAND_INS)
     with contextlib.chdir(ROOT):
         box = new_sandbox(config_file, versions_file, plugins)
+    if not passphrase:
+        box.secrets_provider = quick_secrets_provider()
     with box:
         box.environment = warm(box.environment)
-        site = Rehearsal(box)
-        if not passphrase:
-            box.environment |= box.enter_context(vault())
-            site.run("pulumi", "stack", "change-secrets-provider", PROVIDER)
-        yield site
+        yield Rehearsal(box)
 
 
 class Rehearsal:
@@ -63,6 +60,7 @@ class Rehearsal:
         """Run on a terminal with no passphrase in the environment, and answer one prompt."""
         environment = cold(self.box.environment) | {"TERM": "dumb"}
         passphrase = environment.pop("PULUMI_CONFIG_PASSPHRASE")
+        self.run("pulumi", "stack", "change-secrets-provider", "passphrase", given=passphrase)
         ours, theirs = pty.openpty()
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
         with subprocess.Popen(

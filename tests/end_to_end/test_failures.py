@@ -22,7 +22,7 @@ pytestmark = pytest.mark.sandbox
 def site(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("project")).edit(ONE_NODE | QUICK)
     project.edit({"proxmox/network/cluster": {"vnet": "lan"}, "proxmox/tls_verify": False})
-    with rehearsing(project.config_file, project.versions_file, passphrase=True) as site:
+    with rehearsing(project.config_file, project.versions_file) as site:
         yield site
 
 

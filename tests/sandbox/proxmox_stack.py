@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.proxmox_site import ENDPOINT, image_url
+from tests.shortcuts import FRUGAL_GO, ONE_CHECKPOINT
+from tests.shortcuts.vault import quick_secrets_provider
 from tests.shortcuts.warm import warm
 
 PLUGIN = "pulumi-resource-proxmoxve"
@@ -123,7 +125,11 @@ class Stack:
         self.provider = {"endpoint": ENDPOINT, "api_token": token or site.proxmox.admin_token}
         self.resources = {}
         tools = [Path(sys.executable).parent, Path(sys.prefix, "tools", "bin")]
+        secrets_provider = f"--secrets-provider={quick_secrets_provider()}"
         self.env = {
+            **{name: value for name, value in os.environ.items() if name.startswith("VAULT_")},
+            **FRUGAL_GO,
+            **ONE_CHECKPOINT,
             "PATH": os.pathsep.join([str(tools[0]), os.environ["PATH"], str(tools[1])]),
             "HOME": str(folder),
             "USER": "test",
@@ -144,7 +150,7 @@ class Stack:
         self._install_plugin()
         (folder / "Pulumi.yaml").write_text("name: facts\nruntime: python\n")
         shutil.copy(Path(__file__).with_name("proxmox_program.py"), folder / "__main__.py")
-        self._pulumi("stack", "init", "test").check_returncode()
+        self._pulumi("stack", "init", "test", secrets_provider).check_returncode()
 
     def attempt(self, command, *flags):
         wanted = {"provider": self.provider, "resources": self.resources}

@@ -3,13 +3,14 @@
 Each command on a stack with a passphrase spends a quarter of a second on deriving that key.
 """
 
-import contextlib
+import functools
 import json
+import os
 import secrets
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-PROVIDER = "hashivault://tests"
+from tests.shortcuts import SHORTCUTS
 
 
 class Transit(BaseHTTPRequestHandler):
@@ -28,14 +29,14 @@ class Transit(BaseHTTPRequestHandler):
         pass
 
 
-@contextlib.contextmanager
-def vault():
-    """Yield the environment that leads Pulumi to it."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Transit) as server:
-        server.keys = {}
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            url = f"http://127.0.0.1:{server.server_port}"
-            yield {"VAULT_SERVER_URL": url, "VAULT_SERVER_TOKEN": "tests"}
-        finally:
-            server.shutdown()
+@functools.cache
+def quick_secrets_provider():
+    """Starts the vault, and puts the way to it in this process's environment."""
+    if not SHORTCUTS:
+        return "passphrase"
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Transit)
+    server.keys = {}
+    threading.Thread(target=server.serve_forever, args=(None,), daemon=True).start()
+    url = f"http://127.0.0.1:{server.server_port}"
+    os.environ.update(VAULT_SERVER_URL=url, VAULT_SERVER_TOKEN="tests")
+    return "hashivault://tests"

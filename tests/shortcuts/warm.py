@@ -27,8 +27,8 @@ def warm(environment):
 
 
 def cold(environment):
-    """For a program that gets signals or a terminal: a fork is not its starter's child."""
-    return {name: value for name, value in environment.items() if name != "WARM_PYTHON"}
+    """Leaves out the first program, for its signals or terminal: a fork is not our child."""
+    return environment | {"COLD_FIRST": "1"}
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import runpy
 import select
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import traceback
@@ -21,8 +22,6 @@ MODULES = [
     "cluster.components.cluster",
     "cluster.program",
     "cluster.sandbox.control",
-    "pip._internal.cli.main",
-    "pip._internal.commands.list",
     "pulumi_kubernetes.core.v1",
     "pulumi_kubernetes.helm.v3",
     "pulumi_proxmoxve.download",
@@ -39,6 +38,7 @@ def load():
         del sys.modules[name]
     # A collection in a fork would copy every page.
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def serve(address):
@@ -50,10 +50,11 @@ def serve(address):
             if os.fork() == 0:
                 listener.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                stand_in_for(starter)
+                stand_in_for(starter, Path(address).parent)
 
 
-def stand_in_for(starter):
+def stand_in_for(starter, scratch):
+    os.setpgid(0, 0)
     for number, stream in enumerate(socket.recv_fds(starter, 1, 3)[1]):
         os.dup2(stream, number)
         os.close(stream)
@@ -62,7 +63,8 @@ def stand_in_for(starter):
     os.environ.update(environment)
     os.chdir(folder)
     threading.Thread(target=die_with, args=(starter,), daemon=True).start()
-    status = run(command)
+    lists_packages = command[:3] == ["-m", "pip", "list"]
+    status = replay(command, scratch / "packages") if lists_packages else run(command)
     threading._shutdown()
     atexit._run_exitfuncs()
     starter.sendall(bytes([status % 256]))
@@ -71,7 +73,16 @@ def stand_in_for(starter):
 
 def die_with(starter):
     starter.recv(1)
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.killpg(0, signal.SIGKILL)
+
+
+def replay(command, record):
+    """Each run of Pulumi asks pip what is installed."""
+    if not record.exists():
+        del os.environ["WARM_PYTHON"]
+        record.write_bytes(subprocess.check_output([sys.executable, *command]))
+    sys.stdout.write(record.read_text())
+    return 0
 
 
 def run(command):

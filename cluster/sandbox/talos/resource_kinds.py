@@ -1,6 +1,7 @@
 """What each kind of COSI resource holds."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from google.protobuf.message import Message
 
 from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos import components, status
-from cluster.sandbox.talos.config import documents_in
+from cluster.sandbox.talos.config import DUMPER, documents_in
 from cluster.sandbox.talos.node import Node
 
 
@@ -24,6 +25,11 @@ class Entry:
     """Only `talosctl get` does without it."""
     version: int = 1
     updated: datetime | None = None
+
+    @functools.cached_property
+    def yaml_text(self) -> str:
+        style = "|" if isinstance(self.yaml_spec, str) else None
+        return yaml.dump(self.yaml_spec, Dumper=DUMPER, default_style=style, sort_keys=False)
 
 
 Entries = Iterator[Entry]

@@ -1,15 +1,14 @@
 """The COSI resources behind `talosctl get`."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import yaml
 from google.protobuf.json_format import MessageToDict
 from grpclib import GRPCError, Status
 
 from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos import resource_kinds as kinds
-from cluster.sandbox.talos.config import DUMPER
 from cluster.sandbox.talos.node import Node
 from cluster.sandbox.talos.resource_kinds import Entries, Entry
 
@@ -27,22 +26,26 @@ class Kind:
 
 
 def _definitions(_: Node) -> Entries:
-    for kind in _KINDS:
-        plural, *group = kind.type.lower().split(".")
-        qualified = [".".join([plural, *group[:length]]) for length in range(len(group))]
-        singular = kinds.singular(kind.type)
-        aliases = [singular.lower(), *kind.aliases.split()]
-        spec = api.DefinitionSpec(
-            resource_type=kind.type,
-            display_type=singular,
-            default_namespace=kind.namespace,
-            aliases=aliases,
-            all_aliases=aliases + qualified,
-            sensitive=kind.sensitive,
-        )
-        for path in kind.columns.split():
-            spec.print_columns.add(name=path.rpartition(".")[2], json_path=f"{{.{path}}}")
-        yield Entry(kind.type.lower(), MessageToDict(spec), spec)
+    return map(_definition, _KINDS)
+
+
+@functools.cache
+def _definition(kind: Kind) -> Entry:
+    plural, *group = kind.type.lower().split(".")
+    qualified = [".".join([plural, *group[:length]]) for length in range(len(group))]
+    singular = kinds.singular(kind.type)
+    aliases = [singular.lower(), *kind.aliases.split()]
+    spec = api.DefinitionSpec(
+        resource_type=kind.type,
+        display_type=singular,
+        default_namespace=kind.namespace,
+        aliases=aliases,
+        all_aliases=aliases + qualified,
+        sensitive=kind.sensitive,
+    )
+    for path in kind.columns.split():
+        spec.print_columns.add(name=path.rpartition(".")[2], json_path=f"{{.{path}}}")
+    return Entry(kind.type.lower(), MessageToDict(spec), spec)
 
 
 def _component(type_: str, name: str) -> Kind:
@@ -117,7 +120,5 @@ def _resource(node: Node, kind: Kind, entry: Entry) -> api.Resource:
         updated=entry.updated or node.booted_at,
         annotations=dict(kind.annotations),
     )
-    style = "|" if isinstance(entry.yaml_spec, str) else None
-    yaml_spec = yaml.dump(entry.yaml_spec, Dumper=DUMPER, default_style=style, sort_keys=False)
-    spec = api.Resource.Spec(proto_spec=entry.spec.SerializeToString(), yaml_spec=yaml_spec)
+    spec = api.Resource.Spec(proto_spec=entry.spec.SerializeToString(), yaml_spec=entry.yaml_text)
     return api.Resource(metadata=metadata, spec=spec)

@@ -20,5 +20,5 @@ def hand_over(address, command):
 
 command = sys.orig_argv[2:] if sys.orig_argv[1:2] == ["-u"] else sys.orig_argv[1:]
 is_plain = command and (command[0] == "-m" or not command[0].startswith("-"))
-if is_plain and "WARM_PYTHON" in os.environ:
+if is_plain and "WARM_PYTHON" in os.environ and not os.environ.pop("COLD_FIRST", None):
     hand_over(os.environ["WARM_PYTHON"], command)
