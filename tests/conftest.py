@@ -5,7 +5,8 @@ import pytest
 from hypothesis import settings
 
 from cluster.clients.toolbox import search_path
-from tests.shortcuts import FRUGAL_GO
+from tests.shortcuts import FRUGAL_GO, SHORTCUTS
+from tests.shortcuts.replay import replay_from
 from tests.support import Project, after_building, empty_site
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -15,6 +16,12 @@ os.environ["PATH"] = search_path()
 os.environ.update(FRUGAL_GO)
 # Or Python spends a tenth of the run on looking for garbage among the loaded modules.
 gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _replays(tmp_path_factory):
+    if SHORTCUTS:
+        replay_from(tmp_path_factory.mktemp("replays"))
 
 
 def pytest_collection_modifyitems(items):

@@ -50,7 +50,7 @@ def run_tests(
     os.environ["PATH"] = search_path()
     # The tests start hundreds of interpreters, and each would compile the package anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    # More workers than cores, since the end-to-end tests also wait.
-    count = min((os.cpu_count() or 1) + 2, _MOST_WORKERS)
+    # One more worker than cores, since the end-to-end tests also wait.
+    count = min((os.cpu_count() or 1) + 1, _MOST_WORKERS)
     workers = (f"--numprocesses={count}", "--dist=loadfile", "--no-loadscope-reorder")
     os.execv(sys.executable, [sys.executable, "-m", "pytest", *workers, *(more or [])])

@@ -37,12 +37,13 @@ def test_nodes_are_configured_at_their_lease_and_then_hold_their_own_address(sit
 
 
 def test_the_gpu_node_is_tainted_and_offers_its_device(site):
+    # The device and Longhorn's class come a moment after the pods that `up` waits for.
+    offered = r"--for=jsonpath={.status.allocatable.nvidia\.com/gpu}=1"
+    site.run("kubectl", "wait", offered, "node/k8s-worker4")
     node = site.kubectl("nodes")["k8s-worker4"]
     assert node["spec"]["taints"] == [{"key": "dedicated", "value": "ai", "effect": "NoSchedule"}]
-    assert node["status"]["allocatable"]["nvidia.com/gpu"] == "1"
     assert node["metadata"]["labels"]["node.longhorn.io/create-default-disk"] == "config"
     assert "nvidia" in site.kubectl("runtimeclasses")
-    # Longhorn's manager makes the class, some time after its chart is installed.
     site.run("kubectl", "wait", "--for=create", "storageclass/longhorn")
 
 

@@ -50,10 +50,10 @@ def serve(address):
             if os.fork() == 0:
                 listener.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                stand_in_for(starter, Path(address).parent)
+                stand_in_for(starter)
 
 
-def stand_in_for(starter, scratch):
+def stand_in_for(starter):
     os.setpgid(0, 0)
     for number, stream in enumerate(socket.recv_fds(starter, 1, 3)[1]):
         os.dup2(stream, number)
@@ -63,8 +63,7 @@ def stand_in_for(starter, scratch):
     os.environ.update(environment)
     os.chdir(folder)
     threading.Thread(target=die_with, args=(starter,), daemon=True).start()
-    lists_packages = command[:3] == ["-m", "pip", "list"]
-    status = replay(command, scratch / "packages") if lists_packages else run(command)
+    status = (list_packages if command[:3] == ["-m", "pip", "list"] else run)(command)
     threading._shutdown()
     atexit._run_exitfuncs()
     starter.sendall(bytes([status % 256]))
@@ -76,13 +75,12 @@ def die_with(starter):
     os.killpg(0, signal.SIGKILL)
 
 
-def replay(command, record):
-    """Each run of Pulumi asks pip what is installed."""
-    if not record.exists():
-        del os.environ["WARM_PYTHON"]
-        record.write_bytes(subprocess.check_output([sys.executable, *command]))
-    sys.stdout.write(record.read_text())
-    return 0
+def list_packages(command):
+    """Each run of Pulumi asks this of pip. As a command of its own, it is replayed."""
+    del os.environ["WARM_PYTHON"]
+    result = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    sys.stdout.write(result.stdout)
+    return result.returncode
 
 
 def run(command):
@@ -108,4 +106,5 @@ def run(command):
 
 if __name__ == "__main__":
     load()
+    runpy.run_path(Path(__file__).with_name("replay.py"))["replay_from"](Path(sys.argv[1]).parent)
     serve(sys.argv[1])
