@@ -19,17 +19,25 @@ gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _replays(tmp_path_factory):
+def _replays(tmp_path_factory, worker_id):
     if SHORTCUTS:
-        replay_from(tmp_path_factory.mktemp("replays"))
+        own = tmp_path_factory.getbasetemp()
+        shared = (own if worker_id == "master" else own.parent) / "replays"
+        shared.mkdir(exist_ok=True)
+        os.environ["REPLAYS"] = str(shared)
+        replay_from(shared)
 
 
 def pytest_collection_modifyitems(items):
     """The longest modules start first, or one of them would run alone at the end."""
     longest = ("test_operations.py", "test_repair.py", "test_reference.py", "test_growth.py")
-    items.sort(
-        key=lambda item: (item.path.parent.name != "end_to_end", item.path.name not in longest)
-    )
+    slow = {item.path for item in items if item.get_closest_marker("sandbox")}
+
+    def rank(item):
+        file = item.path
+        return file.parent.name != "end_to_end", file.name not in longest, file not in slow
+
+    items.sort(key=rank)
 
 
 @pytest.fixture

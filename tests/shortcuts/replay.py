@@ -11,9 +11,8 @@ from pathlib import Path
 
 def _arguments(command):
     """With what each temporary file holds in place of its name."""
-    for argument in command[1:]:
-        flag, folder, name = argument.partition(tempfile.gettempdir())
-        yield (flag, Path(folder + name).read_bytes()) if folder else argument
+    parts = (argument.partition(tempfile.gettempdir()) for argument in command[1:])
+    return [(text, folder and Path(folder + name).read_bytes()) for text, folder, name in parts]
 
 
 def _stack_settings(command):
@@ -24,6 +23,21 @@ def _stack_settings(command):
     return command, variables, [(file, file.read_bytes()) for file in files]
 
 
+def _state(command):
+    backend = os.environ.get("PULUMI_BACKEND_URL", "").removeprefix("file://")
+    states = sorted(Path(backend, ".pulumi/stacks").rglob("*.json"))
+    return states and (_stack_settings(command), [file.read_bytes() for file in states])
+
+
+def _turn_in_this_sandbox(command):
+    """Two sandboxes may share their secrets. Two clusters in one may not."""
+    if log := os.environ.get("SANDBOX_LOG"):
+        with Path(log).with_name("secrets-made").open("a") as tally:
+            tally.write(".")
+            return command, tally.tell()
+    return None
+
+
 def _chart_in_this_sandbox(command):
     return command[command.index("helm") :], os.environ["HTTPS_PROXY"]
 
@@ -32,10 +46,18 @@ _INPUTS = {
     r"talosctl (validate|machineconfig patch|version --client)": _arguments,
     r"talosctl gen config .*--with-secrets.*--output-types": _arguments,
     r"talosctl gen secrets --talos-version v1\.6 ": _arguments,
+    r"talosctl gen secrets .* -o -$": _turn_in_this_sandbox,
     r"pulumi config --json": _stack_settings,
+    r"pulumi stack export (--show-secrets )?--non-interactive": _state,
     r"helm show chart": _chart_in_this_sandbox,
     r"-m pip list": list,
 }
+
+
+def _inputs_of(command):
+    """All that its result depends on, where that is known."""
+    line = " ".join(command)
+    return next((of(command) for pattern, of in _INPUTS.items() if re.search(pattern, line)), None)
 
 
 def replay_from(folder):
@@ -44,13 +66,11 @@ def replay_from(folder):
 
     def run(command, **options):
         words = [] if isinstance(command, str) else list(map(str, command))
-        inputs = next(
-            (of for each, of in _INPUTS.items() if re.search(each, " ".join(words))), None
-        )
-        if not (inputs and options.get("capture_output")) or options.get("cwd"):
+        inputs = options.get("capture_output") and not options.get("cwd") and _inputs_of(words)
+        if not inputs:
             return really_run(command, **options)
         as_text = bool(options.get("text") or options.get("encoding"))
-        key = repr((words[0], list(inputs(words)), options.get("input"), as_text))
+        key = repr((words[0], inputs, options.get("input"), as_text))
         record = Path(folder, hashlib.sha256(key.encode()).hexdigest())
         outputs = [Path(words[-1])] if words[-2] == "--output-file" else []
         if record.exists():

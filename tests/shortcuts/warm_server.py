@@ -106,5 +106,5 @@ def run(command):
 
 if __name__ == "__main__":
     load()
-    runpy.run_path(Path(__file__).with_name("replay.py"))["replay_from"](Path(sys.argv[1]).parent)
+    runpy.run_path(Path(__file__).with_name("replay.py"))["replay_from"](os.environ["REPLAYS"])
     serve(sys.argv[1])
