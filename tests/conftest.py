@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 os.environ["PATH"] = search_path()
 os.environ.update(FRUGAL_GO)
-# Or Python spends a tenth of the run on looking for garbage among the loaded modules.
+# Or Python keeps looking for garbage among the many loaded modules.
 gc.set_threshold(50_000)
 
 

@@ -42,9 +42,10 @@ class Rehearsal:
 
     def run(self, *command, status=0, given=""):
         """Return all that it printed. `status=None` expects any failure."""
-        # The same switch would hold a plain `pulumi up` to the plan of its preview.
-        variables = ONE_CHECKPOINT.items() if command[0] == "just" else ()
-        result = self.box.run("env", *map("=".join, variables), *command, given=given)
+        # Not for a plain `pulumi up`, which the same switch would hold to its preview's plan.
+        if command[0] == "just":
+            command = ("env", *map("=".join, ONE_CHECKPOINT.items()), *command)
+        result = self.box.run(*command, given=given)
         output = result.stdout + result.stderr
         self.transcript.append(output)
         assert result.returncode != 0 if status is None else result.returncode == status, output
@@ -60,7 +61,6 @@ class Rehearsal:
         """Run on a terminal with no passphrase in the environment, and answer one prompt."""
         environment = cold(self.box.environment) | {"TERM": "dumb"}
         passphrase = environment.pop("PULUMI_CONFIG_PASSPHRASE")
-        self.run("pulumi", "stack", "change-secrets-provider", "passphrase", given=passphrase)
         ours, theirs = pty.openpty()
         streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
         with subprocess.Popen(
@@ -75,6 +75,9 @@ class Rehearsal:
                         answered = terminal.write(f"{passphrase}\n".encode())
                 process.kill()
         return process.returncode, one_line(screen.decode())
+
+    def fault(self, name, target):
+        self.run("just", "fault", name, target)
 
     def up(self, status=0):
         return self.run("just", "up", "--yes", "--skip-preview", status=status)

@@ -64,15 +64,15 @@ def test_someone_elses_vm_is_never_adopted(site):
 
 @pytest.fixture(scope="module")
 def built(site):
-    site.run("just", "fault", "no-boot", "cp-1")
+    site.fault("no-boot", "cp-1")
     site.time_outs = [failure(site, {"boot": "1s"})]
     for fault in ("heal", "no-ntp", "no-registry"):
-        site.run("just", "fault", fault, "cp-1")
+        site.fault(fault, "cp-1")
     site.time_outs.append(failure(site, {"bootstrap": "2s"}))
     # The node has its first config by now, so this fix must find another way in.
     site.edit({"talos/patches": [{"machine": {"time": {"disabled": True}}}]})
     site.time_outs.append(failure(site, {"ready": "15s"}))
-    site.run("just", "fault", "heal", "cp-1")
+    site.fault("heal", "cp-1")
     site.up()
     return site
 
@@ -121,6 +121,8 @@ def test_what_proxmox_rejected_along_with_a_bad_edit_is_made_by_the_next_run(bui
 
 
 def test_a_passphrase_typed_once_serves_a_whole_command(built):
+    passphrase = built.box.environment["PULUMI_CONFIG_PASSPHRASE"]
+    built.run("pulumi", "stack", "change-secrets-provider", "passphrase", given=passphrase)
     status, screen = built.typing_the_passphrase("just", "check", "--live")
     assert (status, "Cluster prod at" in screen) == (0, True)
 

@@ -62,7 +62,7 @@ def test_the_ccm_can_be_switched_on_later(site):
 
 
 def test_expired_client_certificates_are_renewed_and_nothing_is_replaced(site):
-    site.run("just", "fault", "age", "400")
+    site.fault("age", "400")
     site.run("kubectl", "get", "nodes", status=None)
     with site.watching() as meanwhile:
         assert "replace" not in site.up()
@@ -77,7 +77,7 @@ def test_one_control_plane_grows_to_three_despite_lock_time_outs(site):
     more = {f"controlplane/nodes/cp-{n}": {"host": "pve1", "ip": f"10.0.0.1{n}"} for n in (2, 3)}
     site.edit(more | {VIP: "10.0.0.10"})
     site.edit({"proxmox/parallel_creates": 1})
-    site.run("just", "fault", "lock-timeout", "local-lvm")
+    site.fault("lock-timeout", "local-lvm")
     with site.watching() as meanwhile:
         output = site.up()
     # The real plugin gets past two time-outs by itself.

@@ -47,10 +47,6 @@ def just(site, *arguments, status=0):
     return one_line(site.run("just", *arguments, status=status))
 
 
-def fault(site, name, target):
-    site.run("just", "fault", name, target)
-
-
 def pin(site, **versions):
     edit_yaml(site.box.project / "versions.yaml", versions)
 
@@ -89,7 +85,7 @@ def upgrade_until(site, node, ending):
         if not any(e.get("method") == "Upgrade" and e["node"] == node for e in site.log(start)):
             raise NotYet("no call yet")
 
-    fault(site, "slow-boot", node)
+    site.fault("slow-boot", node)
     with subprocess.Popen(
         ("talos-proxmox", "talos-upgrade", "--yes"),
         cwd=site.box.project,
@@ -127,19 +123,19 @@ def test_kubernetes_moves_after_the_staged_config_and_up_leaves_it_there(site):
 
 def test_a_dead_control_plane_is_reported_and_stops_the_roll_before_it_starts(site):
     pin(site, talos="v1.13.9")
-    fault(site, "host-off", "pve3")
+    site.fault("host-off", "pve3")
     with site.watching() as meanwhile:
         assert "cp-3: its host pve3 is offline" in just(site, "talos-health", status=1)
         assert "cp-3 does not answer" in just(site, "talos-upgrade", "--yes", status=2)
-    fault(site, "host-on", "pve3")
+    site.fault("host-on", "pve3")
     assert events(meanwhile, "upgrade") == writes(meanwhile) == []
 
 
 def test_an_upgrade_that_rolls_back_stops_the_roll(site):
-    fault(site, "bad-upgrade", "cp-2")
+    site.fault("bad-upgrade", "cp-2")
     with site.watching() as meanwhile:
         output = just(site, "talos-upgrade", "cp-2", "worker-1", "--yes", status=1)
-    fault(site, "heal", "cp-2")
+    site.fault("heal", "cp-2")
     assert "cp-2 rolled back to v1.12.6" in output
     assert events(meanwhile, "rollback") == ["cp-2"]
     assert "worker-1" not in events(meanwhile, "halt")
@@ -151,11 +147,11 @@ def test_through_interruptions_and_faults_each_node_reboots_once(site):
         assert "cp-2: cordoned; it may be down" in upgrade_until(site, "cp-2", signal.SIGINT)
         upgrade_until(site, "worker-1", signal.SIGKILL)
 
-        fault(site, "flap-on-boot", "worker-2")
+        site.fault("flap-on-boot", "worker-2")
         with site.edited({"timeouts/settle": "2s", "timeouts/health": "6s"}):
             assert "worker-2 to stay healthy" in just(site, "talos-upgrade", "--yes", status=1)
         for node in ("cp-2", "worker-1", "worker-2"):
-            fault(site, "heal", node)
+            site.fault("heal", node)
 
         with site.edited({"timeouts/drain": "1s"}):
             output = just(site, "talos-upgrade", "--yes", status=1)
@@ -213,8 +209,8 @@ def test_evacuated_nodes_stay_off_through_up_and_a_reboot_of_their_host(site):
     assert cordoned(site) == ["cp-2", "worker-2"]
     with site.watching() as meanwhile:
         site.up()
-        fault(site, "host-off", "pve2")
-        fault(site, "host-on", "pve2")
+        site.fault("host-off", "pve2")
+        site.fault("host-on", "pve2")
     assert events(meanwhile, "boot") == []
     just(site, "evacuate", "pve2", "--undo", "--yes")
     assert all(map(is_ready, site.kubectl("nodes").values()))
@@ -224,7 +220,7 @@ def test_evacuated_nodes_stay_off_through_up_and_a_reboot_of_their_host(site):
 
 
 def test_credentials_give_access_400_days_later(site):
-    site.run("just", "fault", "age", "400")
+    site.fault("age", "400")
     site.run("kubectl", "get", "nodes", status=None)
     site.run("just", "credentials")
     assert sorted(site.kubectl("nodes")) == EVERY_NODE

@@ -186,14 +186,14 @@ def test_a_moved_vip_replaces_nothing_and_pod_tokens_stay_valid(site):
 
 
 def test_a_dead_host_holds_its_own_edits_and_blocks_no_other(site):
-    site.run("just", "fault", "host-off", "pve3")
+    site.fault("host-off", "pve3")
     site.edit({"talos/patches": [sysctl("9")], "workers/general/cores": 6})
     with site.watching() as meanwhile:
         assert "cp-3: the VM is out of reach on pve3; Talos does not answer" in site.up()
     reached = {node for node, _ in applied(meanwhile)}
     assert {"worker-1", "worker-2"} <= reached
     assert not reached & {*CONTROL_PLANES, "worker-3"}
-    site.run("just", "fault", "host-on", "pve3")
+    site.fault("host-on", "pve3")
     site.up()
     assert 'vm.swappiness: "9"' in site.machine_config("10.0.0.13")
     assert site.proxmox("GET", "/nodes/pve3/qemu/113/config")["cores"] == 6

@@ -124,7 +124,7 @@ def test_a_lost_state_comes_back_and_no_node_is_touched(site, backup):
 def test_all_control_planes_and_the_state_come_back(site, backup, tmp_path):
     site.run("kubectl", "delete", "configmap", "proof")
     for name in PLANES:
-        site.run("just", "fault", "lose-disk", name)
+        site.fault("lose-disk", name)
     start_from_a_fresh_checkout(site)
     damaged = tmp_path / backup.name
     damaged.write_bytes(backup.read_bytes()[:-2000])
@@ -160,7 +160,7 @@ def test_three_control_planes_become_one(site):
 
 
 def test_a_node_leaves_the_dead_host_that_pulumi_talked_to(site):
-    site.run("just", "fault", "host-off", "pve1")
+    site.fault("host-off", "pve1")
     site.edit({"proxmox/url": "https://pve2.example.net:8006"})
     site.edit({"workers/general/nodes/worker-1": {"host": "pve2", "vmid": 211, "ip": "10.0.0.21"}})
     said = one_line(site.run("just", "replace", "worker-1", "--yes"))
@@ -172,9 +172,9 @@ def test_a_node_leaves_the_dead_host_that_pulumi_talked_to(site):
 
 
 def test_destroy_gets_past_a_dead_host_and_a_stranger_and_names_what_is_left(site):
-    site.run("just", "fault", "host-on", "pve1")
+    site.fault("host-on", "pve1")
     volume = attached_volume(site)
-    site.run("just", "fault", "host-off", "pve2")
+    site.fault("host-off", "pve2")
     site.edit({"proxmox/url": "https://pve1.example.net:8006"})
     site.proxmox("POST", "/nodes/pve3/qemu/103/status/stop")
     wait_for("the stop", lambda: site.proxmox("DELETE", "/nodes/pve3/qemu/103"), 10)

@@ -72,6 +72,7 @@ def replay_from(folder):
         as_text = bool(options.get("text") or options.get("encoding"))
         key = repr((words[0], inputs, options.get("input"), as_text))
         record = Path(folder, hashlib.sha256(key.encode()).hexdigest())
+        # The product has its secrets written to a file: talosctl prints them only from 1.12 on.
         outputs = [Path(words[-1])] if words[-2] == "--output-file" else []
         if record.exists():
             result, contents = pickle.loads(record.read_bytes())

@@ -124,6 +124,7 @@ def _etcd_flags(client_url: str, peer_url: str) -> list[str]:
         f"--initial-cluster=default={peer_url}",
         "--heartbeat-interval=50",
         "--election-timeout=250",
+        # The data need not outlive the sandbox, let alone a power cut.
         "--unsafe-no-fsync",
     ]
 
