@@ -3,7 +3,7 @@
 from cluster.clients.kubernetes import SERVER_ERROR, Kubernetes, KubernetesError
 from cluster.clients.waiting import NotYet
 from cluster.spec.addons.files import Manifest
-from cluster.survey.conditions import workloads_run
+from cluster.survey.workloads import workloads_run
 
 
 def api_takes(api: Kubernetes, manifest: Manifest) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.waiting import NotYet
-from cluster.survey import conditions
+from cluster.survey import conditions, workloads
 
 ZONED = dict.fromkeys(conditions.TOPOLOGY_LABELS, "x")
 UNINITIALIZED = {"key": "node.cloudprovider.kubernetes.io/uninitialized"}
@@ -87,7 +87,7 @@ def test_a_node_that_is_not_ready_says_why(objects, said):
 )
 def test_a_release_that_does_not_run_says_where(objects, said):
     with pytest.raises(NotYet, match=said):
-        conditions.release_runs(Api(nodes=[node("a"), node("b")], **objects), "cilium", "ns")
+        workloads.release_runs(Api(nodes=[node("a"), node("b")], **objects), "cilium", "ns")
 
 
 def test_a_dead_node_and_other_releases_hold_no_release_up():
@@ -96,6 +96,6 @@ def test_a_dead_node_and_other_releases_hold_no_release_up():
         daemonsets=[daemonset(2, 1), daemonset(2, 0, release="other")],
         pods=[stuck_pod("b", "ContainerCreating")],
     )
-    conditions.release_runs(api, "cilium", "ns")
+    workloads.release_runs(api, "cilium", "ns")
     with pytest.raises(NotYet):
-        conditions.release_runs(api, "other", "ns")
+        workloads.release_runs(api, "other", "ns")

@@ -9,7 +9,7 @@ from pulumi import dynamic
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.talosctl import TalosNode, talos_node
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
-from cluster.survey import addon_conditions, conditions
+from cluster.survey import addon_conditions, conditions, workloads
 from cluster.survey.state import DYNAMIC_MODULE
 
 _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
@@ -20,7 +20,7 @@ _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
 }
 _KUBERNETES_CHECKS: dict[str, Callable[[Kubernetes, Props], None]] = {
     "api": lambda api, _: conditions.api_is_ready(api),
-    "release": lambda api, it: conditions.release_runs(api, it["release"], it["namespace"]),
+    "release": lambda api, it: workloads.release_runs(api, it["release"], it["namespace"]),
     "daemon-set": lambda api, it: addon_conditions.daemon_set_runs(
         api, it["namespace"], it["name"]
     ),

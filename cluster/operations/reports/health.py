@@ -20,7 +20,7 @@ from cluster.operations.running import Configured
 from cluster.plan.host_loss import HostLoss, host_losses
 from cluster.plan.observed import Guest, Observed, Site
 from cluster.spec.problems import Failed
-from cluster.survey import addon_conditions, conditions, site, site_details
+from cluster.survey import addon_conditions, site, site_details, workloads
 from cluster.survey.state import RELEASE_TYPE, Resource
 
 T = TypeVar("T")
@@ -129,7 +129,7 @@ def _addon_checks(
         subject = outputs.get("subject") or resource.get("inputs") or {}
         if resource["type"] == RELEASE_TYPE or awaited == "release":
             name = subject.get("release") or subject["name"]
-            yield name, partial(conditions.release_runs, api, name, subject["namespace"])
+            yield name, partial(workloads.release_runs, api, name, subject["namespace"])
         elif awaited == "daemon-set":
             name = subject["name"]
             yield name, partial(addon_conditions.daemon_set_runs, api, subject["namespace"], name)
