@@ -28,6 +28,7 @@ class Bootstrap(pulumi.ComponentResource):
         super().__init__("talos-proxmox:index:Bootstrap", name, None, opts)
         plan, secrets, founder = args.plan, args.secrets, args.plan.founder
         seconds = plan.spec.config.timeouts.bootstrap
+        deadline = f"{seconds}s"
         etcd: pulumi.Resource = Wait(
             f"{name}-etcd-can-start",
             awaited=f"{founder.name} to be able to start etcd",
@@ -44,7 +45,7 @@ class Bootstrap(pulumi.ComponentResource):
                 client_configuration=secrets.client.apply(
                     lambda client: talos.machine.ClientConfigurationArgs(**client)
                 ),
-                timeouts=talos.machine.BootstrapTimeoutsArgs(create=f"{seconds}s"),
+                timeouts=talos.machine.BootstrapTimeoutsArgs(create=deadline),
                 opts=pulumi.ResourceOptions(
                     parent=self,
                     depends_on=[etcd],
@@ -60,7 +61,8 @@ class Bootstrap(pulumi.ComponentResource):
             client_configuration=secrets.client.apply(
                 lambda client: talos.cluster.KubeconfigClientConfigurationArgs(**client)
             ),
-            timeouts=talos.cluster.KubeconfigTimeoutsArgs(create=f"{seconds}s"),
+            # With a key left out, the plugin makes the call and then fails to record it.
+            timeouts=talos.cluster.KubeconfigTimeoutsArgs(create=deadline, update=deadline),
             opts=pulumi.ResourceOptions(
                 parent=self,
                 depends_on=[etcd],

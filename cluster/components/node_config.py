@@ -76,7 +76,7 @@ class NodeConfig(pulumi.ComponentResource):
                 lambda client: machine.ClientConfigurationArgs(**client)
             ),
             machine_configuration_input=self.text,
-            timeouts=machine.TimeoutArgs(create=f"{seconds}s"),
+            timeouts=machine.TimeoutArgs(create=f"{seconds}s", update="1s", delete="1s"),
             opts=pulumi.ResourceOptions(
                 parent=self,
                 depends_on=[booted],

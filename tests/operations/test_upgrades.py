@@ -159,3 +159,12 @@ def test_kubernetes_needs_a_talosctl_as_new_as_the_nodes(build, clients):
     assert "just tools --talosctl v1.13.9" in refused
     clients.append("v1.13.2")
     assert "with talosctl v1.13.2" in plan_kubernetes_upgrade(world.cluster()).finale.summary
+
+
+@pytest.mark.parametrize(("client", "has_flag"), [("v1.12.6", False), ("v1.13.9", True)])
+def test_a_talosctl_that_prunes_manifests_is_told_not_to(
+    behind, carry_out, clients, client, has_flag
+):
+    clients[:] = [client]
+    carry_out(behind, plan_kubernetes_upgrade)
+    assert ("--manifests-no-prune" in behind.commands[0]) is has_flag

@@ -27,6 +27,7 @@ _IMAGE_FLAGS = {
     "--scheduler-image": "cluster.scheduler.image",
     "--proxy-image": "cluster.proxy.image",
 }
+_FIRST_TO_PRUNE = (1, 13)
 # Its other lines include diffs of manifests, and those may be Secrets.
 _PROGRESS = re.compile(r'updating [\w" .-]+|< "[\d.]+": successfully updated')
 
@@ -101,6 +102,8 @@ def _upgrade(cluster: LiveCluster, client: Talosctl, oldest: Version) -> None:
         *("upgrade-k8s", f"--from={str(oldest)[1:]}", f"--to={str(pin)[1:]}"),
         *("--with-docs=false", "--with-examples=false"),
         *_repositories(MachineConfig(configs[0].config)),
+        # Or it deletes what has left the inline manifests, a Namespace with all that is in it.
+        *(["--manifests-no-prune"] if client.version.series >= _FIRST_TO_PRUNE else []),
     )
 
     def show(line: str) -> None:
