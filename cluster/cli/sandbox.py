@@ -25,6 +25,14 @@ PluginsOption = Annotated[
     PluginChoice,
     typer.Option(envvar="SANDBOX_PLUGINS", help="`real` uses each real plugin that is installed."),
 ]
+ChartsOption = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="SANDBOX_CHARTS",
+        resolve_path=True,
+        help="A folder of real chart archives, to serve in place of the small charts.",
+    ),
+]
 PaceOption = Annotated[Pace, typer.Option(help="`real` makes boots and downloads take time.")]
 
 _PROGRAMS = ("pulumi", "talosctl", "kubectl", "helm", "etcd", "kube-apiserver")
@@ -42,9 +50,10 @@ def sandbox(
     versions: project.VersionsOption = None,
     plugins: PluginsOption = PluginChoice.STAND_INS,
     pace: PaceOption = Pace.INSTANT,
+    charts: ChartsOption = None,
 ) -> None:
     """Open a shell, or run one command, in a copy of the project on a simulated site."""
-    with _entered(config, versions, plugins, pace) as box:
+    with _entered(config, versions, plugins, pace, charts) as box:
         if not command:
             print("Try `just up`, `just credentials`, `kubectl get nodes`. `exit` ends it all.")
         raise typer.Exit(box.attach(command or [os.environ.get("SHELL", "sh")]))
@@ -55,9 +64,10 @@ def demo(
     versions: project.VersionsOption = None,
     plugins: PluginsOption = PluginChoice.STAND_INS,
     pace: PaceOption = Pace.INSTANT,
+    charts: ChartsOption = None,
 ) -> None:
     """Build the cluster in the sandbox and show the result."""
-    with _entered(config, versions, plugins, pace) as box:
+    with _entered(config, versions, plugins, pace, charts) as box:
         for command in _DEMO:
             print(f"\n$ {shlex.join(command)}", flush=True)
             if status := box.attach(command):
@@ -75,7 +85,11 @@ def fault(
 
 
 def new_sandbox(
-    config: Path, versions: Path, plugins: PluginChoice, pace: Pace = Pace.INSTANT
+    config: Path,
+    versions: Path,
+    plugins: PluginChoice,
+    pace: Pace = Pace.INSTANT,
+    charts: Path | None = None,
 ) -> "Sandbox":
     """A sandbox whose stack holds exactly the tokens that `token` prints for this config."""
     from cluster.sandbox.session import Sandbox
@@ -85,13 +99,18 @@ def new_sandbox(
     # A faulty config still gets its sandbox, in which `pulumi up` then reports the faults.
     spec = read_spec(config, versions)
     grants = {account.key: pveum_commands(account) for account in accounts(scope_of(spec))}
-    return Sandbox(Path.cwd(), spec, config, versions, grants, plugins, pace)
+    return Sandbox(Path.cwd(), spec, config, versions, grants, plugins, pace, charts)
 
 
 @contextlib.contextmanager
 def _entered(
-    config: Path | None, versions: Path | None, plugins: PluginChoice, pace: Pace
+    config: Path | None,
+    versions: Path | None,
+    plugins: PluginChoice,
+    pace: Pace,
+    charts: Path | None,
 ) -> Iterator["Sandbox"]:
+    from cluster.sandbox.charts.real import describe
     from cluster.sandbox.isolation import isolate
 
     # The namespace has no network to download them through.
@@ -101,10 +120,12 @@ def _entered(
     os.environ["PATH"] = search_path()
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    with new_sandbox(*project.offline_files(config, versions, None), plugins, pace) as box:
+    files = project.offline_files(config, versions, None)
+    with new_sandbox(*files, plugins, pace, charts) as box:
         # The site's own servers inherit the mark by which the janitor knows what to end.
         os.environ["SANDBOX_LOG"] = str(box.log_file)
         fence = "a private network namespace" if isolated else "a proxy, with no network namespace"
         print(f"Sandbox: Proxmox and Talos are simulated, behind {fence}.", file=sys.stderr)
-        print(f"Plugins: {box.banner}", file=sys.stderr, flush=True)
+        print(f"Plugins: {box.banner}", file=sys.stderr)
+        print(f"Charts: {describe(box.real_charts)}", file=sys.stderr, flush=True)
         yield box

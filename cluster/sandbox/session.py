@@ -17,6 +17,7 @@ from typing import Self
 
 from cluster.sandbox import janitor, workspace
 from cluster.sandbox.calls import CallLog
+from cluster.sandbox.charts.real import read_charts
 from cluster.sandbox.charts.sources import chart_sources
 from cluster.sandbox.from_spec import intranet_for, known_schematics, layout_for
 from cluster.sandbox.pace import Pace
@@ -50,6 +51,7 @@ class Sandbox(contextlib.ExitStack):
         grants: Grants,
         plugins: PluginChoice,
         pace: Pace,
+        charts: Path | None = None,
     ) -> None:
         super().__init__()
         if not (project / "Pulumi.yaml").is_file():
@@ -57,6 +59,7 @@ class Sandbox(contextlib.ExitStack):
         self._original, self._spec, self._grants = project, spec, grants
         self._config_file, self._versions_file = config_file, versions_file
         self._plugins, self._pace = plugins, pace
+        self.real_charts = read_charts(charts) if charts else {}
 
     def __enter__(self) -> Self:
         try:
@@ -134,6 +137,7 @@ class Sandbox(contextlib.ExitStack):
             proxmox_ca,
             self._pace,
             chart_sources=chart_sources(self._spec),
+            real_charts=self.real_charts,
             intranet=intranet,
             schematics=known_schematics(self._spec),
         )

@@ -13,6 +13,7 @@ from aiohttp import web
 from cluster.sandbox import control
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.charts import ChartRepositories, ChartSource
+from cluster.sandbox.charts.real import RealCharts
 from cluster.sandbox.factory import HOST as FACTORY_HOST
 from cluster.sandbox.factory import ImageFactory
 from cluster.sandbox.hardware import Image
@@ -40,6 +41,7 @@ class SiteSettings:
     proxmox_ca: KeyPair
     pace: Pace
     chart_sources: tuple[ChartSource, ...] = ()
+    real_charts: RealCharts = field(default_factory=dict)
     intranet: Intranet = field(default_factory=Intranet)
     schematics: tuple[Mapping[str, object], ...] = ()
     """Those that the factories know already, as behind an image that is on Proxmox."""
@@ -88,7 +90,7 @@ async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
         factories = {each: ImageFactory(log, each, settings.schematics) for each in sorted(netlocs)}
         nodes = Nodes(settings.folder, log, settings.pace, outside, Uplink(intranet, factories))
         running.push_async_callback(nodes.close)
-        charts = ChartRepositories(log, settings.chart_sources)
+        charts = ChartRepositories(log, settings.chart_sources, settings.real_charts)
         proxmox = Proxmox(_layout(settings), nodes, find_image, log, settings.pace)
         running.push_async_callback(proxmox.close)
 

@@ -9,6 +9,7 @@ import select
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import requests
@@ -26,8 +27,9 @@ QUICK = {"timeouts/settle": "1s", "timeouts/ready": "120s", "timeouts/boot": "60
 @contextlib.contextmanager
 def rehearsing(config_file, versions_file, passphrase=False):
     plugins = PluginChoice(os.environ.get("SANDBOX_PLUGINS") or PluginChoice.STAND_INS)
+    charts = Path(folder).resolve() if (folder := os.environ.get("SANDBOX_CHARTS")) else None
     with contextlib.chdir(ROOT):
-        box = new_sandbox(config_file, versions_file, plugins)
+        box = new_sandbox(config_file, versions_file, plugins, charts=charts)
     if not passphrase:
         box.secrets_provider = quick_secrets_provider()
     with box:

@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.charts.archives import chart_archive, chart_metadata
 from cluster.sandbox.charts.catalog import KNOWN
+from cluster.sandbox.charts.real import RealCharts
 
 _MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 _VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?")
@@ -39,8 +40,11 @@ class ChartRepositories:
     )
     """Upstream's."""
 
-    def __init__(self, log: CallLog, sources: Iterable[ChartSource] = ()) -> None:
+    def __init__(
+        self, log: CallLog, sources: Iterable[ChartSource] = (), real: RealCharts | None = None
+    ) -> None:
         self._log = log
+        self._real = real or {}
         self._sources = tuple(sources)
         self._by_digest: dict[str, bytes] = {}
         self.app = web.Application(middlewares=[self._record])
@@ -79,12 +83,21 @@ class ChartRepositories:
                 offered[source.chart] = (*offered.get(source.chart, ()), _lowest(source.version))
         if not offered:
             raise web.HTTPNotFound
-        return offered
+        # A real chart comes only in its own versions, so that no upgrade leads to a stand-in.
+        return {chart: tuple(self._real.get(chart, usual)) for chart, usual in offered.items()}
+
+    def _metadata(self, chart: str, version: str) -> dict[str, str]:
+        real = self._real.get(chart)
+        return real[version].metadata if real else chart_metadata(chart, version)
+
+    def _packed(self, chart: str, version: str) -> bytes:
+        real = self._real.get(chart)
+        return real[version].content if real else chart_archive(chart, version)
 
     async def _index(self, request: web.Request) -> web.Response:
         entries = {
             chart: [
-                chart_metadata(chart, version) | {"urls": [f"{chart}-{version}.tgz"]}
+                self._metadata(chart, version) | {"urls": [f"{chart}-{version}.tgz"]}
                 for version in versions
             ]
             for chart, versions in self._offered(request, "https").items()
@@ -95,7 +108,7 @@ class ChartRepositories:
         for chart, versions in self._offered(request, "https").items():
             version = request.match_info["archive"].removeprefix(f"{chart}-")
             if version in versions:
-                archive = chart_archive(chart, version)
+                archive = self._packed(chart, version)
                 return web.Response(body=archive, content_type="application/gzip")
         raise web.HTTPNotFound
 
@@ -126,8 +139,8 @@ class ChartRepositories:
         def descriptor(media_type: str, content: bytes) -> dict[str, object]:
             return {"mediaType": media_type, "digest": self._keep(content), "size": len(content)}
 
-        metadata = json.dumps(chart_metadata(chart, version)).encode()
-        archive = chart_archive(chart, version)
+        metadata = json.dumps(self._metadata(chart, version)).encode()
+        archive = self._packed(chart, version)
         manifest = {
             "schemaVersion": 2,
             "mediaType": _MANIFEST_TYPE,
