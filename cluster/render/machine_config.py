@@ -18,10 +18,19 @@ _KEYS_READ_AT_BOOT = (
     "machine.files",
     "machine.systemDiskEncryption",
     "machine.udev",
+    "cluster.etcd.advertisedSubnets",
     "cluster.etcd.extraArgs",
     "cluster.etcd.image",
+    "cluster.etcd.listenSubnets",
 )
-_KINDS_READ_AT_BOOT = ("EnvironmentConfig", "VolumeConfig")
+# containerd pulls the images of pods with the logins and CA roots that it started with.
+_KINDS_READ_AT_BOOT = (
+    "EnvironmentConfig",
+    "RegistryAuthConfig",
+    "TrustedRootsConfig",
+    "VolumeConfig",
+)
+_DEFAULT_METRIC = "1024"
 
 
 class MachineConfig:
@@ -49,7 +58,22 @@ class MachineConfig:
     @property
     def read_at_boot(self) -> list[Any]:
         """What a node accepts while it runs, and acts on only when it next boots."""
-        return [*map(self.get, _KEYS_READ_AT_BOOT), *map(self.of_kind, _KINDS_READ_AT_BOOT)]
+        registries = self.get("machine.registries.config") or {}
+        logins = {host: auth for host, each in registries.items() if (auth := at(each, "auth"))}
+        return [*map(self.get, _KEYS_READ_AT_BOOT), *map(self.of_kind, _KINDS_READ_AT_BOOT), logins]
+
+    @property
+    def gateways(self) -> set[str]:
+        """Return those of the IPv4 default routes that have the main table and the usual metric."""
+        return {
+            route["gateway"]
+            for link in self.of_kind("LinkConfig")
+            for route in link.get("routes") or ()
+            if "." in route.get("gateway", "")
+            and route.get("destination", "0.0.0.0/0") == "0.0.0.0/0"
+            and route.get("table", "main") == "main"
+            and route.get("metric", _DEFAULT_METRIC) == _DEFAULT_METRIC
+        }
 
     @property
     def encrypted_volumes(self) -> set[str]:

@@ -263,3 +263,17 @@ def test_a_mirror_needs_its_ca_its_login_and_its_path(gap, changed, failure):
     vm = inside(gap, **changed)
     assert failure in gap.logged(event="pull-failed", node=vm.name)[0]["reason"]
     assert "ghcr.io" in outside_hosts(gap, vm)
+
+
+@pytest.mark.parametrize(("late", "failure"), [("login", "401"), ("roots", "unknown authority")])
+def test_pods_get_a_new_login_or_root_only_after_a_boot(gap, late, failure):
+    vm = inside(gap, **{late: None})
+    gap.apply(vm, gap.configs.make("controlplane", *INSIDE.values()), "--mode=no-reboot")
+
+    def pull(image, for_pod):
+        return gap.on_loop(gap.nodes.uplink.pull, gap.nodes.running[vm.vmid], image, for_pod)
+
+    assert pull(f"{REGISTRY}/etcd:1", for_pod=False) is None
+    assert failure in pull(f"{REGISTRY}/app:1", for_pod=True)
+    gap.power_on(vm)
+    assert pull(f"{REGISTRY}/app:1", for_pod=True) is None

@@ -87,8 +87,13 @@ def _deliver(node: TalosNode, inputs: Props, sight: _Sight) -> None:
 def _acts_at_boot(active: str, inputs: Props) -> bool:
     """Talos calls some such edits live, and from 1.14 on all of them."""
     old, new = MachineConfig(active), MachineConfig(inputs["config"])
-    # A NIC cannot exceed the MTU that it was started with, nor do running pods follow a new one.
-    return old.read_at_boot != new.read_at_boot or (inputs["stages_mtu"] and old.mtus != new.mtus)
+    return bool(
+        old.read_at_boot != new.read_at_boot
+        # A NIC cannot exceed the MTU that it was started with, nor do running pods follow one.
+        or (inputs["stages_mtu"] and old.mtus != new.mtus)
+        # Cloud-init's default route stays until the boot, and the kernel refuses a second one.
+        or (inputs["stages_gateway"] and old.gateways != new.gateways)
+    )
 
 
 def _try_then_keep(node: TalosNode, before: str, inputs: Props) -> None:
@@ -141,6 +146,7 @@ class Settings(dynamic.Resource, module=DYNAMIC_MODULE, name="Settings"):
             "moving": node.is_moving,
             # On a managed SDN, Proxmox holds the edit back.
             "stages_mtu": plan.sdn is None,
+            "stages_gateway": node.record.platform != "metal" and not plan.spec.config.network.dhcp,
             "control_plane": node.is_control_plane,
             "software": stored_software(node.talos, node.schematic_id, plan.kubernetes),
             "config": pulumi.Output.secret(config),

@@ -123,7 +123,7 @@ def _commit(node: Node, config: MachineConfig, mode: int) -> None:
     if not config.v1alpha1:
         raise GRPCError(Status.UNIMPLEMENTED, "the sandbox does not simulate partial configs")
     if mode != api.TRY:
-        node.disk.machine_config = config.text
+        node.disk.machine_config, node.has_persistent_config = config.text, True
     if mode == api.REBOOT:
         sequences.reboot(node)
     elif mode != api.STAGED:

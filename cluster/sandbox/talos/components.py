@@ -80,7 +80,8 @@ def runs_api_server(node: Node) -> bool:
 
 def _pull(node: Node, pod: Document) -> str | None:
     containers = dig(pod, "spec.initContainers", []) + dig(pod, "spec.containers", [])
-    failures = (node.site.uplink.pull(node, each.get("image", "")) for each in containers)
+    images = (each.get("image", "") for each in containers)
+    failures = (node.site.uplink.pull(node, image, for_pod=True) for image in images)
     return next(filter(None, failures), None)
 
 

@@ -105,7 +105,9 @@ def host(node: Node) -> Host | None:
 
 
 def pull_for_pod(node: Node, image: str) -> str | None:
-    return "i/o timeout" if node.has_fault("no-registry") else node.site.uplink.pull(node, image)
+    if node.has_fault("no-registry"):
+        return "i/o timeout"
+    return node.site.uplink.pull(node, image, for_pod=True)
 
 
 def _first_taints(config: MachineConfig, from_talos: list[Taint]) -> tuple[Taint, ...]:

@@ -1,4 +1,4 @@
-"""The hostname and addresses that a node ends up with."""
+"""The hostname, addresses and routes that a node ends up with."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from ipaddress import IPv4Interface, IPv6Interface, ip_interface, ip_network
 
 from cluster.sandbox.hardware import Machine
 from cluster.sandbox.talos.config import Document, MachineConfig
+from cluster.sandbox.talos.routes import Route, Routes
 from cluster.sandbox.talos.selectors import UnknownSelector, selects
 
 _EVERYWHERE = ["0.0.0.0/0", "::/0"]
@@ -25,6 +26,7 @@ class Network:
     leased: set[str] = field(default_factory=set)
     """The MACs on which a DHCP client runs."""
     vips: set[str] = field(default_factory=set)
+    routes: Routes = field(default_factory=Routes)
     ignored: list[str] = field(default_factory=list)
     """The parts of the config that had no effect, and why."""
 
@@ -53,7 +55,7 @@ class Network:
 
 
 def network_of(machine: Machine, platform: str, config: MachineConfig | None) -> Network:
-    """Cloud-init's addresses stay when the config adds its own."""
+    """Cloud-init's addresses and default route stay when the config adds its own."""
     generated = hashlib.sha256(machine.uuid.encode()).hexdigest()
     macs = [nic.mac.lower() for nic in machine.nics]
     # nocloud boots with net.ifnames=0.
@@ -67,6 +69,8 @@ def network_of(machine: Machine, platform: str, config: MachineConfig | None) ->
         if platform == "nocloud" and nic.cloud_init_address:
             network.hostname = machine.name
             network.assign(nic.mac.lower(), str(nic.cloud_init_address))
+            if nic.cloud_init_gateway:
+                network.routes.add(Route(nic.mac.lower(), gateway=str(nic.cloud_init_gateway)))
     if not (config and any(map(config.of_kind, _ENDING_DEFAULT_DHCP))):
         network.leased = {mac for mac in macs if not network.by_mac[mac]}
     if config:
@@ -124,6 +128,8 @@ def _apply_documents(network: Network, links: dict[str, str], config: MachineCon
                     network.mtus[links[link["name"]]] = mtu
                 for entry in link.get("addresses") or []:
                     network.assign(links[link["name"]], entry["address"])
+                for entry in link.get("routes") or []:
+                    network.routes.add(Route.from_config(links[link["name"]], entry))
     for vip in config.of_kind("Layer2VIPConfig"):
         if vip["link"] in links:
             network.vips.add(vip["name"])
@@ -144,6 +150,8 @@ def _apply_legacy_interfaces(
             (network.leased.add if interface.get("dhcp") else network.leased.discard)(mac)
             for address in interface.get("addresses") or []:
                 network.assign(mac, address)
+            for entry in interface.get("routes") or []:
+                network.routes.add(Route.from_config(mac, entry))
             if vip := (interface.get("vip") or {}).get("ip"):
                 network.vips.add(vip)
 

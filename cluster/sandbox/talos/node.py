@@ -71,6 +71,10 @@ class Node:
         self.status = api.MachineStatusEvent()
         self.sequence: asyncio.Task[None] | None = None
         self.config: MachineConfig | None = None
+        self.containerd_config: MachineConfig | None = None
+        """The config from which containerd took its logins and CA roots when it started."""
+        self.has_persistent_config = False
+        """Only an apply makes that resource. A boot from disk does not."""
         self.revisions = Counter[str]()
         """How often the whole config, and each of the `COMPONENTS`, has changed."""
         self.network = network_of(machine, self.image.platform, None)
@@ -133,6 +137,11 @@ class Node:
         self.network = network_of(self.machine, self.image.platform, config)
         for reason in self.network.ignored:
             self.tell_once("config-ignored", reason=reason)
+        for route in self.network.routes.refused:
+            reason = "error adding route: netlink receive: file exists"
+            self.tell_once("route-refused", gateway=route.gateway, reason=reason)
+        if previous is None or self._restarts_containerd(previous, config):
+            self.containerd_config = config
         if self.installed:
             provision(self, config)
         if previous is None:
@@ -179,6 +188,14 @@ class Node:
                 self.site.changed()
 
         return asyncio.get_running_loop().call_later(seconds, fire)
+
+    def _restarts_containerd(self, old: MachineConfig, new: MachineConfig) -> bool:
+        """From 1.14 on, Talos does so when its config file changes, which holds the logins."""
+        logins = [
+            (each.of_kind("RegistryAuthConfig"), each.get("machine.registries.config"))
+            for each in (old, new)
+        ]
+        return self.minor >= (1, 14) and logins[0] != logins[1]
 
     def _start_runtime(self) -> None:
         def start() -> None:

@@ -15,6 +15,7 @@ from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos import components, status
 from cluster.sandbox.talos.config import DUMPER, documents_in
 from cluster.sandbox.talos.node import Node
+from cluster.sandbox.talos.routes import MAIN_TABLE, Route
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def kernel_command_line(node: Node) -> str:
 
 def machine_configs(node: Node) -> Entries:
     """`persistent` is ahead of the active config after `staged`, and behind it during `try`."""
-    texts = {"persistent": node.disk.machine_config, "v1alpha1": node.config and node.config.text}
+    persistent = node.disk.machine_config if node.has_persistent_config else None
+    texts = {"persistent": persistent, "v1alpha1": node.config and node.config.text}
     for name, text in texts.items():
         if text:
             spec = api.MachineConfigSpec(yaml=text.encode())
@@ -173,6 +175,30 @@ def addresses(node: Node) -> Entries:
         for address in node.network.by_mac[nic.mac.lower()]:
             described = {"address": str(address), "linkName": name}
             yield Entry(f"{name}/{address}", described | {"family": f"inet{address.version}"})
+
+
+def routes(node: Node) -> Entries:
+    """Those of the kernel's `local` table and of link-local addresses are left out."""
+    names = {mac: name for name, mac in reversed(node.network.links.items())}
+    connected = [
+        Route(mac, str(address.network), metric=0 if address.version == 4 else 256)
+        for mac, held in node.network.by_mac.items()
+        for address in held
+        if address.network.num_addresses > 1
+    ]
+    for route in dict.fromkeys([*connected, *node.network.routes.installed]):
+        family, link = f"inet{route.family}", names[route.mac]
+        prefix = [route.table] * (route.table != MAIN_TABLE) + [link] * (route.family == 6)
+        described = {
+            "dst": route.destination,
+            "family": family,
+            "gateway": route.gateway,
+            "outLinkName": link,
+            "priority": route.metric,
+            "table": route.table,
+        }
+        parts = [*prefix, family, route.gateway, route.destination, str(route.metric)]
+        yield Entry("/".join(parts), described)
 
 
 def nothing(_: Node) -> Entries:

@@ -86,6 +86,7 @@ _KINDS = (
     Kind("VolumeStatuses.block.talos.dev", "runtime", kinds.volumes, "", "phase"),
     Kind("LinkStatuses.net.talos.dev", "network", kinds.links, "link links", "hardwareAddr mtu"),
     Kind("AddressStatuses.net.talos.dev", "network", kinds.addresses, "addresses", "address"),
+    Kind("RouteStatuses.net.talos.dev", "network", kinds.routes, "route routes", "dst gateway"),
     Kind("HostnameStatuses.net.talos.dev", "network", kinds.hostname, "hostname", "hostname"),
     Kind("EtcdMembers.etcd.talos.dev", "etcd", kinds.etcd_member, "", "memberID"),
     Kind("Nodenames.kubernetes.talos.dev", "k8s", kinds.nodename, "", "nodename"),

@@ -57,23 +57,24 @@ class Uplink:
         url = dig(discovery, "registries.service.endpoint", _DEFAULT_DISCOVERY)
         return not self.fetch(node, url, "discovery")
 
-    def fetch(self, node: Node, url: str, purpose: str) -> str | None:
+    def fetch(self, node: Node, url: str, purpose: str, for_pod: bool = False) -> str | None:
         parts = urlsplit(url)
         host = parts.hostname or ""
         if failure := self._contact(node, host, purpose):
             return failure
-        if parts.scheme == "https" and not self._trusts(node, host, parts.netloc):
+        if parts.scheme == "https" and not self._trusts(node, host, parts.netloc, for_pod):
             return (
                 "tls: failed to verify certificate: x509: certificate signed by unknown authority"
             )
         return None
 
-    def pull(self, node: Node, reference: str) -> str | None:
+    def pull(self, node: Node, reference: str, for_pod: bool = False) -> str | None:
+        """Talos pulls the images of its own services itself, and containerd those of pods."""
         if reference in node.disk.pulled:
             return None
         failures = []
         for endpoint in _endpoints(node.config or _NO_CONFIG, registry_of(reference)):
-            if not (failure := self._ask_registry(node, endpoint)):
+            if not (failure := self._ask_registry(node, endpoint, for_pod)):
                 node.disk.pulled.add(reference)
                 return None
             failures.append(f"{endpoint['url']}: {failure}")
@@ -81,8 +82,8 @@ class Uplink:
         node.tell_once("pull-failed", image=reference, reason=reason)
         return reason
 
-    def _ask_registry(self, node: Node, endpoint: Document) -> str | None:
-        if failure := self.fetch(node, endpoint["url"], "image"):
+    def _ask_registry(self, node: Node, endpoint: Document, for_pod: bool) -> str | None:
+        if failure := self.fetch(node, endpoint["url"], "image", for_pod):
             return failure
         url = urlsplit(endpoint["url"])
         path = url.path.rstrip("/")
@@ -91,7 +92,7 @@ class Uplink:
         if path.split("/").count("v2") != 1:
             return "404 Not Found"
         wanted = self.intranet.logins.get(url.netloc)
-        if wanted and wanted != _login(node.config or _NO_CONFIG, url.netloc):
+        if wanted and wanted != _login(_credentials(node, for_pod), url.netloc):
             return "401 Unauthorized"
         return None
 
@@ -102,16 +103,22 @@ class Uplink:
             return f"lookup {host} on 127.0.0.53:53: server misbehaving"
         return f"dial {host}: i/o timeout" if self.intranet.air_gapped and not inside else None
 
-    def _trusts(self, node: Node, host: str, netloc: str) -> bool:
+    def _trusts(self, node: Node, host: str, netloc: str, for_pod: bool) -> bool:
         config, authority = node.config or _NO_CONFIG, self.intranet.authority
         if authority is None or not self.intranet.has(host):
             return True
         tls = _registry_setting(config, netloc, "RegistryTLSConfig", "tls")
-        held = [each.get("certificates", "") for each in config.of_kind("TrustedRootsConfig")]
+        trusted = _credentials(node, for_pod).of_kind("TrustedRootsConfig")
+        held = [each.get("certificates", "") for each in trusted]
         if own := tls.get("ca"):
             held = [own if "kind" in tls else base64.b64decode(own).decode(errors="replace")]
         roots = _certificates((authority.certificate_pem + self.intranet.stands_for).decode())
         return bool(tls.get("insecureSkipVerify") or roots & _certificates("".join(held)))
+
+
+def _credentials(node: Node, for_pod: bool) -> MachineConfig:
+    """Return the config whose logins and CA roots count for a pull."""
+    return (node.containerd_config if for_pod else node.config) or _NO_CONFIG
 
 
 def _certificates(pem: str) -> set[str]:
