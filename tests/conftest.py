@@ -4,7 +4,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from cluster.clients.toolbox import search_path
+from cluster.clients import talosctl_releases
+from cluster.clients.toolbox import PREFIX, search_path
 from tests.shortcuts import FRUGAL_GO, SHORTCUTS
 from tests.shortcuts.replay import replay_from
 from tests.support import Project, after_building, empty_site
@@ -26,6 +27,22 @@ def _replays(tmp_path_factory, worker_id):
         shared.mkdir(exist_ok=True)
         os.environ["REPLAYS"] = str(shared)
         replay_from(shared)
+
+
+@pytest.fixture(autouse=True)
+def _no_talosctl_releases(monkeypatch):
+    """No test downloads one. `requests` refuses this scheme without dialling anything."""
+    monkeypatch.setattr(talosctl_releases, "RELEASES", "nowhere://releases")
+
+
+@pytest.fixture
+def bundled_talosctl_only(monkeypatch):
+    """Hides any newer talosctl that this machine has."""
+    bundled = PREFIX / "bin/talosctl"
+    if not bundled.exists():
+        pytest.skip("the pinned talosctl is not installed")
+    monkeypatch.setenv("TALOSCTL", str(bundled))
+    monkeypatch.setattr(talosctl_releases, "_candidates", lambda _: [str(bundled)])
 
 
 def pytest_collection_modifyitems(items):

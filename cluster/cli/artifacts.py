@@ -1,6 +1,5 @@
 """`artifacts`: what to mirror."""
 
-import functools
 import itertools
 import json
 import sys
@@ -43,15 +42,14 @@ def artifacts(
     """List all that must be mirrored for the config. Exits 1 if the list is incomplete."""
     # Not `checked_plan`: a config that still leaks needs this list most.
     plan = make_plan(project.load_offline(config, versions, stack), Observed(), fresh_id="")
-    refuse_errors(MachineConfigs(plan).check())
-    say = functools.partial(print, file=sys.stderr)
-    found = take_inventory(plan, offline, say)
+    refuse_errors(MachineConfigs(plan, offline).check())
+    found = take_inventory(plan, offline)
     if as_json:
         print(json.dumps({"complete": not found.missing, **asdict(found)}, indent=2))
     else:
         print(*_sections(found.artifacts), sep="\n\n", flush=True)
         if found.missing:
-            say("\nThis list is incomplete. It lacks:", *found.missing, sep="\n")
+            print("\nThis list is incomplete. It lacks:", *found.missing, sep="\n", file=sys.stderr)
     raise typer.Exit(FAILED if found.missing else 0)
 
 

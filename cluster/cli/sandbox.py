@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cluster.cli import first_run, project
+from cluster.clients.talosctl_releases import choose_talosctl, older_than
 from cluster.clients.toolbox import find_tool, search_path
 from cluster.render.access import accounts, pveum_commands, scope_of
 from cluster.sandbox.pace import Pace
 from cluster.sandbox.plugin_home import PluginChoice
 from cluster.spec.load import read_spec
+from cluster.spec.problems import Refused
 
 if TYPE_CHECKING:
     from cluster.sandbox.session import Sandbox
@@ -53,6 +55,8 @@ def sandbox(
     charts: ChartsOption = None,
 ) -> None:
     """Open a shell, or run one command, in a copy of the project on a simulated site."""
+    first_run.ensure_tools()
+    _fetch_talosctl(config, versions)
     with _entered(config, versions, plugins, pace, charts) as box:
         if not command:
             print("Try `just up`, `just credentials`, `kubectl get nodes`. `exit` ends it all.")
@@ -82,6 +86,14 @@ def fault(
     from cluster.sandbox import control
 
     print(control.inject(name, target) if name else control.catalogue())
+
+
+def _fetch_talosctl(config: Path | None, versions: Path | None) -> None:
+    """Nothing can be downloaded from inside. A recipe that then lacks it says what to bring."""
+    with contextlib.suppress(Refused):
+        spec = read_spec(*project.offline_files(config, versions, None))
+        pin = spec.versions.talos
+        choose_talosctl(older_than(pin), pin, spec.config.air_gapped)
 
 
 def new_sandbox(

@@ -29,7 +29,7 @@ def tools(
             problem = Problem(f"{talosctl!r} is not a version.", "Give one like `v1.13.9`.")
             raise Refused(problem)
         print(f"Downloaded and verified {download_talosctl(Version.parse(talosctl))}")
-        print("The upgrades use it where they need to. To use it for all, name it in TALOSCTL.")
+        print("Commands use it where they need to. To use it for all, name it in TALOSCTL.")
         return
     missing = install_tools()
     print(f"The tools are in {PREFIX / 'bin'}")

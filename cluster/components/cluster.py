@@ -18,6 +18,7 @@ from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons import releases
 from cluster.render.site_servers import login_documents
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
+from cluster.survey.merging import Merger
 from cluster.survey.state import CLUSTER_TYPE
 
 
@@ -76,6 +77,7 @@ class TalosCluster(pulumi.ComponentResource):
             sdn = Sdn("sdn", SdnArgs(plan, plan.sdn, token, self._record), self._child)
             prerequisites.append(sdn.ready)
         vms: dict[str, Vm] = {}
+        merger = Merger(plan)
 
         def machine(node: NodePlan) -> NodeConfig:
             image = images.files.get(node.record.image(plan.record.name))
@@ -84,7 +86,7 @@ class TalosCluster(pulumi.ComponentResource):
                 after.append(vms[node.created_after].resource)
             vm = vms[node.name] = Vm(node.name, VmArgs(plan, node, token, after), on_proxmox)
             made = vm.disks if node.record.data_disks else vm.resource
-            args = NodeConfigArgs(plan, node, self._secrets, made, vm.first_address, logins)
+            args = NodeConfigArgs(plan, node, self._secrets, merger, made, vm.first_address, logins)
             return NodeConfig(node.name, args, self._child)
 
         return {node.name: machine(node) for node in plan.nodes}

@@ -1,26 +1,22 @@
 """A node's machine config, and its first delivery."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pulumi
 from pulumiverse_talos import machine
 
+from cluster.clients.talosctl import TalosctlError
+from cluster.components.dynamic.install import Install
 from cluster.components.dynamic.wait import Wait
 from cluster.components.secrets import MachineSecrets
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.sdn import route_advice
 from cluster.render.documents import Document
-from cluster.render.talos import patch_texts
+from cluster.render.talos import aescbc_patch, own_patch
 from cluster.spec.freeform import to_yaml
-
-_INSTALL_INPUTS = [
-    "node",
-    "endpoint",
-    "machineConfigurationInput",
-    "clientConfiguration",
-    "timeouts",
-]
+from cluster.survey.merging import Merger
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,7 @@ class NodeConfigArgs:
     plan: ClusterPlan
     node: NodePlan
     secrets: MachineSecrets
+    merger: Merger
     vm: pulumi.Resource
     first_address: pulumi.Input[str] | None = None
     """Where it waits for its config, if not at its own address."""
@@ -42,20 +39,9 @@ class NodeConfig(pulumi.ComponentResource):
         plan, node, secrets = args.plan, args.node, args.secrets
         seconds = plan.spec.config.timeouts.boot
         address = node.ip if args.first_address is None else args.first_address
-        logins = [pulumi.Output.secret(to_yaml(*args.logins))] if args.logins else []
-        self.text: pulumi.Output[str] = pulumi.Output.secret(
-            machine.get_configuration_output(
-                cluster_name=plan.record.name,
-                cluster_endpoint=plan.endpoint,
-                machine_type=node.record.role.value,
-                machine_secrets=secrets.bundle,
-                talos_version=plan.record.contract,
-                kubernetes_version=str(plan.kubernetes),
-                config_patches=pulumi.Output.all(*logins, *patch_texts(plan, node)),
-                docs=False,
-                examples=False,
-                opts=pulumi.InvokeOptions(parent=self),
-            ).machine_configuration
+        base: pulumi.Output[str] = pulumi.Output.secret(self._base(args))
+        self.text: pulumi.Output[str] = (
+            base.apply(lambda text: _with_users_patches(text, args)) if node.patches else base
         )
         booted = Wait(
             f"{name}-boots",
@@ -67,21 +53,45 @@ class NodeConfig(pulumi.ComponentResource):
             seconds=seconds,
             opts=pulumi.ResourceOptions(parent=self, depends_on=[args.vm]),
         )
-        self.install = machine.ConfigurationApply(
+        self.install = Install(
             f"{name}-install",
-            node=address,
-            # The one mode that maintenance takes on both 1.12 and 1.13.
-            apply_mode="auto",
-            client_configuration=secrets.client.apply(
-                lambda client: machine.ClientConfigurationArgs(**client)
-            ),
-            machine_configuration_input=self.text,
-            timeouts=machine.TimeoutArgs(create=f"{seconds}s", update="1s", delete="1s"),
-            opts=pulumi.ResourceOptions(
-                parent=self,
-                depends_on=[booted],
-                # An update could reboot every node at once; NodeUpkeep delivers edits.
-                ignore_changes=_INSTALL_INPUTS,
-            ),
+            node,
+            first_address=address,
+            config=self.text,
+            talosconfig=secrets.talosconfig,
+            seconds=seconds,
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[booted]),
         )
         self.register_outputs({})
+
+    def _base(self, args: NodeConfigArgs) -> pulumi.Output[str]:
+        """Have the plugin generate the config with our own patches, which it is known to read."""
+        plan, node = args.plan, args.node
+        # Where no newer talosctl can be had, only the plugin can merge the kinds of 1.13.
+        unread = (filter(args.merger.cannot_read, patch.documents) for patch in node.patches)
+        patches = [args.logins, own_patch(plan, node), *map(list, unread)]
+
+        def texts(aescbc_secret: str | None) -> list[str]:
+            every = (*patches, aescbc_patch(node, aescbc_secret))
+            return [to_yaml(*documents) for documents in every if documents]
+
+        return machine.get_configuration_output(
+            cluster_name=plan.record.name,
+            cluster_endpoint=plan.endpoint,
+            machine_type=node.record.role.value,
+            machine_secrets=args.secrets.bundle,
+            talos_version=plan.record.contract,
+            kubernetes_version=str(plan.kubernetes),
+            config_patches=pulumi.Output.secret(args.secrets.aescbc_secret.apply(texts)),
+            docs=False,
+            examples=False,
+            opts=pulumi.InvokeOptions(parent=self),
+        ).machine_configuration
+
+
+async def _with_users_patches(base: str, args: NodeConfigArgs) -> str:
+    patches = [patch.documents for patch in args.node.patches]
+    try:
+        return await asyncio.to_thread(args.merger.patched, base, patches)
+    except TalosctlError as error:
+        raise pulumi.RunError(f"The patches of {args.node.name} do not merge: {error}") from None

@@ -26,6 +26,9 @@ class MachineSecrets(pulumi.ComponentResource):
         )
         # Handed on as they are, outputs reach a function with snake_case keys that it rejects.
         self.bundle = self.resource.machine_secrets.apply(_as_args)
+        self.aescbc_secret: pulumi.Output[str | None] = self.resource.machine_secrets.apply(
+            lambda bundle: bundle.secrets.aescbc_encryption_secret
+        )
         self.client = self.resource.client_configuration.apply(_client)
         addresses = [node.ip for node in plan.control_planes]
         self.talosconfig: pulumi.Output[str] = pulumi.Output.secret(
@@ -68,6 +71,7 @@ def _as_args(bundle: machine.outputs.MachineSecretsResult) -> machine.MachineSec
         secrets=machine.KubernetesSecretsArgs(
             bootstrap_token=bundle.secrets.bootstrap_token,
             secretbox_encryption_secret=bundle.secrets.secretbox_encryption_secret,
+            aescbc_encryption_secret=bundle.secrets.aescbc_encryption_secret,
         ),
         trustdinfo=machine.TrustdInfoArgs(token=bundle.trustdinfo.token),
     )

@@ -11,11 +11,15 @@ from cluster.render.node_metadata import split_labels
 from cluster.render.site_servers import server_documents
 from cluster.render.volumes import install_target, volume_documents
 from cluster.spec.addons import KUBEPRISM_PORT
-from cluster.spec.freeform import to_yaml
 
 
-def patch_texts(plan: ClusterPlan, node: NodePlan) -> list[str]:
-    return [to_yaml(*own_patch(plan, node)), *(to_yaml(*p.documents) for p in node.patches)]
+def aescbc_patch(node: NodePlan, secret: str | None) -> list[Document]:
+    """A cluster born before Talos 1.3 needs this key to read its older Kubernetes Secrets.
+
+    Talos's generator leaves it out of every newer format, even where the bundle has it.
+    """
+    is_needed = secret and node.is_control_plane
+    return [{"cluster": {"aescbcEncryptionSecret": secret}}] if is_needed else []
 
 
 def own_patch(plan: ClusterPlan, node: NodePlan) -> list[Document]:

@@ -1,11 +1,11 @@
 """All that a site without the internet must hold for one config."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from cluster.clients.talosctl import talosctl
-from cluster.clients.talosctl_releases import choose_talosctl, download_talosctl
+from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, how_to_bring
 from cluster.plan.images import BootImage, Flavor, Schematic
 from cluster.plan.model import ClusterPlan
 from cluster.render.machine_config import MachineConfig
@@ -34,12 +34,12 @@ class Inventory:
     """What could not be listed."""
 
 
-def take_inventory(plan: ClusterPlan, offline: bool, say: Callable[[str], None]) -> Inventory:
+def take_inventory(plan: ClusterPlan, offline: bool) -> Inventory:
     configs = [each for _, each in talos_images.distinct_configs(plan, MachineConfigs(plan))]
     mirrors = {name: it for each in configs for name, it in mirrors_of(each).items()}
     installers = {talos_images.installer_of(each) for each in configs}
     named = {image for each in configs for image in talos_images.named_images(each)} - installers
-    built_in, unknown = _built_in(plan.spec.versions.talos, configs, offline, say)
+    built_in, unknown = _built_in(plan.spec.versions.talos, configs, offline)
     of_addons, unrendered = _unrendered(plan) if offline else _rendered(plan)
     images = {*map(addon_artifacts.qualified, named), *built_in, *of_addons}
     artifacts = [
@@ -88,23 +88,21 @@ def _unrendered(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
 
 
 def _built_in(
-    talos: Version, configs: list[MachineConfig], offline: bool, say: Callable[[str], None]
+    talos: Version, configs: list[MachineConfig], offline: bool
 ) -> tuple[list[str], list[Problem]]:
     """A talosctl knows them for its own version only."""
     wanted = sorted({name for each in configs for name in talos_images.built_in_images(each)})
+
+    def is_another_release(client: Talosctl) -> str | None:
+        return None if client.version == talos else "is another release"
+
     try:
-        try:
-            program = choose_talosctl(lambda it: None if it.version == talos else "", talos).path
-        except Refused:
-            if offline:
-                raise
-            say(f"Downloading talosctl {talos}, which knows the images of its release.")
-            program = str(download_talosctl(talos))
+        # An air-gapped config is listed on a connected machine, so only the flag counts here.
+        program = choose_talosctl(is_another_release, talos, offline).path
         listed = talosctl("image", "k8s-bundle", program=program).stdout.split()
     except (Refused, Failed):
         message = f"the images of {', '.join(wanted)}, whose versions only talosctl {talos} knows."
-        remedy = "Run this on a connected machine, or put that talosctl on PATH."
-        return [], [Problem(message, remedy, key="talos")]
+        return [], [Problem(message, how_to_bring(talos), key="talos")]
     return [each for each in listed if each.rpartition("/")[2].partition(":")[0] in wanted], []
 
 

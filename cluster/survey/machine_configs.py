@@ -1,6 +1,5 @@
 """Whole machine configs, merged and validated by the real talosctl with throwaway secrets."""
 
-import contextlib
 import functools
 import re
 from collections import defaultdict
@@ -8,40 +7,30 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cluster.clients.private import private_file
-from cluster.clients.talosctl import TalosctlError, client_version, talosctl
+from cluster.clients.talosctl import TalosctlError, talosctl
 from cluster.plan.model import ClusterPlan, NodePlan
-from cluster.render.documents import Document
 from cluster.render.invariants import violations
 from cluster.render.talos import own_patch
-from cluster.spec.config import EXTERNAL_LINK
 from cluster.spec.freeform import to_yaml
 from cluster.spec.members import Role
 from cluster.spec.patches import Patch
 from cluster.spec.problems import Problem
-from cluster.spec.source import KeyPath
+from cluster.survey.merging import Merger, is_new_in_1_13
 
-_NEW_IN_1_13 = {
-    "BlackholeRouteConfig",
-    "EnvironmentConfig",
-    "ExternalVolumeConfig",
-    "ImageVerificationConfig",
-    "KubeSpanConfig",
-    "RoutingRuleConfig",
-    "TCPProbeConfig",
-    "VRFConfig",
-}
+_MAY_BE_NEW = re.compile("unknown keys|not registered")
 _NOISE = re.compile(r"\S*/talos-proxmox-\w+:? ?|\d+ errors? occurred: |^error:? ")
 
 
 class MachineConfigs:
-    def __init__(self, plan: ClusterPlan) -> None:
+    def __init__(self, plan: ClusterPlan, offline: bool = False) -> None:
         self.plan = plan
+        self.merger = Merger(plan, offline)
         self._bases: dict[Role, str] = {}
 
     def render(self, node: NodePlan) -> str:
         merged = self._patched(self._ours(node), node.patches)
         documents = [*own_patch(self.plan, node), *(d for p in node.patches for d in p.documents)]
-        unread = list(filter(self._is_unreadable, documents))
+        unread = list(filter(self.merger.cannot_read, documents))
         return f"{merged}---\n{to_yaml(*unread)}" if unread else merged
 
     def check(self) -> Iterator[Problem]:
@@ -87,52 +76,42 @@ class MachineConfigs:
         try:
             merged = self._patched(ours, patches)
             with private_file(merged) as file:
-                talosctl("validate", "--config", file, "--mode", mode)
+                talosctl("validate", "--config", file, "--mode", mode, program=self._program)
         except TalosctlError as error:
+            if _MAY_BE_NEW.search(str(error)) and self.merger.fetch_newer_client():
+                return self._fault(ours, patches)
             return _NOISE.sub("", str(error)).removeprefix("* ").rstrip(".") + "."
         has_cni = self.plan.spec.config.cni != "none"
         return " Also, ".join(violations(ours, merged, has_cni)) or None
 
     def _blame(self, patch: Patch, node: NodePlan, fault: str) -> Problem:
         remedy = f"Correct {patch.file or 'the patch'}."
-        if self._client_series < node.talos.series and "unknown keys" in fault:
-            remedy += f" If the key is new in Talos {node.talos}, set TALOSCTL to one as new."
+        if _MAY_BE_NEW.search(fault) and (refusal := self.merger.refusal):
+            remedy += f" If it is new in Talos {node.talos}, {refusal.message} {refusal.remedy}"
         name = f"the patch {patch.file}" if patch.file else "this patch"
         return self.plan.spec.config_source.problem(patch.path, f"{name} fails: {fault}", remedy)
 
     def _too_new(self, node: NodePlan) -> Iterator[Problem]:
         source = self.plan.spec.config_source
-        # Ours are on the external NIC alone, and the plan refuses them on Talos 1.12.
-        unread = filter(self._is_unreadable, own_patch(self.plan, node))
-        yield from (self._unvalidated(EXTERNAL_LINK, each) for each in unread)
         for patch in node.patches:
-            for each in filter(_is_new, patch.documents):
+            for each in filter(is_new_in_1_13, patch.documents):
                 if node.talos.series < (1, 13):
                     message = f"{each['kind']} needs Talos 1.13, not {node.talos}."
                     yield source.problem(patch.path, message, "Upgrade first, or remove it.")
-                elif self._is_unreadable(each):
-                    yield self._unvalidated(patch.path, each)
-
-    def _unvalidated(self, path: KeyPath, document: Document) -> Problem:
-        message = f"{document['kind']} was not validated: this talosctl is older than 1.13."
-        remedy = "Set TALOSCTL to a newer one."
-        return self.plan.spec.config_source.problem(path, message, remedy, warning=True)
-
-    def _is_unreadable(self, document: Document) -> bool:
-        return _is_new(document) and self._client_series < (1, 13)
-
-    def _readable(self, documents: Sequence[Document]) -> list[Document]:
-        return [each for each in documents if not self._is_unreadable(each)]
+                elif self.merger.cannot_read(each):
+                    self.merger.fetch_newer_client()
+                    if refusal := self.merger.refusal:
+                        message = f"{each['kind']} was not validated, since {refusal.message}"
+                        yield source.problem(patch.path, message, refusal.remedy, warning=True)
 
     def _patched(self, config: str, patches: Sequence[Patch]) -> str:
-        readable = (self._readable(patch.documents) for patch in patches)
-        return _merge(config, [documents for documents in readable if documents])
+        return self.merger.patched(config, [patch.documents for patch in patches])
 
     def _ours(self, node: NodePlan) -> str:
         role = node.record.role
         if role not in self._bases:
             self._bases[role] = self._generate(role)
-        return _merge(self._bases[role], [self._readable(own_patch(self.plan, node))])
+        return self.merger.patched(self._bases[role], [own_patch(self.plan, node)])
 
     def _generate(self, role: Role) -> str:
         plan = self.plan
@@ -143,7 +122,12 @@ class MachineConfigs:
                 *("--kubernetes-version", str(plan.kubernetes)),
                 *("--with-docs=false", "--with-examples=false"),
                 *("--output-types", role, "--output", "-"),
+                program=self._program,
             ).stdout
+
+    @property
+    def _program(self) -> str:
+        return self.merger.client.path
 
     @functools.cached_property
     def _secrets(self) -> str:
@@ -151,20 +135,3 @@ class MachineConfigs:
         with private_file("") as file:
             talosctl("gen", "secrets", "--talos-version", "v1.6", "--force", "--output-file", file)
             return Path(file).read_text()
-
-    @functools.cached_property
-    def _client_series(self) -> tuple[int, int]:
-        return client_version().series
-
-
-def _is_new(document: Document) -> bool:
-    return str(document.get("kind")) in _NEW_IN_1_13
-
-
-def _merge(config: str, patches: list[list[Document]]) -> str:
-    if not patches:
-        return config
-    with contextlib.ExitStack() as files:
-        base = files.enter_context(private_file(config))
-        names = [files.enter_context(private_file(to_yaml(*patch))) for patch in patches]
-        return talosctl("machineconfig", "patch", base, *(f"--patch=@{n}" for n in names)).stdout

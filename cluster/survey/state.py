@@ -22,6 +22,11 @@ CLUSTER_TYPE = "talos-proxmox:index:TalosCluster"
 VM_TYPE = "proxmoxve:index/vmLegacy:VmLegacy"
 IMAGE_TYPE = "proxmoxve:download/file:File"
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+# Stacks of the first release mark an installed node with the plugin's resource.
+_INSTALL_TYPES = (
+    f"pulumi-python:dynamic/{DYNAMIC_MODULE}:Install",
+    "talos:machine/configurationApply:ConfigurationApply",
+)
 
 # The provider renews in the last 30 days; a day's margin covers a run that crosses the line.
 _RENEWAL = timedelta(days=31)
@@ -51,7 +56,7 @@ def read_state(resources: list[Resource]) -> State:
 
     record = next((_cluster_record(each["facts"]) for each in dynamic("Record")), None)
     vms = {int(vm["inputs"]["vmId"]): vm for vm in by_type[VM_TYPE]}
-    installs = by_type["talos:machine/configurationApply:ConfigurationApply"]
+    installs = [each for type_ in _INSTALL_TYPES for each in by_type[type_]]
     installed = {install["urn"].rpartition("::")[2] for install in installs}
     disks = {each["node"]: each for each in dynamic("Disks")}
     applied = {each["node"]: _software(each["software"]) for each in dynamic("Settings")}

@@ -1,12 +1,11 @@
 """What the machine that runs this project needs: plugins, tools and Python packages."""
 
 import json
-import platform
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from cluster.clients import talosctl_releases
+from cluster.clients.talosctl_releases import release_folder, release_url, this_platform
 from cluster.clients.toolbox import PACKAGES
 from cluster.spec.versions import Version
 
@@ -24,14 +23,15 @@ def plugins() -> Iterator[tuple[str, str]]:
         name, version = plugin["name"], plugin["version"]
         owner, _, repository = plugin.get("server", "pulumi").removeprefix(_GITHUB).partition("/")
         releases = f"https://github.com/{owner}/{repository or f'pulumi-{name}'}/releases/download"
-        archive = f"pulumi-resource-{name}-v{version}-{_platform()}.tar.gz"
+        archive = f"pulumi-resource-{name}-v{version}-{this_platform()}.tar.gz"
         yield f"{name} {version}", f"{releases}/v{version}/{archive}"
 
 
-def tools(talos: Version) -> Iterator[tuple[str, str]]:
+def tools(talos: Version) -> Iterator[tuple[str, ...]]:
+    """Yield each tool and its source, and for the nodes' talosctl the folder to put it in."""
     for package, (version, _) in PACKAGES.items():
         yield f"{package} {version}", "conda-forge"
-    yield f"talosctl {talos}", f"{talosctl_releases.RELEASES}/{talos}/talosctl-{_platform()}"
+    yield f"talosctl {talos}", release_url(talos), str(release_folder(talos))
 
 
 def python_packages() -> list[str]:
@@ -40,8 +40,3 @@ def python_packages() -> list[str]:
         return sorted({f"{each.name}=={each.version}" for each in metadata.distributions()})
     lines = (line.partition("#")[0].strip() for line in _REQUIREMENTS.read_text().splitlines())
     return [line for line in lines if line]
-
-
-def _platform() -> str:
-    machine = platform.machine().lower()
-    return f"{platform.system().lower()}-{talosctl_releases.ARCHITECTURES.get(machine, machine)}"

@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from cluster.cli.main import app
+from cluster.clients import talosctl_releases
 from cluster.clients.talosctl import client_version
 from cluster.clients.toolbox import find_tool
 from cluster.spec.problems import Failed
-from cluster.survey import artifacts
 from tests.support import GUEST_AGENT_SCHEMATIC, ONE_NODE, ROOT
 
 pytestmark = pytest.mark.sandbox
@@ -32,7 +32,7 @@ def downloads(monkeypatch):
         asked.append(str(version))
         raise Failed("no way there")
 
-    monkeypatch.setattr(artifacts, "download_talosctl", refuse)
+    monkeypatch.setattr(talosctl_releases, "download_talosctl", refuse)
     return asked
 
 
@@ -86,9 +86,10 @@ def test_another_talos_needs_its_own_talosctl(shop, downloads, monkeypatch):
     result = listed(shop)
     assert (result.exit_code, downloads) == (1, ["v1.13.999"])
     assert "coredns, etcd, pause, whose versions only talosctl v1.13.999" in result.stderr
+    assert f"-> {talosctl_releases.FOLDER}/v1.13.999\n" in result.stdout
     assert ("nginx:1.29" in result.stdout, "/etcd:" in result.stdout) == (True, False)
 
-    monkeypatch.setattr(artifacts, "download_talosctl", lambda _: find_tool("talosctl"))
+    monkeypatch.setattr(talosctl_releases, "download_talosctl", lambda _: find_tool("talosctl"))
     result = listed(shop)
     assert (result.exit_code, "/etcd:" in result.stdout) == (0, True)
 

@@ -13,6 +13,7 @@ from cluster.components.cluster import TalosCluster
 from tests.support import TOKENS
 
 SECRET_MARK = "4dabf18193072939515e22adb298388d"
+CONFIG = "version: v1alpha1\nmachine:\n    token: planted-config\n"
 KUBECONFIG = "clusters: [{cluster: {server: 'https://old:6443'}}]\nusers: [planted-kubeconfig]\n"
 
 
@@ -47,7 +48,7 @@ OUTPUTS = {
     "talos:cluster/kubeconfig:Kubeconfig": {"kubeconfigRaw": KUBECONFIG},
 }
 RESULTS = {
-    "talos:machine/getConfiguration:getConfiguration": {"machineConfiguration": "planted-config"},
+    "talos:machine/getConfiguration:getConfiguration": {"machineConfiguration": CONFIG},
     "talos:client/getConfiguration:getConfiguration": {"talosConfig": "planted-talosconfig"},
 }
 

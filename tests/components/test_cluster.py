@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cluster.plan.observed import Bootstrap
-from tests.components.recording import SECRET_MARK, declare
+from tests.components.recording import OUTPUTS, SECRET_MARK, declare
 from tests.support import (
     ONE_NODE,
     Project,
@@ -73,10 +73,6 @@ def test_exactly_what_cannot_be_rebuilt_is_protected(first):
     [
         ("cp-1-vm", {"disks", "nodeName", "started", "networkDevices"}),
         ("secrets-pki", {"talosVersion"}),
-        (
-            "cp-1-install",
-            {"machineConfigurationInput", "clientConfiguration", "node", "endpoint", "timeouts"},
-        ),
         ("bootstrap-etcd", {"node", "endpoint", "timeouts"}),
         ("cp-1-settings", set()),
         ("cp-1-disks", set()),
@@ -174,6 +170,7 @@ def test_dynamic_providers_keep_the_class_paths_that_users_state_records(first):
             paths.add(".".join(word for word in words if isinstance(word, str)))
     assert {path.removeprefix("cluster.components.dynamic.") for path in paths} == {
         "disks.DisksProvider",
+        "install.InstallProvider",
         "membership.MembershipProvider",
         "records.RecordProvider",
         "settings.SettingsProvider",
@@ -211,3 +208,24 @@ def test_an_iso_is_ejected_once_the_node_has_joined_and_stays_out(project):
     declared = declare(project.edit(ONE_NODE | {"talos/boot": "iso"}).plan())
     assert "cp-1-ready" in declared["cp-1-eject"].after
     assert "cdrom" in declared["cp-1-vm"].request.ignoreChanges
+
+
+def test_an_installed_node_is_declared_with_no_config_to_send(first, project, built):
+    assert "planted" in json.dumps(first["cp-1-install"].inputs["config"])
+    assert declare(project.plan(built))["cp-1-install"].inputs["config"] == ""
+
+
+def test_an_aescbc_secret_reaches_the_control_planes_only(project, monkeypatch):
+    bundle = OUTPUTS["talos:machine/secrets:Secrets"]["machineSecrets"]["value"]
+    monkeypatch.setitem(bundle["secrets"], "aescbcEncryptionSecret", "planted-aescbc")
+    calls = [call.args for call in declare(project.plan()).calls if "machine" in call.token]
+    assert "planted-aescbc" in str(calls[0]["machineSecrets"])
+    patched = {(c["machineType"], "planted-aescbc" in str(c["configPatches"])) for c in calls}
+    assert patched == {("controlplane", True), ("worker", False)}
+
+
+def test_users_patches_are_merged_by_talosctl_and_never_shown_to_the_plugin(project):
+    patch = {"machine": {"nodeLabels": {"rack": "seventeen"}}}
+    declared = declare(project.edit(ONE_NODE | {"talos/patches": [patch]}).plan())
+    assert "seventeen" not in str([call.args for call in declared.calls])
+    assert "rack: seventeen" in declared["cp-1-settings"].inputs["config"]["value"]

@@ -49,12 +49,10 @@ def test_routing_rules_need_talos_1_13_but_the_nic_does_not(project):
     assert project.edit(PRIVATE_VIP | NO_POOL).plan().record.external
 
 
-def test_an_old_talosctl_says_what_it_could_not_validate(project):
+@pytest.mark.usefixtures("bundled_talosctl_only")
+def test_an_old_talosctl_keeps_the_routing_rules_that_it_cannot_read(project):
     configs = MachineConfigs(example(project, "external").plan())
-    configs._client_series = (1, 12)
-    (problem,) = set(configs.check())
-    assert problem.warning
-    assert "RoutingRuleConfig was not validated" in problem.message
+    assert list(configs.check()) == []
     assert configs.render(configs.plan.nodes[0]).count("kind: RoutingRuleConfig") == 2
 
 

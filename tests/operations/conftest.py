@@ -19,7 +19,7 @@ def authority():
 def clients(monkeypatch):
     """The versions of the talosctl programs that can be found, in their order."""
     versions = ["v1.12.6"]
-    monkeypatch.setattr(talosctl_releases, "_candidates", lambda: (f"/{v}" for v in versions))
+    monkeypatch.setattr(talosctl_releases, "_candidates", lambda _: (f"/{v}" for v in versions))
     monkeypatch.setattr(talosctl_releases, "client_version", lambda path: Version.parse(path[1:]))
     return versions
 

@@ -1,5 +1,6 @@
 import pytest
 
+from cluster.clients import talosctl_releases
 from cluster.operations.rolls.rolling import Stopped
 from cluster.operations.rolls.upgrade import plan_upgrade
 from cluster.operations.rolls.upgrade_kubernetes import plan_kubernetes_upgrade
@@ -156,9 +157,24 @@ def test_kubernetes_needs_a_talosctl_as_new_as_the_nodes(build, clients):
     world.project.pin({"kubernetes": "v1.36.0"})
     refused = refusal(plan_kubernetes_upgrade, world)
     assert "talosctl v1.12.6 does not upgrade Kubernetes on Talos v1.13.9" in refused
-    assert "just tools --talosctl v1.13.9" in refused
+    assert "/v1.13.9/talosctl-" in refused
     clients.append("v1.13.2")
     assert "with talosctl v1.13.2" in plan_kubernetes_upgrade(world.cluster()).finale.summary
+
+
+@pytest.mark.parametrize("air_gapped", [False, True])
+def test_a_missing_talosctl_is_downloaded_while_planning_unless_air_gapped(
+    build, monkeypatch, air_gapped
+):
+    world = build(talos="v1.13.9")
+    world.project.edit({"air_gapped": air_gapped}).pin({"kubernetes": "v1.36.0"})
+    downloads = []
+    monkeypatch.setattr(talosctl_releases, "download_talosctl", downloads.append)
+    if air_gapped:
+        assert "put it in the folder" in refusal(plan_kubernetes_upgrade, world)
+    else:
+        assert "with talosctl v1.13.9" in plan_kubernetes_upgrade(world.cluster()).finale.summary
+    assert list(map(str, downloads)) == ([] if air_gapped else ["v1.13.9"])
 
 
 @pytest.mark.parametrize(("client", "has_flag"), [("v1.12.6", False), ("v1.13.9", True)])

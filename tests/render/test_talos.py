@@ -1,7 +1,5 @@
-import yaml
-
 from cluster.render.node_metadata import split_labels
-from cluster.render.talos import own_patch, patch_texts
+from cluster.render.talos import own_patch
 from tests.support import ONE_NODE, node_of
 
 LABELS = {
@@ -89,7 +87,7 @@ def test_patches_follow_ours_in_the_order_cluster_pool_node(project):
     )
     plan = project.plan()
     theirs = {
-        name: [yaml.safe_load(text)["from"] for text in patch_texts(plan, node_of(plan, name))[1:]]
+        name: [patch.documents[0]["from"] for patch in node_of(plan, name).patches]
         for name in ("worker-1", "worker-2", "cp-1")
     }
     assert theirs == {

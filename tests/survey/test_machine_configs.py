@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
+from cluster.clients import talosctl_releases
 from cluster.plan.observed import Observed
-from cluster.spec.problems import Refused
+from cluster.spec.problems import Failed, Refused
 from cluster.survey import prepare
 from cluster.survey.machine_configs import MachineConfigs
 from tests.support import ONE_NODE, node_of
@@ -112,3 +113,23 @@ def test_a_patch_means_what_it_would_mean_to_talosctl(project):
     plan = checked(project.retype("workers:", f"{patch}\nworkers:"))
     main = next(yaml.safe_load_all(MachineConfigs(plan).render(node_of(plan, "worker-1"))))
     assert main["machine"]["nodeLabels"] == {"rack": "010", "os": "1.30", "ssd": "off"}
+
+
+@pytest.mark.usefixtures("bundled_talosctl_only")
+@pytest.mark.parametrize("patch", [RULE, {"machine": {"newIn113": True}}])
+@pytest.mark.parametrize("air_gapped", [False, True])
+def test_a_patch_that_may_be_too_new_fetches_a_talosctl_once_or_names_it(
+    project, monkeypatch, patch, air_gapped
+):
+    asked = []
+
+    def download(version):
+        asked.append(str(version))
+        raise Failed("There is no way there.")
+
+    monkeypatch.setattr(talosctl_releases, "download_talosctl", download)
+    plan = project.edit({"talos/patches": [patch], "air_gapped": air_gapped}).plan()
+    (problem,) = set(MachineConfigs(plan).check())
+    assert "/v1.13.9/talosctl-" in problem.remedy
+    assert problem.warning is (patch == RULE)
+    assert asked == ([] if air_gapped else ["v1.13.9"])

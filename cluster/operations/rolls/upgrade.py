@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster.clients.talosctl import TalosctlError
-from cluster.clients.talosctl_releases import Talosctl, choose_talosctl
+from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release_for
 from cluster.operations import gates
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.rolls import preflight
@@ -71,7 +71,8 @@ def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
         too_old = versions[-1].series >= _NO_LEGACY_API and client.version.series < _LIFECYCLE_API
         return f"cannot upgrade a node that runs {versions[-1]}" if too_old else None
 
-    client = choose_talosctl(objection, versions[-1])
+    release = release_for(versions[-1], cluster.spec.versions.talos)
+    client = choose_talosctl(objection, release, cluster.spec.config.air_gapped)
     steps, new_schematics = [], set()
     for node in chosen:
         if node.member and (system := systems.get(node.name)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cluster.clients.kubernetes_objects import NODES, kubelet_version, readiness
 from cluster.clients.talosctl import TalosctlError
-from cluster.clients.talosctl_releases import Talosctl, choose_talosctl
+from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release_for
 from cluster.clients.waiting import NotYet
 from cluster.operations import gates
 from cluster.operations.etcd import look_at_etcd
@@ -50,7 +50,11 @@ def plan_kubernetes_upgrade(cluster: LiveCluster) -> Roll:
     talos = sorted(system.talos for system in systems.values())
     refuse_errors(check_kubernetes_path(cluster.spec, talos, running))
     refuse_errors(_obstacles(cluster, start))
-    client = choose_talosctl(lambda each: _objection(cluster, each, systems, running[0]), talos[-1])
+    client = choose_talosctl(
+        lambda each: _objection(cluster, each, systems, running[0]),
+        release_for(talos[-1], cluster.spec.versions.talos),
+        cluster.spec.config.air_gapped,
+    )
     # talosctl starts from each node's active config, and so would overwrite a staged one.
     steps = [
         restart_step(cluster, node, ["a staged config"])

@@ -134,4 +134,3 @@ apiVersion: v1alpha1
 kind: Layer2VIPConfig
 name: 10.0.0.10
 link: net0
-

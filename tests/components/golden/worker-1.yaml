@@ -82,4 +82,3 @@ apiVersion: v1alpha1
 kind: ResolverConfig
 nameservers:
     - address: 10.0.0.1
-
