@@ -16,6 +16,9 @@ from cluster.spec.tokens import Token
 _TIMEOUT_SECONDS = 10
 _HTTPS_PORT = 443
 
+Timeout = float | tuple[float, float]
+"""One for all, or one for the connection and one for the answer."""
+
 
 class ProxmoxError(Failed):
     """Proxmox answered, with an error."""
@@ -42,7 +45,7 @@ class _WholeAnswer(JsonSerializer):  # type: ignore[misc]
 
 class Proxmox:
     def __init__(
-        self, url: str, token: Token, trust: ssl.SSLContext, seconds: float = _TIMEOUT_SECONDS
+        self, url: str, token: Token, trust: ssl.SSLContext, seconds: Timeout = _TIMEOUT_SECONDS
     ) -> None:
         self.url = url
         origin = urlsplit(url)
@@ -113,7 +116,9 @@ class Proxmox:
             return getattr(resource, method)(**params)
         except ResourceException as error:
             call = f"{method.upper()} /{'/'.join(parts)}"
-            details = f" {error.errors}" if isinstance(error.errors, dict) else ""
+            # For an answer that is not JSON, proxmoxer makes up `errors` from its bytes.
+            is_proxmoxs = isinstance(error.errors, dict) and "errors" not in error.errors
+            details = f" {error.errors}" if is_proxmoxs else ""
             message = f"Proxmox answered {call} with {error.status_code}: {error.content}{details}"
             raise ProxmoxError(message, error.status_code) from None
         except requests.exceptions.SSLError:

@@ -1,11 +1,12 @@
 """A node's VM: on, off, and round again. Each call finds the VM anew, since it may move."""
 
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from cluster.clients.waiting import NotYet
 from cluster.operations.live import LiveCluster, Node
 from cluster.plan.observed import Guest
-from cluster.spec.problems import Failed
+from cluster.spec.problems import Failed, Problem
 from cluster.survey import site_details
 
 # A guest that is known to hang gets this long before its power is cut.
@@ -26,7 +27,23 @@ def vm_path(cluster: LiveCluster, node: Node) -> tuple[str | int, ...]:
 
 
 def pending_options(cluster: LiveCluster, node: Node, vm: Guest) -> tuple[str, ...]:
-    return site_details.with_options(cluster.proxmox, node.record.vmid, vm).pending
+    return site_details.read_options(cluster.proxmox, node.record.vmid, vm).pending
+
+
+def obstacles(cluster: LiveCluster, nodes: Collection[Node]) -> Iterator[Problem]:
+    """Yield what would keep Proxmox from stopping these VMs, or from starting them again."""
+    if not nodes:
+        return
+    if not site_details.has_quorum(cluster.proxmox):
+        message = "Proxmox has no quorum, so a VM that stops could not start again."
+        yield Problem(message, "Start more of its hosts.")
+    vms = cluster.vms()
+    for node in nodes:
+        if (vm := vms.get(node.name)) and vm.lock:
+            yield Problem(
+                f"the VM of {node.name} is locked ({vm.lock}).",
+                f"Wait for that task. If it has died, run: qm unlock {node.record.vmid}",
+            )
 
 
 def is_running(cluster: LiveCluster, node: Node) -> bool:

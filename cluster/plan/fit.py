@@ -43,6 +43,7 @@ def check_fit(
     yield from check_volume_owners(spec, record, new, site)
     yield from _listed_hosts(spec, new, site)
     yield from _volume_storages(spec, site, is_built=bool(observed.built))
+    yield from _volume_storage_types(spec, site, observed)
     if new and not site.quorate:
         yield Problem("Proxmox has no quorum, so no VM can be made.", "Start more of its hosts.")
     for node in new:
@@ -59,8 +60,21 @@ def _listed_hosts(spec: Spec, new: list[NodePlan], site: Site) -> Iterator[Probl
         if name not in site.hosts:
             yield _unknown_host(spec, ("proxmox", "nodes", index), name, site, warning=not spreads)
     for name, host in sorted(site.hosts.items()):
-        if not host.online and (not listed or name in listed):
+        if listed and name not in listed:
+            continue
+        if not host.online:
             yield Problem(f"{name} is offline.", "No VM can be made there.", warning=True)
+        elif not host.has_statistics:
+            yield without_statistics(name)
+
+
+def without_statistics(host: str) -> Problem:
+    return Problem(
+        f"{host} is a member, but sends no statistics, so Proxmox shows it as unknown.",
+        "The CCM and CSI rely on them. Look for a dead share there, "
+        "and run: systemctl restart pvestatd",
+        warning=True,
+    )
 
 
 def _unknown_host(spec: Spec, path: KeyPath, name: str, site: Site, warning: bool) -> Problem:
@@ -77,6 +91,32 @@ def _volume_storages(spec: Spec, site: Site, is_built: bool) -> Iterator[Problem
         path = ("addons", "proxmox-csi", "storage_classes", name, "storage")
         for problem in _storage(spec, path, "Proxmox", holder, chosen.storage, "images"):
             yield replace(problem, warning=is_built)
+
+
+def _volume_storage_types(spec: Spec, site: Site, observed: Observed) -> Iterator[Problem]:
+    """A class that the cluster has already only warns, so that all else can still be edited."""
+    csi = spec.config.addons.csi
+    if not csi.enabled:
+        return
+    types = {key: each.type for host in site.hosts.values() for key, each in host.storages.items()}
+    installed = {
+        (each.get("name"), each.get("storage"))
+        for chart in observed.stack.charts.values()
+        for each in chart.values.get("storageClass") or ()
+        if isinstance(each, dict)
+    }
+    for name, chosen in csi.all_classes(spec.config.proxmox.storage).items():
+        if types.get(chosen.storage) == "cifs":
+            own = ("addons", "proxmox-csi", "storage_classes", name, "storage")
+            stands = (name, chosen.storage) in installed
+            yield spec.config_source.problem(
+                own if name in csi.storage_classes else ("proxmox", "storage"),
+                f"the CSI plugin makes no volumes on `{chosen.storage}`, which is a CIFS share.",
+                "Add a default class on another storage, or switch the add-on off."
+                if stands
+                else f"Name another storage in `{'.'.join(own)}`, or switch the add-on off.",
+                warning=stands or observed.rebuilding,
+            )
 
 
 def _host(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:

@@ -74,6 +74,8 @@ class Storage:
     promised_gib: float | None = None
     """The full size of all its volumes; None when not known."""
     volumes: frozenset[str] | None = None
+    type: str = ""
+    """Proxmox's name for it, like `lvmthin`."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Bridge:
 @dataclass(frozen=True)
 class Host:
     online: bool
+    """Whether it is a member of the cluster now, with or without statistics."""
     free_mib: int = 0
     storages: dict[str, Storage] = field(default_factory=dict)
     bridges: dict[str, Bridge] | None = None
@@ -96,6 +99,8 @@ class Host:
     votes: int = 1
     pci_devices: dict[str, int] = field(default_factory=dict)
     """How many it has of each resource mapping."""
+    has_statistics: bool = True
+    """False when Proxmox shows it as `unknown`. It works on, but has to be asked itself."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,7 @@ class Guest:
     name: str
     host: str
     status: str
+    """It is `unknown` when its host is offline, or did not answer."""
     tags: frozenset[str] = frozenset()
     memory_mib: int = 0
     lock: str | None = None
@@ -136,6 +142,10 @@ class Site:
     ha: HighAvailability = HighAvailability()
     sdn: SiteSdn | None = None
     """None unless the config has a managed SDN."""
+
+    def is_online(self, host: str) -> bool:
+        """A host that was taken out of the cluster is no longer listed, but its VMs are."""
+        return host in self.hosts and self.hosts[host].online
 
     @property
     def cluster_names(self) -> set[str]:

@@ -25,9 +25,9 @@ def wanted_vmid(config: Config, member: Member) -> int:
 def free_vmid(config: Config, member: Member, observed: Observed) -> int:
     """An id of our choosing steps aside for the VM that `just replace` left on a dead host."""
     vmid, record = wanted_vmid(config, member), observed.stack.record
-    guests = observed.site.guests if observed.site and record else {}
-    while member.settings.vmid is None and record and (guest := guests.get(vmid)):
-        if record.id_tag not in guest.tags or guest.status != "unknown":
+    site = observed.site
+    while member.settings.vmid is None and record and site and (guest := site.guests.get(vmid)):
+        if record.id_tag not in guest.tags or site.is_online(guest.host):
             break
         vmid += 1_000_000
     return vmid

@@ -20,12 +20,16 @@ class HostLayout:
 class StorageLayout:
     name: str
     type: str
-    """A Proxmox storage type: dir, nfs, lvm, lvmthin or rbd. Only lvm is thick."""
+    """A Proxmox storage type: dir, nfs, cifs, lvm, lvmthin, zfspool or rbd."""
     content: frozenset[str]
     shared: bool = False
     size_gib: int = 4096
     hosts: tuple[str, ...] | None = None
     """Where it is available, if not everywhere."""
+    sparse: bool = False
+    """Without it, ZFS reserves a volume's full size, as lvm always does."""
+    volume_chains: bool = False
+    """PVE 9's `snapshot-as-volume-chain`, with which lvm holds qcow2 volumes."""
 
 
 @dataclass(frozen=True)

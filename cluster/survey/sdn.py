@@ -12,6 +12,7 @@ from cluster.plan.overlay_mtu import ETHERNET_MTU
 from cluster.plan.sdn_conflicts import peers_of
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem, Refused
+from cluster.survey.site import is_member
 from cluster.survey.state import DYNAMIC_MODULE, Resource
 
 SDN_API = ("cluster", "sdn")
@@ -69,7 +70,7 @@ def undisputed_sdn(proxmox: Proxmox, claim: OverlayClaim) -> list[SdnObject]:
     """The same, but raise Refused while someone else has pending changes."""
     objects = list_sdn(proxmox)
     hosts = proxmox.get("cluster", "resources", type="node")
-    online = [host["node"] for host in hosts if host.get("status") == "online"]
+    online = [host["node"] for host in hosts if is_member(host)]
     edited = [*objects, *_pending_interfaces(proxmox, online)]
     if pending := claim.others_pending(edited, resuming=True):
         raise Refused(Problem(*describe_pending(pending)))

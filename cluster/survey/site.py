@@ -5,7 +5,7 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from cluster.clients.proxmox import Proxmox, Unreachable, Untrusted
+from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
 from cluster.clients.tls import trusting
 from cluster.plan.observed import Guest, Host, Site, Storage
 from cluster.spec.load import TLS_VERIFY, Spec
@@ -15,8 +15,8 @@ from cluster.spec.tokens import PROXMOX_TOKEN, Token
 GIB = 1 << 30
 
 _UNAUTHORIZED, _FORBIDDEN = 401, 403
-_ROLL_CALL_SECONDS = 3
-_THICK_STORAGES = ("lvm", "iscsi", "iscsidirect")
+# To connect, and to answer. Proxmox holds every 401 back for three seconds.
+_ROLL_CALL_SECONDS = (3, 8)
 
 
 def connect(spec: Spec, token: Token, url: str | None = None) -> Proxmox:
@@ -97,32 +97,76 @@ def major_version(proxmox: Proxmox) -> int:
 
 
 def list_site(proxmox: Proxmox) -> Site:
+    """Return the hosts, their storages and the guests.
+
+    Only a host's `offline` comes from the cluster's membership. All else in Proxmox's list comes
+    from statistics, which outlast a dead host by five minutes and may be missing for a live one.
+    """
     resources: list[dict[str, Any]] = proxmox.get("cluster", "resources")
-    hosts = {
-        each["node"]: Host(
-            online=each.get("status") == "online",
-            free_mib=(each.get("maxmem", 0) - each.get("mem", 0)) >> 20,
-            memory_mib=each.get("maxmem", 0) >> 20,
-        )
-        for each in resources
-        if each["type"] == "node"
-    }
-    guests = {}
+    hosts = {each["node"]: _host(proxmox, each) for each in resources if each["type"] == "node"}
+    site = Site(hosts, url=proxmox.url)
     for each in resources:
-        if each["type"] == "storage" and each.get("status") == "available":
-            hosts[each["node"]].storages[each["storage"]] = Storage(
-                content=frozenset(each.get("content", "").split(",")) - {""},
-                shared=bool(each.get("shared")),
-                thin=each.get("plugintype") not in _THICK_STORAGES,
-                size_gib=each.get("maxdisk", 0) / GIB,
-            )
+        if each["type"] == "storage" and site.is_online(each["node"]):
+            host = hosts[each["node"]]
+            if each.get("status") == "available" or not host.has_statistics:
+                host.storages[each["storage"]] = _storage(each)
         elif each["type"] in ("qemu", "lxc"):
-            guests[int(each["vmid"])] = Guest(
-                name=each.get("name", "?"),
-                host=each["node"],
-                status=each.get("status", "unknown"),
-                tags=frozenset(re.findall(r"[^;, ]+", each.get("tags", ""))),
-                memory_mib=each.get("maxmem", 0) >> 20,
-                lock=each.get("lock"),
-            )
-    return Site(hosts, guests, url=proxmox.url)
+            status = {} if site.is_online(each["node"]) else {"status": "unknown"}
+            site.guests[int(each["vmid"])] = _guest(each | status)
+    vms = (site.guests[int(each["vmid"])] for each in resources if each["type"] == "qemu")
+    for name in filter(site.is_online, {vm.host for vm in vms if vm.status == "unknown"}):
+        for each in ask(proxmox, "nodes", name, "qemu") or []:
+            site.guests[int(each["vmid"])] = _guest(each | {"node": name})
+    return site
+
+
+def is_member(listed_host: dict[str, Any]) -> bool:
+    """A host that is listed as `unknown` is a member that has sent no statistics."""
+    return bool(listed_host.get("status") != "offline")
+
+
+def volume_gib(listed_volume: dict[str, Any]) -> float:
+    """An inactive qcow2 volume on LVM is listed with an approximate size only."""
+    return int(listed_volume.get("size") or listed_volume.get("approximate-size") or 0) / GIB
+
+
+def ask(proxmox: Proxmox, *path: str | int, **params: object) -> Any:
+    """Return the answer, or None if there is an error or no answer."""
+    try:
+        return proxmox.get(*path, **params)
+    except (ProxmoxError, Unreachable):
+        return None
+
+
+def _host(proxmox: Proxmox, listed: dict[str, Any]) -> Host:
+    total, used = listed.get("maxmem", 0), listed.get("mem", 0)
+    has_statistics = listed.get("status") == "online"
+    if is_member(listed) and not has_statistics:
+        memory = (ask(proxmox, "nodes", listed["node"], "status") or {}).get("memory", {})
+        total, used = memory.get("total", 0), memory.get("used", 0)
+    return Host(
+        online=is_member(listed),
+        free_mib=(total - used) >> 20,
+        memory_mib=total >> 20,
+        has_statistics=has_statistics,
+    )
+
+
+def _storage(listed: dict[str, Any]) -> Storage:
+    return Storage(
+        content=frozenset(listed.get("content", "").split(",")) - {""},
+        shared=bool(listed.get("shared")),
+        size_gib=listed.get("maxdisk", 0) / GIB,
+        type=listed.get("plugintype", ""),
+    )
+
+
+def _guest(listed: dict[str, Any]) -> Guest:
+    return Guest(
+        name=listed.get("name", "?"),
+        host=listed["node"],
+        status=listed.get("status", "unknown"),
+        tags=frozenset(re.findall(r"[^;, ]+", listed.get("tags", ""))),
+        memory_mib=listed.get("maxmem", 0) >> 20,
+        lock=listed.get("lock"),
+    )

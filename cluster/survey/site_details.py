@@ -11,7 +11,7 @@ from cluster.plan.observed import Bridge, Guest, HighAvailability, Host, Observe
 from cluster.plan.placement import csi_owner, free_vmid, needed_storages
 from cluster.spec.load import Spec
 from cluster.survey.sdn import survey_sdn
-from cluster.survey.site import GIB, major_version
+from cluster.survey.site import GIB, ask, major_version, volume_gib
 
 _NATIVE_VLAN = range(1, 2)
 _DEFAULT_VLAN_IDS = "2-4094"
@@ -33,9 +33,10 @@ def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executo
     }
     storages = set().union(*(needed_storages(spec, member) for member in spec.members))
     wants_devices = any(member.settings.pci for member in spec.members)
-    mappings = (_ask(proxmox, "cluster", "mapping", "pci") or []) if wants_devices else []
+    mappings = (ask(proxmox, "cluster", "mapping", "pci") or []) if wants_devices else []
     free = pool.map(proxmox.vmid_is_free, unlisted)
-    hosts = pool.map(lambda name: _host(proxmox, name, site.hosts[name], storages), site.hosts)
+    thick = {each["storage"] for each in ask(proxmox, "storage") or [] if _is_thick(each)}
+    hosts = pool.map(lambda n: _host(proxmox, n, site.hosts[n], storages, thick), site.hosts)
     guests = pool.map(lambda vmid: with_options(proxmox, vmid, running[vmid]), running)
     ha = pool.submit(_high_availability, proxmox)
     detailed = replace(
@@ -56,23 +57,36 @@ def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executo
 def with_votes(proxmox: Proxmox, site: Site) -> Site:
     if len(site.hosts) == 1:
         return site
-    status = _ask(proxmox, "cluster", "status") or []
-    members = _ask(proxmox, "cluster", "config", "nodes") or []
-    device = _ask(proxmox, "cluster", "config", "qdevice") or {}
+    members = ask(proxmox, "cluster", "config", "nodes") or []
+    device = ask(proxmox, "cluster", "config", "qdevice") or {}
     votes = {each["node"]: int(each.get("quorum_votes", 1)) for each in members}
     # A QDevice that lets the last host standing win has the votes of all the others.
     device_votes = len(site.hosts) - 1 if device.get("Algorithm") == "LMS" else int(bool(device))
     return replace(
         site,
         hosts={name: replace(host, votes=votes.get(name, 1)) for name, host in site.hosts.items()},
-        quorate=all(each.get("quorate") for each in status if each["type"] == "cluster"),
+        quorate=has_quorum(proxmox),
         tie_breaker_votes=device_votes,
     )
 
 
+def has_quorum(proxmox: Proxmox) -> bool:
+    """A lone host always has, and so has a cluster that does not say."""
+    status = ask(proxmox, "cluster", "status") or []
+    return all(each.get("quorate") for each in status if each["type"] == "cluster")
+
+
 def with_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
+    """Return the guest with its options, or as it is if its host does not tell them."""
+    try:
+        return read_options(proxmox, vmid, guest)
+    except (ProxmoxError, Unreachable):
+        return guest
+
+
+def read_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
     """The plain config would show pending values as if the VM ran with them."""
-    entries = _ask(proxmox, "nodes", guest.host, "qemu", vmid, "pending") or []
+    entries = proxmox.get("nodes", guest.host, "qemu", vmid, "pending")
     return replace(
         guest,
         options={each["key"]: str(each["value"]) for each in entries if "value" in each},
@@ -80,18 +94,27 @@ def with_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
     )
 
 
-def _host(proxmox: Proxmox, name: str, host: Host, used: Collection[str]) -> Host:
-    links = _ask(proxmox, "nodes", name, "network", type="any_bridge") if host.online else None
+def _host(
+    proxmox: Proxmox, name: str, host: Host, used: Collection[str], thick: Collection[str]
+) -> Host:
+    links = ask(proxmox, "nodes", name, "network", type="any_bridge") if host.online else None
     if links is None:
         return host
     storages = dict(host.storages)
     for key in storages.keys() & used:
-        volumes = _ask(proxmox, "nodes", name, "storage", key, "content")
-        if volumes is not None:
-            promised_gib = sum(int(volume.get("size", 0)) for volume in volumes) / GIB
+        path = ("nodes", name, "storage", key)
+        if not host.has_statistics:
+            # One by one, since a dead share that is none of ours may be what stopped them.
+            status = ask(proxmox, *path, "status") or {}
+            if not status.get("active"):
+                del storages[key]
+                continue
+            storages[key] = replace(storages[key], size_gib=status["total"] / GIB)
+        if (volumes := ask(proxmox, *path, "content")) is not None:
             storages[key] = replace(
                 storages[key],
-                promised_gib=promised_gib,
+                thin=key not in thick,
+                promised_gib=sum(map(volume_gib, volumes)),
                 volumes=frozenset(v["volid"] for v in volumes),
             )
     return replace(
@@ -99,6 +122,14 @@ def _host(proxmox: Proxmox, name: str, host: Host, used: Collection[str]) -> Hos
         storages=storages,
         bridges={x["iface"]: Bridge(_vlans(x), int(x.get("mtu") or Bridge.mtu)) for x in links},
     )
+
+
+def _is_thick(definition: dict[str, Any]) -> bool:
+    """Whether the storage takes a volume's full size at once."""
+    if definition["type"] in ("zfspool", "zfs"):
+        return not int(definition.get("sparse") or 0)
+    is_preallocated = definition.get("preallocation") in ("falloc", "full")
+    return is_preallocated or definition["type"] in ("lvm", "iscsi", "iscsidirect")
 
 
 def _devices(mappings: list[dict[str, Any]], host: str) -> dict[str, int]:
@@ -120,13 +151,13 @@ def _vlans(link: dict[str, Any]) -> tuple[range, ...]:
 
 
 def _high_availability(proxmox: Proxmox) -> HighAvailability:
-    listed = _ask(proxmox, "cluster", "ha", "resources") or []
+    listed = ask(proxmox, "cluster", "ha", "resources") or []
     managed = {_vmids(each["sid"])[0]: each for each in listed if each.get("state") != "ignored"}
     if not managed:
         return HighAvailability()
     # PVE 9 has rules, and 8 has groups; each answers a request for the other with an error.
-    rules = [r for r in _ask(proxmox, "cluster", "ha", "rules") or [] if not r.get("disable")]
-    groups = {each["group"]: each for each in _ask(proxmox, "cluster", "ha", "groups") or []}
+    rules = [r for r in ask(proxmox, "cluster", "ha", "rules") or [] if not r.get("disable")]
+    groups = {each["group"]: each for each in ask(proxmox, "cluster", "ha", "groups") or []}
     confined = {
         vmid: _host_names(group["nodes"].split(","))
         for vmid, each in managed.items()
@@ -144,10 +175,3 @@ def _vmids(resources: str) -> list[int]:
 
 def _host_names(with_priorities: Iterable[str]) -> frozenset[str]:
     return frozenset(entry.partition(":")[0] for entry in with_priorities)
-
-
-def _ask(proxmox: Proxmox, *path: str | int, **params: object) -> Any:
-    try:
-        return proxmox.get(*path, **params)
-    except (ProxmoxError, Unreachable):
-        return None

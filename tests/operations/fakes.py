@@ -13,6 +13,7 @@ from cluster.clients.waiting import Clock
 from cluster.operations.live import LiveCluster
 from cluster.render.certificates import Authorities, Authority
 from cluster.spec.freeform import to_yaml
+from cluster.spec.problems import Failed
 from cluster.spec.versions import Version
 from cluster.survey.state import State
 from tests.support import after_building
@@ -39,6 +40,7 @@ class FakeNode:
     staged_address: str | None = None
     pending: list = field(default_factory=list)
     onboot: int = 1
+    lock: str | None = None
     faults: set = field(default_factory=set)
     secure_boot: bool = False
     manifest: dict = field(default_factory=lambda: {"annotations": {}, "unschedulable": False})
@@ -295,6 +297,7 @@ class FakeKubernetes:
 
 class FakeProxmox:
     url = "https://pve1.example.net:8006"
+    quorate = 1
 
     def __init__(self, world):
         self.world = world
@@ -302,7 +305,9 @@ class FakeProxmox:
     def get(self, *path, **_):
         if path == ("cluster", "resources"):
             return [*map(self._host, ("pve1", "pve2", "pve3")), *map(self._vm, self._nodes())]
-        if path[0] == "cluster":
+        if path == ("cluster", "status"):
+            return [{"type": "cluster", "quorate": self.quorate}]
+        if path[0] in ("cluster", "storage"):
             return []
         node = self._node(path)
         return {
@@ -316,6 +321,8 @@ class FakeProxmox:
 
     def post(self, *path, **_):
         node, action = self._node(path), path[-1]
+        if node.lock:
+            raise Failed(f"VM is locked ({node.lock})")
         node.powered = action in ("start", "reboot")
         node.faults.discard("dead")
         if "stuck" not in node.faults:
@@ -345,7 +352,9 @@ class FakeProxmox:
             "type": "qemu",
             "vmid": node.record.vmid,
             "node": node.host,
-            "status": "unknown" if node.host in self.world.offline_hosts else status,
+            # Also on a host that is offline: its last statistics linger.
+            "status": status,
+            "lock": node.lock,
             "tags": ";".join(self.world.plan.record.tags),
         }
 

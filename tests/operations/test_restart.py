@@ -115,3 +115,31 @@ def test_a_host_that_is_unknown_or_offline_is_refused(world, host, words):
     world.offline_hosts.add("pve3")
     with pytest.raises(Refused, match=words):
         evacuate.plan_evacuation(world.cluster(), host)
+
+
+def test_a_locked_vm_stops_a_restart_or_an_evacuation_before_any_drain(world, restart, carry_out):
+    world.nodes["worker-2"].lock = "backup"
+    with pytest.raises(Refused, match=r"worker-2 is locked \(backup\)"):
+        restart(*WORKERS)
+    with pytest.raises(Refused, match="qm unlock 112"):
+        carry_out(world, evacuate.plan_evacuation, "pve2")
+    assert world.log == []
+
+
+def test_a_backup_that_begins_during_the_drain_leaves_the_node_in_service(world, restart):
+    node = world.nodes["worker-1"]
+    world.triggers["cordon", "worker-1"] = lambda: setattr(node, "lock", "backup")
+    with pytest.raises(Stopped, match="is locked"):
+        restart("worker-1")
+    assert (world.events("reboot"), world.cordoned()) == ([], [])
+
+
+def test_no_vm_is_stopped_that_proxmox_could_not_start_again(world, restart):
+    world.proxmox.quorate = 0
+    with pytest.raises(Refused, match="Proxmox has no quorum"):
+        restart("worker-1")
+
+
+def test_a_vm_that_is_out_of_reach_is_not_said_to_have_nothing_pending(world):
+    world.offline_hosts.add("pve3")
+    assert plan_restart(world.cluster(), (), ()).left_out.keys() == {"cp-3", "worker-3"}

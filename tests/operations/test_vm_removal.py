@@ -7,13 +7,18 @@ import pytest
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
 from cluster.operations.repair.rebuild import vacated
+from cluster.operations.repair.repairing import missing_images
 from cluster.operations.repair.vm_removal import Fate, delete_vm, inspect_vm
+from cluster.plan.observed import Stack
+from cluster.sandbox.layout import StorageLayout
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import parse_token
 from cluster.survey.site import list_site
-from tests.sandbox.proxmox_site import ENDPOINT, running_site
+from tests.sandbox.proxmox_site import ENDPOINT, LAYOUT, running_site
 
 pytestmark = pytest.mark.sandbox
+
+SAN = StorageLayout("san", "lvm", frozenset({"images"}), shared=True, volume_chains=True)
 
 
 class Bench:
@@ -40,7 +45,7 @@ class Bench:
 
 @pytest.fixture
 def bench(tmp_path, project, monkeypatch):
-    with running_site(tmp_path) as site:
+    with running_site(tmp_path, storages=(*LAYOUT.storages, SAN)) as site:
         for name in ("NO_PROXY", "no_proxy", "https_proxy", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HTTPS_PROXY", site.proxy)
@@ -97,3 +102,56 @@ def test_a_vm_on_a_dead_host_is_left_unless_ha_is_about_to_move_it(bench):
     assert (vm.fate, vm.obstacles) == (Fate.LEFT, ())
     managed = replace(list_site(bench.proxmox).ha, managed=frozenset({102}))
     assert "ha-manager remove vm:102" in str(bench.inspect(ha=managed).obstacles[0])
+
+
+def test_a_dead_hosts_stale_statistics_are_not_believed(bench):
+    image = bench.site.download("pve2")
+    bench.site.do("host_off", "pve2")
+    site = list_site(bench.proxmox)
+    assert (site.guests[102].status, site.hosts["pve2"].storages) == ("unknown", {})
+    assert missing_images(bench.proxmox, site, Stack(images=frozenset({("pve2", image)}))) == set()
+
+
+def test_a_host_that_seems_offline_to_a_minority_may_be_working(bench):
+    bench.site.do("host_off", "pve2")
+    assert "may be the one that is cut off" in str(bench.inspect(quorate=False).obstacles[0])
+
+
+def test_a_vm_of_a_host_that_was_taken_out_of_the_cluster_is_left(bench):
+    assert bench.inspect(hosts={}).fate is Fate.LEFT
+
+
+def test_a_host_without_statistics_is_asked_itself_and_its_vm_is_deleted(bench):
+    usual = list_site(bench.proxmox)
+    bench.site.do("no_statistics", "pve2")
+    site = list_site(bench.proxmox)
+    assert site.guests == usual.guests
+    assert (site.hosts["pve2"].online, site.hosts["pve2"].has_statistics) == (True, False)
+    assert site.hosts["pve2"].free_mib == usual.hosts["pve2"].free_mib
+    bench.delete(bench.inspect())
+    assert bench.site.guests.running == {}
+
+
+def test_no_vm_is_left_on_a_member_that_does_not_answer(bench):
+    site = list_site(bench.proxmox)
+    bench.site.do("host_off", "pve2")
+    (obstacle,) = bench.inspect(hosts=site.hosts).obstacles
+    assert obstacle.message.endswith("with 595: No route to host.")
+
+
+def test_an_inactive_qcow2_volume_on_lvm_has_only_an_approximate_size(bench):
+    bench.set(ide2="san:cloudinit")
+    bench.site.run("POST", f"{bench.path}/status/stop")
+    site = list_site(bench.proxmox)
+    storages = site.hosts["pve1"].storages
+    storages["san"] = replace(storages["san"], promised_gib=1)
+    after = vacated(bench.proxmox, site, [bench.inspect()])
+    assert after.hosts["pve1"].storages["san"].promised_gib == 1 - 4 / 1024
+
+
+def test_a_storages_backups_are_not_listed(bench):
+    images = frozenset({("pve2", bench.site.download("pve2")), ("pve1", "local:iso/gone.iso")})
+    missing = missing_images(bench.proxmox, list_site(bench.proxmox), Stack(images=images))
+    assert missing == {("pve1", "local:iso/gone.iso")}
+    listings = (call for call in bench.site.calls() if call["path"].endswith("/content"))
+    assert {call["params"].get("content") for call in listings} == {"import", "iso"}

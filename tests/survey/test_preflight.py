@@ -9,10 +9,12 @@ from cluster.clients import probe
 from cluster.plan.host_loss import planned_losses
 from cluster.render.access import accounts, pveum_commands, scope_of
 from cluster.sandbox.layout import BridgeLayout, HostLayout, StorageLayout, VnetLayout
+from cluster.sandbox.pace import Pace
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import Token, parse_token
 from cluster.survey import prepare
-from tests.sandbox.proxmox_site import ENDPOINT, OTHER_ENDPOINT, running_site
+from cluster.survey.site import connect
+from tests.sandbox.proxmox_site import ENDPOINT, LAYOUT, OTHER_ENDPOINT, running_site
 from tests.support import ONE_NODE, said
 
 pytestmark = pytest.mark.sandbox
@@ -135,6 +137,40 @@ def test_an_offline_host_blocks_only_a_new_vm_there(visit, project):
     assert "pve3 is offline" in said(site.plan().warnings)
     project.edit({"controlplane/nodes/cp-1/host": "pve3"})
     assert "so cp-1 cannot be made" in str(refusal(site))
+
+
+def test_a_host_without_statistics_takes_vms_and_keeps_its_vote(visit, project):
+    site = visit()
+    usual = site.plan().site.hosts["pve1"].storages["local-lvm"]
+    site.do("no_statistics", "pve1")
+    plan = site.plan()
+    assert plan.site.hosts["pve1"].storages["local-lvm"] == usual
+    assert ("pvestatd" in said(plan.warnings), "offline" in said(plan.warnings)) == (True, False)
+    losses = planned_losses(plan.spec, plan.nodes, plan.site)
+    assert {str(loss.proxmox) for loss in losses} == {"keeps quorum (2/3)"}
+
+
+def test_a_401_that_is_held_back_is_not_taken_for_silence(visit, project):
+    site = visit(pace=Pace.REAL)
+    project.edit({"proxmox/url": [ENDPOINT, OTHER_ENDPOINT]})
+    assert connect(project.spec(), Token("talos-prod@pve!api", "revoked")).url == ENDPOINT
+    assert {call["status"] for call in site.calls()} == {401}
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_a_zfs_pool_is_thin_only_if_it_is_sparse(visit, sparse):
+    pool = StorageLayout("local-lvm", "zfspool", frozenset({"images"}), size_gib=20, sparse=sparse)
+    site = visit(storages=(LAYOUT.storages[0], pool))
+    if sparse:
+        assert "a thin pool that fills up" in said(site.plan().warnings)
+    else:
+        assert "Make room there" in str(refusal(site))
+
+
+def test_csi_is_refused_on_cifs(visit):
+    share = StorageLayout("local-lvm", "cifs", frozenset({"images"}), shared=True)
+    site = visit(storages=(LAYOUT.storages[0], share))
+    assert "the CSI plugin makes no volumes on `local-lvm`" in str(refusal(site))
 
 
 def test_votes_and_a_qdevice_reach_the_host_loss_report(visit):

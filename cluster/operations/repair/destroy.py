@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from cluster.clients.proxmox import Proxmox, ProxmoxError
+from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.clients.stack import Export, PulumiStack, as_secret, resources_in
 from cluster.operations import deploy
 from cluster.operations.forget import (
@@ -183,7 +183,7 @@ def _volumes(
 
 
 def _disks(proxmox: Proxmox, host: str, storage: str) -> list[dict[str, str]]:
-    with contextlib.suppress(ProxmoxError):
+    with contextlib.suppress(ProxmoxError, Unreachable):
         return list(proxmox.get("nodes", host, "storage", storage, "content", content="images"))
     return []
 

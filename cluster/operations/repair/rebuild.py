@@ -17,7 +17,7 @@ from cluster.plan.observed import Observed, Site
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
 from cluster.survey import prepare
-from cluster.survey.site import GIB
+from cluster.survey.site import volume_gib
 from cluster.survey.state import Resource, read_state
 
 _UP_TO_THE_INSTALL = ("Images", "Sdn", "Vm", "NodeConfig")
@@ -121,8 +121,8 @@ def vacated(proxmox: Proxmox, site: Site, vms: Sequence[DoomedVm]) -> Site:
             users = (vm for vm in vms if storage.shared or vm.host == name)
             going = {disk for vm in users for disk in vm.disks if disk.startswith(f"{key}:")}
             if going and storage.promised_gib:
-                listed = proxmox.get("nodes", name, "storage", key, "content")
-                freed_gib = sum(int(it["size"]) for it in listed if it["volid"] in going) / GIB
+                listed = proxmox.get("nodes", name, "storage", key, "content", content="images")
+                freed_gib = sum(volume_gib(each) for each in listed if each["volid"] in going)
                 storages[key] = replace(storage, promised_gib=storage.promised_gib - freed_gib)
         here = (site.guests.get(vm.node.vmid) for vm in vms if vm.host == name and vm.running)
         free_mib = host.free_mib + sum(guest.memory_mib for guest in here if guest)

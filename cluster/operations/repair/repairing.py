@@ -75,17 +75,18 @@ def stranded_images(seen: Site, stack: Stack, leaving: Collection[str]) -> set[I
     assert stack.record
     staying = (node.record for name, node in stack.nodes.items() if name not in leaving)
     needed = {(node.image_host, node.image(stack.record.name).volume) for node in staying}
-    online = {name for name, host in seen.hosts.items() if host.online}
-    return {image for image in stack.images - needed if image[0] not in online}
+    return {image for image in stack.images - needed if not seen.is_online(image[0])}
 
 
 def missing_images(proxmox: Proxmox, seen: Site, stack: Stack) -> set[Image]:
     """Those that are in the state alone, as after a host was installed anew."""
     missing = set()
     for host, volume in stack.images:
-        storage = volume.partition(":")[0]
+        storage, _, path = volume.partition(":")
         if host in seen.hosts and storage in seen.hosts[host].storages:
-            listed = proxmox.get("nodes", host, "storage", storage, "content")
+            # A list with the storage's backups in it may take too long.
+            content = path.partition("/")[0]
+            listed = proxmox.get("nodes", host, "storage", storage, "content", content=content)
             if all(each["volid"] != volume for each in listed):
                 missing.add((host, volume))
     return missing

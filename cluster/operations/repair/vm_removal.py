@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from cluster.clients.proxmox import Proxmox, ProxmoxError
+from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.clients.waiting import NotYet, wait_for
 from cluster.plan.observed import Guest, Site
 from cluster.plan.records import ClusterRecord, NodeRecord
@@ -81,16 +81,21 @@ def inspect_vm(proxmox: Proxmox, site: Site, cluster: ClusterRecord, node: NodeR
         unseen = ("is hidden from the token.", "Grant it VM.Audit there; see `just token`.")
         return doomed(Fate.GONE, *([unseen] if vmid in site.hidden_vmids else []))
     is_ours = cluster.id_tag in guest.tags
-    if not site.hosts[guest.host].online:
+    if not site.is_online(guest.host):
+        if is_ours and not site.quorate:
+            doubt = "may still run: the host that answers may be the one that is cut off."
+            way = f"Give Proxmox its quorum back. If {guest.host} is lost, run: pvecm expected 1"
+            return doomed(Fate.LEFT, (doubt, way))
         if is_ours and vmid in site.ha.managed:
             way = f"Wait until it has, or run: ha-manager remove vm:{vmid}"
             return doomed(Fate.LEFT, ("is under HA, which will start it on another host.", way))
         return doomed(Fate.LEFT if is_ours else Fate.SPARED)
     try:
         config = proxmox.get("nodes", guest.host, "qemu", vmid, "config")
-    except ProxmoxError as error:
+    except (ProxmoxError, Unreachable) as error:
         way = f"Try again once Proxmox shows {guest.host} as working, or as offline."
-        return doomed(Fate.SPARED, *([(f"cannot be read: {error}.", way)] if is_ours else []))
+        unread = (f"cannot be read: {str(error).rstrip('.')}.", way)
+        return doomed(Fate.SPARED, *([unread] if is_ours else []))
     if not is_ours:
         return doomed(Fate.SPARED, *_doubts(guest, config, cluster, node))
     own, attached = _volumes(config, vmid)

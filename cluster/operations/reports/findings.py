@@ -8,6 +8,8 @@ from cluster.operations.drain import cordoned_by
 from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on
 from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
 from cluster.operations.rolls.steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
+from cluster.plan.fit import without_statistics
+from cluster.plan.observed import Guest, Site
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem
 
@@ -29,14 +31,22 @@ def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
 def _of_services(health: Health) -> Iterator[Problem]:
     if isinstance(health.site, Failed):
         yield Problem(str(health.site), "Run `just check --live`.", "Proxmox")
-    elif not health.site.quorate:
-        yield Problem("has no quorum, so no VM can start.", "See `pvecm status`.", "Proxmox")
+    else:
+        yield from _of_hosts(health.site)
     if not health.etcd.has_quorum:
         remedy = "Bring the control planes back. If their disks are lost, run `just restore FILE`."
         yield Problem(f"has no quorum: {health.etcd}.", remedy, "etcd")
     if isinstance(health.kubernetes, Failed):
         remedy = "Mend the control planes first; see `talosctl get staticpodstatus`."
         yield Problem(f"{health.kubernetes}.", remedy, "Kubernetes")
+
+
+def _of_hosts(site: Site) -> Iterator[Problem]:
+    if not site.quorate:
+        yield Problem("has no quorum, so no VM can start.", "See `pvecm status`.", "Proxmox")
+    for name, host in sorted(site.hosts.items()):
+        if host.online and not host.has_statistics:
+            yield without_statistics(name)
 
 
 def _of_workloads(kubernetes: KubernetesSight) -> Iterator[Problem]:
@@ -64,6 +74,9 @@ def _fault(health: Health, each: NodeHealth) -> Problem | None:
     replace = f"`just replace {name}`"
     if vm is None and not isinstance(health.site, Failed):
         message, remedy = f"has no VM {each.node.record.vmid} in Proxmox", f"Run {replace}."
+    elif vm and vm.status == "unknown" and not (_is_lost(health, vm) and each.talos.trouble):
+        message = f"Proxmox cannot reach its VM on {vm.host}"
+        remedy = "The VM may be running. See `pvecm status` and `systemctl status pveproxy` there."
     elif vm and vm.status == "unknown":
         message = f"its host {vm.host} is offline"
         remedy = f"Start the host. If it is lost, give the node another and run {replace}."
@@ -87,6 +100,10 @@ def _fault(health: Health, each: NodeHealth) -> Problem | None:
     else:
         return None
     return Problem(f"{message}.", remedy, name)
+
+
+def _is_lost(health: Health, vm: Guest) -> bool:
+    return isinstance(health.site, Site) and not health.site.is_online(vm.host)
 
 
 def _cordon(health: Health, each: NodeHealth) -> Problem | None:

@@ -37,7 +37,7 @@ def _stop_step(cluster: LiveCluster, node: Node) -> Step:
         hangs = not read_systems(cluster, [node])
         power.shut_down(cluster, node, force=hangs)
 
-    return Step(node, "shut down", Effect.STOPS, act)
+    return Step(node, "shut down", Effect.STOPS, act, stops_vm=True)
 
 
 def missed_control_planes(cluster: LiveCluster, host: str) -> list[Node]:

@@ -7,6 +7,7 @@ from typing import Any
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.waiting import NotYet
+from cluster.operations import power
 from cluster.operations.drain import cordoned_by
 from cluster.operations.drain_rehearsal import rehearse_drains
 from cluster.operations.etcd import Etcd, look_at_etcd
@@ -14,7 +15,7 @@ from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.lock import Lock
 from cluster.operations.rolls.steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
-from cluster.spec.problems import Problem, Refused
+from cluster.spec.problems import Problem, Refused, refuse_errors
 
 MEND = "See `just talos-health`, and bring it back or `just replace` it first."
 
@@ -73,7 +74,8 @@ class Checked:
 
 
 def check_roll(cluster: LiveCluster, roll: Roll) -> Checked:
-    """Raises Refused if a step would cost quorum. All else only warns."""
+    """Raises Refused if a step would cost quorum, or its VM cannot stop. All else only warns."""
+    refuse_errors(power.obstacles(cluster, [step.node for step in roll.steps if step.stops_vm]))
     api = cluster.kubernetes
     disruptive = [step for step in roll.steps if step.disrupts]
     names = [step.node.name for step in disruptive]

@@ -36,7 +36,10 @@ def plan_restart(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
 
     def plan(node: Node) -> Step | None:
         vm = vms.get(node.name)
-        if vm is None or vm.status == "unknown" or not power.is_running(cluster, node):
+        if vm and vm.status == "unknown":
+            left_out[node.name] = f"is on {vm.host}, which is offline or does not answer"
+            return None
+        if vm is None or not power.is_running(cluster, node):
             return _start_step(cluster, node) if named else None
         options = power.pending_options(cluster, node, vm)
         try:
@@ -68,7 +71,8 @@ def _obstacle(node: Node, vm: Guest | None, start: preflight.Start) -> Problem |
     if vm is None:
         return Problem(f"{node.name} has no VM.", f"Run `just replace {node.name}`.")
     if vm.status == "unknown":
-        return Problem(f"{node.name} is on {vm.host}, which is offline.", "Start the host.")
+        message = f"{node.name} is on {vm.host}, which is offline or does not answer."
+        return Problem(message, "Bring the host back.")
     if start.cordoned_by(node) == EVACUATE:
         return Problem(f"{node.name} is evacuated.", f"Run `just evacuate {vm.host} --undo`.")
     return None
@@ -85,7 +89,9 @@ def restart_step(
         gates.await_new_boot(cluster, node, boot, cluster.timeouts.boot)
 
     summary = f"restart for {', '.join(waiting)}" if waiting else "restart"
-    return Step(node, summary, Effect.REBOOTS, act, lambda: _read_back(cluster, node))
+    return Step(
+        node, summary, Effect.REBOOTS, act, lambda: _read_back(cluster, node), stops_vm=True
+    )
 
 
 def _start_step(cluster: LiveCluster, node: Node, hangs: bool = False) -> Step:
@@ -102,6 +108,7 @@ def _start_step(cluster: LiveCluster, node: Node, hangs: bool = False) -> Step:
             "it does not answer: stop it, by force if need be, and start it",
             Effect.REBOOTS,
             act,
+            stops_vm=True,
         )
     return Step(node, "start its VM", Effect.RETURNS, act)
 

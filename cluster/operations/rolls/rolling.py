@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from cluster.clients.kubernetes_objects import NODES, is_cordoned, readiness
-from cluster.operations import gates
+from cluster.operations import gates, power
 from cluster.operations.drain import cordon, cordoned_by, drain, uncordon
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import Interrupted, LiveCluster
@@ -149,6 +149,8 @@ class Roller:
             objection = quorum_objection(look_at_etcd(self.cluster), self.roll, step)
             if objection:
                 raise Failed(str(objection))
+        if step.stops_vm and (obstacle := next(power.obstacles(self.cluster, [step.node]), None)):
+            raise Failed(str(obstacle))
         self._renew_lock()
 
     def _cordon(self, step: Step) -> None:

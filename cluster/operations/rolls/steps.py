@@ -35,6 +35,8 @@ class Step:
     """Returns once the node has booted anew, or is off."""
     read_back: Callable[[], None] = _nothing
     """Raises Failed unless the node has what was asked for."""
+    stops_vm: bool = False
+    """Proxmox stops the VM, which it refuses while the VM is locked."""
 
     @property
     def disrupts(self) -> bool:

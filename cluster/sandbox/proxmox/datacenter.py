@@ -21,6 +21,7 @@ from cluster.sandbox.proxmox.tasks import Tasks
 from cluster.sandbox.proxmox.vm import Vm
 
 _OWN_NETWORK = IPv4Network("192.0.2.0/24")
+STATISTICS_SECONDS = 300
 
 
 @dataclass
@@ -39,6 +40,17 @@ class Host:
     started_at: float = field(default_factory=time.time)
     awaits_quorum: bool = False
     """After power-on, until it may start the VMs that start on boot."""
+    sends_statistics: bool = True
+    """Whether its pvestatd works, or did when the host lost power."""
+    stopped_at: float = 0
+    last_running: frozenset[int] = frozenset()
+    """The VMs that ran when it lost power."""
+
+    @property
+    def has_statistics(self) -> bool:
+        """The cluster keeps those of a dead host for five minutes."""
+        is_recent = self.is_on or time.time() - self.stopped_at < STATISTICS_SECONDS
+        return self.sends_statistics and is_recent
 
     @property
     def name(self) -> str:
@@ -81,6 +93,8 @@ class Datacenter:
         self.gateway = str(self.network[1 if layout.host_network else -2])
         self.guests = guests
         self.find_image = find_image
+        self.must_build: Callable[[str], bool] = lambda url: False
+        """Whether a request for that URL has to wait while an Image Factory builds the image."""
         self.log = log
         self.access = AccessControl(self.major_version)
         self.tasks = Tasks(pace)
@@ -110,6 +124,11 @@ class Datacenter:
         present = sum(host.layout.votes for host in self.hosts.values() if host.is_on)
         expected = sum(host.votes for host in self.layout.hosts)
         return present > 0 and 2 * present + self.qdevice_votes > expected
+
+    @property
+    def answering(self) -> Host | None:
+        """The host that serves the API, and passes calls on to the others."""
+        return next((host for host in self.hosts.values() if host.is_on), None)
 
     def reach(self, name: str) -> None:
         """Fail as a call does that has to be passed on to that host."""

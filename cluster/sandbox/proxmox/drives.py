@@ -90,7 +90,7 @@ def _allocate(host: Host, vm: Vm, key: str, drive: dict[str, str]) -> Volume | N
         for other, attached in vm.drives.items():
             if other != key and options.is_cloud_init(attached):
                 raise ProxmoxError(f"{key} - cloud-init drive is already attached at '{other}'")
-        disk_format = drive.get("format", "qcow2" if storage.is_file_based else "raw")
+        disk_format = drive.get("format", "qcow2" if storage.holds_qcow2 else "raw")
         name = storage.file_name(f"vm-{vm.vmid}-cloudinit", disk_format)
         return storage.allocate(vm.vmid, _CLOUD_INIT_BYTES, disk_format, name)
     size_bytes = new_disk_bytes(drive["file"])

@@ -9,7 +9,11 @@ from cluster.sandbox.proxmox.errors import ProxmoxError
 
 
 def switch_off(datacenter: Datacenter, host: Host) -> None:
+    if not host.is_on:
+        return
     host.is_on = host.awaits_quorum = False
+    host.stopped_at = time.time()
+    host.last_running = frozenset(vm.vmid for vm in datacenter.vms_on(host) if vm.is_running)
     datacenter.tasks.interrupt_on(host.name)
     for vm in datacenter.vms_on(host):
         if vm.is_running:
@@ -20,7 +24,7 @@ def switch_off(datacenter: Datacenter, host: Host) -> None:
 def switch_on(datacenter: Datacenter, host: Host) -> None:
     if host.is_on:
         return
-    host.is_on = host.awaits_quorum = True
+    host.is_on = host.awaits_quorum = host.sends_statistics = True
     host.started_at = time.time()
     if not datacenter.is_quorate:
         return

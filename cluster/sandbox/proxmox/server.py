@@ -15,6 +15,7 @@ from cluster.sandbox.proxmox.datacenter import Datacenter, Host
 from cluster.sandbox.proxmox.errors import BadParameters, NotReached, ProxmoxError
 from cluster.sandbox.proxmox.pveum import pveum
 from cluster.sandbox.proxmox.routing import Answer
+from cluster.sandbox.proxmox.vm import Vm
 
 _BASE = "/api2/json"
 _ADMINISTRATOR = "admin@pve"
@@ -34,9 +35,11 @@ class Proxmox:
         log: CallLog,
         pace: Pace,
         version: str = "9.0",
+        must_build: Callable[[str], bool] = lambda url: False,
     ) -> None:
         self._datacenter = Datacenter(layout, guests, find_image, log, pace, version)
         self._datacenter.ha.wake = partial(ha_manager.wake, self._datacenter)
+        self._datacenter.must_build = must_build
         self._log = log
         self._pace = pace
         self.app = web.Application()
@@ -56,6 +59,11 @@ class Proxmox:
         return {
             "host-off": ("The host loses power; so does the API, if `url` names it", self.host_off),
             "host-on": ("The host comes back, and starts its VMs", self.host_on),
+            "no-statistics": (
+                "The host has sent no statistics for five minutes; again, it sends them",
+                self.no_statistics,
+            ),
+            "backup": ("A backup locks the node's VM; again, it ends", self.backup),
             "lose-disk": ("The node's boot disk is wiped", self.lose_disk),
             "lock-timeout": (
                 "The next two requests for the storage's lock fail",
@@ -78,14 +86,18 @@ class Proxmox:
     def host_on(self, name: str) -> None:
         host_power.switch_on(self._datacenter, self._host(name))
 
+    def no_statistics(self, name: str) -> None:
+        self._host(name).sends_statistics ^= True
+
+    def backup(self, vm_name: str) -> None:
+        config = self._vm(vm_name).config
+        if config.pop("lock", None) is None:
+            config["lock"] = "backup"
+
     def lose_disk(self, vm_name: str) -> None:
         """Blank a VM's boot disk. The VM keeps running, with nothing to boot."""
-        datacenter = self._datacenter
-        vms = sorted(datacenter.vms.values(), key=lambda vm: vm.vmid)
-        vm = next((vm for vm in vms if vm.name == vm_name), None)
-        if vm is None or vm.boot_drive is None:
-            known = ", ".join(vm.name for vm in vms if vm.boot_drive) or "none"
-            raise ProxmoxError(f"no VM with a disk is called {vm_name!r}; there are: {known}")
+        datacenter, vm = self._datacenter, self._vm(vm_name)
+        assert vm.boot_drive
         datacenter.hosts[vm.host].volume(vm.boot_drive["file"]).contents = BootDisk()
         if vm.is_running:
             datacenter.guests.power_off(vm.vmid)
@@ -112,6 +124,13 @@ class Proxmox:
         if storage not in grants:
             raise ProxmoxError(f"no storage is called {storage!r}; there are: {', '.join(grants)}")
         return grants[storage]
+
+    def _vm(self, name: str) -> Vm:
+        vms = [vm for _, vm in sorted(self._datacenter.vms.items()) if vm.boot_drive]
+        if found := next((vm for vm in vms if vm.name == name), None):
+            return found
+        known = ", ".join(vm.name for vm in vms) or "none"
+        raise ProxmoxError(f"no VM with a disk is called {name!r}; there are: {known}")
 
     def _host(self, name: str) -> Host:
         hosts = self._datacenter.hosts

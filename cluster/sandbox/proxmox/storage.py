@@ -80,7 +80,8 @@ class Storage:
         self.layout = layout
         self.name = layout.name
         self.is_file_based = layout.type in FILE_BASED
-        self.is_thick = layout.type == "lvm"
+        self.is_thick = layout.type == "lvm" or (layout.type == "zfspool" and not layout.sparse)
+        self.holds_qcow2 = self.is_file_based or layout.volume_chains
         self.capacity_bytes = layout.size_gib * GIB
         self.volumes: dict[str, Volume] = {}
         self.creates: list[Task] = []
@@ -143,7 +144,7 @@ class Storage:
 
     def allocate(self, vmid: int, size_bytes: int, disk_format: str, name: str = "") -> Volume:
         self.lock()
-        if disk_format != "raw" and not self.is_file_based:
+        if disk_format != "raw" and not self.holds_qcow2:
             raise ProxmoxError(f"unsupported format '{disk_format}'")
         name = name or self._free_name(vmid, disk_format)
         if not name.startswith(f"vm-{vmid}-"):
@@ -160,7 +161,7 @@ class Storage:
         return self.volumes[volid]
 
     def file_name(self, stem: str, disk_format: str) -> str:
-        return f"{stem}.{disk_format}" if self.is_file_based else stem
+        return f"{stem}.{disk_format}" if self.is_file_based or disk_format != "raw" else stem
 
     def rounded(self, size_bytes: int) -> int:
         extent = _EXTENT_BYTES.get(self.layout.type, KIB)

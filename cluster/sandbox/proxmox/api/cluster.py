@@ -34,7 +34,6 @@ def resources(call: Call) -> list[Json]:
 def status(call: Call) -> list[Json]:
     call.caller.need("/", "Sys.Audit")
     hosts = list(call.datacenter.hosts.values())
-    answering = next((host for host in hosts if host.is_on), None)
     members: list[Json] = [
         {
             "id": f"node/{host.name}",
@@ -42,7 +41,7 @@ def status(call: Call) -> list[Json]:
             "name": host.name,
             "nodeid": number,
             "online": int(host.is_on),
-            "local": int(host is answering),
+            "local": int(host is call.datacenter.answering),
             "level": "",
             "ip": host.address,
         }
@@ -117,9 +116,12 @@ def _vms(call: Call) -> Iterator[Json]:
         entry: Json = {"id": f"qemu/{number}", "type": "qemu", "node": vm.host}
         if resource := call.datacenter.ha.resources.get(number):
             entry["hastate"] = resource.state
-        if call.datacenter.hosts[vm.host].is_on:
+        host = call.datacenter.hosts[vm.host]
+        if host.has_statistics:
             template = int(vm.config.get("template", 0))
-            yield entry | summaries.vm_summary(vm) | {"maxcpu": vm.cores, "template": template}
+            entry |= summaries.vm_summary(vm) | {"maxcpu": vm.cores, "template": template}
+            is_stale = not host.is_on and number in host.last_running
+            yield entry | {"status": "running"} if is_stale else entry
         else:
             # The name and the sizes come from the host's statistics, and go with them.
             yield entry | summaries.vm_labels(vm) | {"status": "unknown"}
@@ -131,11 +133,13 @@ def _storages(call: Call) -> Iterator[Json]:
             if not call.caller.has(f"/storage/{name}", "Datastore.Audit"):
                 continue
             usage = {"disk": storage.used_bytes, "maxdisk": storage.capacity_bytes}
+            status = "available" if host.has_statistics else "unknown"
             yield {
                 "id": f"storage/{host.name}/{name}",
                 "type": "storage",
                 "node": host.name,
                 "plugintype": storage.layout.type,
                 **summaries.storage_summary(storage.layout),
-                **(usage | {"status": "available"} if host.is_on else {"status": "unknown"}),
+                **(usage if host.has_statistics else {}),
+                "status": status,
             }

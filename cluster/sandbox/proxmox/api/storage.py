@@ -66,11 +66,13 @@ def list_volumes(call: Call) -> list[Json]:
             and call.params.get("vmid", str(owner)) == str(owner)
             and _may_access(call, volid)
         ):
+            is_unread = volume.format == "qcow2" and storage.layout.volume_chains
+            size = "approximate-size" if is_unread and not _is_active(call, owner) else "size"
             entry: Json = {
                 "volid": volid,
                 "content": content,
                 "format": volume.format,
-                "size": volume.file_bytes or volume.size_bytes,
+                size: volume.file_bytes or volume.size_bytes,
                 "ctime": volume.created,
             }
             listed.append(entry | {"vmid": owner} if owner else entry)
@@ -140,6 +142,12 @@ def _absent(layout: StorageLayout) -> Json:
     """A storage that is restricted to other hosts is still listed."""
     zeros = dict.fromkeys(["active", "enabled", "total", "used", "avail"], 0)
     return {**summaries.storage_summary(layout), "type": layout.type, **zeros}
+
+
+def _is_active(call: Call, owner: int | None) -> bool:
+    """LVM activates a volume only on the host where its VM runs."""
+    vm = call.datacenter.vms.get(owner or 0)
+    return bool(vm and vm.is_running and vm.host == call["node"])
 
 
 def _may_access(call: Call, volid: str) -> bool:

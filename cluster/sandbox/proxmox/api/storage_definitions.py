@@ -58,7 +58,8 @@ def _layout(call: Call) -> StorageLayout:
 def _definition(call: Call, layout: StorageLayout) -> Json:
     hosts = {"nodes": ",".join(layout.hosts)} if layout.hosts else {}
     summary = summaries.storage_summary(layout)
-    return {**summary, "type": layout.type, "digest": _digest(call), **hosts}
+    sparse = {"sparse": 1} if layout.sparse else {}
+    return {**summary, "type": layout.type, "digest": _digest(call), **hosts, **sparse}
 
 
 def _digest(call: Call) -> str:

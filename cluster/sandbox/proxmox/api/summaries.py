@@ -21,6 +21,8 @@ def host_summary(call: Call, host: Host) -> Json:
     summary: Json = {"id": f"node/{host.name}", "node": host.name, "type": "node"}
     if not host.is_on:
         return summary | {"status": "offline"}
+    if not host.has_statistics:
+        return summary | {"status": "unknown"}
     summary |= {"status": "online", "level": ""}
     if not call.caller.has(f"/nodes/{host.name}", "Sys.Audit"):
         return summary
