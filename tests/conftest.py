@@ -10,6 +10,8 @@ from tests.shortcuts import FRUGAL_GO, SHORTCUTS
 from tests.shortcuts.replay import replay_from
 from tests.support import Project, after_building, empty_site
 
+pytest_plugins = ["tests.proxmox_calls"]
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -180,12 +180,14 @@ def test_some_mistakes_show_only_at_the_start(site, options, failure):
         {"ipconfig0": "ip=192.0.2.11"},
     ],
 )
+@pytest.mark.bad_proxmox_calls
 def test_a_bad_parameter_is_named(site, option):
     response = site.request("POST", "/nodes/pve1/qemu", {"vmid": 101, **option})
     assert (response.status_code, response.reason) == (400, "Parameter verification failed.")
     assert response.json()["errors"].keys() == option.keys()
 
 
+@pytest.mark.bad_proxmox_calls
 def test_errors_have_proxmoxs_statuses(site, node):
     taken = site.request("POST", "/nodes/pve2/qemu", {"vmid": 101})
     assert taken.status_code == 500
@@ -206,6 +208,9 @@ def test_a_host_that_is_off_keeps_its_vms_listed_and_starts_them_when_back(site,
     disk = site.guests.running[101].disk
     site.do("host_off", "pve1")
 
+    stale = {entry["type"]: entry["status"] for entry in site.get("/cluster/resources")[::-1]}
+    assert stale == {"node": "offline", "qemu": "running", "storage": "available"}
+    site.do("no_statistics", "pve1")
     [listed] = site.get("/cluster/resources", type="vm")
     assert (listed["status"], listed["tags"], listed.get("name")) == ("unknown", "prod;talos", None)
     assert site.get("/nodes")[0]["status"] == "offline"
