@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+from cluster.clients.talosctl import client_version
 from cluster.clients.waiting import Clock, NotYet, wait_for
 from tests.end_to_end.rehearsal import QUICK, events, is_ready, one_line, rehearsing, writes
 from tests.shortcuts.warm import cold
@@ -165,6 +166,23 @@ def test_through_interruptions_and_faults_each_node_reboots_once(site):
     assert most_control_planes_down(meanwhile) == 1
     assert node_info(site, "osImage") == {"Talos (v1.13.9)"}
     assert cordoned(site) == []
+
+
+def test_a_kubernetes_upgrade_deletes_nothing_that_has_left_the_inline_manifests(site):
+    if client_version().series < (1, 13):
+        pytest.skip("only talosctl 1.13 and later prune manifests")
+    namespace = json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "data"}})
+    patch = {"cluster": {"inlineManifests": [{"name": "data", "contents": namespace}]}}
+    with site.edited({"controlplane/patches": [patch]}):
+        site.up()
+    site.up()
+    inventory = site.kubectl("configmaps", "-nkube-system")["talos-bootstrap-manifests-inventory"]
+    assert "_data__Namespace" in inventory["data"]
+    pin(site, kubernetes="v1.35.3")
+    just(site, "talos-upgrade-k8s", "--yes")
+    assert site.kubectl("namespaces")["data"]["status"]["phase"] == "Active"
+    pin(site, kubernetes="v1.35.2")
+    just(site, "talos-upgrade-k8s", "--yes")
 
 
 def test_restart_applies_hardware_a_staged_config_and_new_addresses(site):

@@ -112,3 +112,4 @@ class Machines:
     flannel: bool
     kube_proxy: bool
     manifests: tuple[str, ...] = ()
+    keeps_manifest_inventory: bool = False

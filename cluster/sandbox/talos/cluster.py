@@ -200,5 +200,6 @@ class Cluster:
                 flannel=config.get("cluster.network.cni.name", "flannel") == "flannel",
                 kube_proxy=not config.get("cluster.proxy.disabled"),
                 manifests=kubernetes_settings.inline_manifests(etcd.live_nodes),
+                keeps_manifest_inventory=any(node.minor >= (1, 13) for node in etcd.live_nodes),
             ),
         )
