@@ -24,7 +24,7 @@ class PluginChoice(StrEnum):
 
 def install_plugins(pulumi_home: Path, choice: PluginChoice) -> str:
     """Put each plugin where Pulumi looks for it, and say which are real."""
-    real = {name: _find_real(name) for name in _SDKS} if choice is PluginChoice.REAL else {}
+    real = {name: find_real(name) for name in _SDKS} if choice is PluginChoice.REAL else {}
     if real and not any(real.values()):
         remedy = "Run `pulumi install`, or put a pulumi-resource-NAME on PATH."
         raise Refused(Problem("no real provider plugin is installed.", remedy))
@@ -39,7 +39,7 @@ def install_plugins(pulumi_home: Path, choice: PluginChoice) -> str:
     return ", ".join(f"{name} {'real' if real.get(name) else 'stand-in'}" for name in _SDKS)
 
 
-def _find_real(name: str) -> str | None:
+def find_real(name: str) -> str | None:
     program = f"pulumi-resource-{name}"
     home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
     installed = home / "plugins" / f"resource-{name}-v{metadata.version(_SDKS[name])}"

@@ -25,8 +25,8 @@ QUICK = {"timeouts/settle": "1s", "timeouts/ready": "120s", "timeouts/boot": "60
 
 
 @contextlib.contextmanager
-def rehearsing(config_file, versions_file, passphrase=False):
-    plugins = PluginChoice(os.environ.get("SANDBOX_PLUGINS") or PluginChoice.STAND_INS)
+def rehearsing(config_file, versions_file, passphrase=False, plugins=None):
+    plugins = PluginChoice(plugins or os.environ.get("SANDBOX_PLUGINS") or PluginChoice.STAND_INS)
     charts = Path(folder).resolve() if (folder := os.environ.get("SANDBOX_CHARTS")) else None
     with contextlib.chdir(ROOT):
         box = new_sandbox(config_file, versions_file, plugins, charts=charts)
@@ -121,6 +121,13 @@ class Rehearsal:
             yield
         finally:
             file.write_bytes(before)
+
+    @contextlib.contextmanager
+    def state(self):
+        """Yield the resources of the stack's state, and store what was done to them."""
+        exported = json.loads(self.quietly("pulumi", "stack", "export"))
+        yield exported["deployment"]["resources"]
+        self.run("pulumi", "stack", "import", given=json.dumps(exported))
 
     def kubectl(self, *arguments):
         items = json.loads(self.quietly("kubectl", "get", *arguments, "--output=json"))["items"]

@@ -1,6 +1,8 @@
-"""Speaks to a stand-in plugin as the Pulumi engine does."""
+"""Speaks to a plugin as the Pulumi engine does: a stand-in, or the real Talos plugin."""
 
 import contextlib
+import copy
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import grpc
 from pulumi.runtime.proto import provider_pb2, provider_pb2_grpc
 
+from cluster.sandbox.plugin_home import PluginChoice, find_real
 from cluster.sandbox.plugins.base_values import decode, encode, secret_paths
 from tests.shortcuts.warm import warm
 
@@ -16,10 +19,19 @@ class Refusal(Exception):
     pass
 
 
+def real_talos_plugin():
+    """Return its path with SANDBOX_PLUGINS=real, and otherwise None."""
+    is_wanted = os.environ.get("SANDBOX_PLUGINS") == PluginChoice.REAL
+    return find_real("talos") if is_wanted else None
+
+
 @contextlib.contextmanager
-def plugin(site, name, **config):
+def plugin(site, name, program=None, **config):
+    # The engine's address. A plugin dials it only to log.
+    engine = "127.0.0.1:1"
+    stand_in = [sys.executable, "-m", f"cluster.sandbox.plugins.{name}"]
     with subprocess.Popen(
-        [sys.executable, "-m", f"cluster.sandbox.plugins.{name}"],
+        [program, engine] if program else stand_in,
         env=warm(site.environment),
         cwd=Path(__file__).parents[2],
         stdout=subprocess.PIPE,
@@ -37,7 +49,9 @@ class Plugin:
     def __init__(self, name, channel, config):
         self._name = name
         self._stub = provider_pb2_grpc.ResourceProviderStub(channel)
-        self._call("Configure", provider_pb2.ConfigureRequest(args=encode(config)))
+        self._call(
+            "Configure", provider_pb2.ConfigureRequest(args=encode(config), acceptSecrets=True)
+        )
 
     def _call(self, method, request):
         try:
@@ -88,6 +102,13 @@ class Managed:
     def update(self, **inputs):
         request = self._change(provider_pb2.UpdateRequest, inputs)
         self._outputs, self._inputs = self._call("Update", request).properties, request.news
+
+    def without_output(self, key):
+        """Return it as an older plugin would have stored it."""
+        older = copy.copy(self)
+        older._outputs = copy.deepcopy(self._outputs)
+        del older._outputs[key]
+        return older
 
     def refresh(self):
         """Whether it still exists."""

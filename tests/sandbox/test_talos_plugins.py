@@ -1,4 +1,7 @@
-"""The Talos and Kubernetes stand-ins, which build one small cluster between them."""
+"""The Talos and Kubernetes stand-ins, which build one small cluster between them.
+
+With SANDBOX_PLUGINS=real, the real Talos plugin must pass in its stand-in's place.
+"""
 
 import base64
 import json
@@ -13,7 +16,7 @@ from cluster.sandbox import aging
 from cluster.sandbox.plugins.base import UNKNOWN, Stored
 from cluster.sandbox.plugins.kubernetes import Kubernetes
 from cluster.sandbox.plugins.talos_secrets import Secrets
-from tests.sandbox.talos_plugin import Refusal, plugin
+from tests.sandbox.talos_plugin import Refusal, plugin, real_talos_plugin
 from tests.sandbox.talos_site import Site, address, document, eventually, machine
 
 pytestmark = pytest.mark.sandbox
@@ -32,7 +35,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def talos(site):
-    with plugin(site, "talos") as talos:
+    with plugin(site, "talos", real_talos_plugin()) as talos:
         yield talos
 
 
@@ -59,8 +62,8 @@ def generate(talos, secrets):
 
 @pytest.fixture(scope="module")
 def at(secrets):
-    return lambda number, patience="60s": {
-        "timeouts": {"create": patience},
+    return lambda number, **timeouts: {
+        **({"timeouts": timeouts} if timeouts else {}),
         "node": address(number),
         "clientConfiguration": secrets.outputs["clientConfiguration"],
     }
@@ -86,7 +89,7 @@ def kubernetes(site, kubeconfig):
 
 @pytest.mark.parametrize(
     ("version", "plan"),
-    [("v1.12.6", "same"), ("v1.13", "update"), (None, "update"), ("v1.12", "replace")],
+    [("v1.12.6", "same"), ("v1.13", "update"), (None, "same"), ("v1.12", "replace")],
 )
 def test_a_lower_version_replaces_the_pki(secrets, version, plan):
     assert secrets.plan(talosVersion=version) == plan
@@ -110,18 +113,21 @@ def test_the_client_certificate_is_renewed_from_its_last_month_on(secrets, days,
 
 def test_snake_case_keys_are_refused(secrets, generate):
     given = json.dumps(secrets.outputs["machineSecrets"])
-    with pytest.raises(Refusal, match="bootstrapToken: Missing required"):
+    with pytest.raises(Refusal, match=r"bootstrapToken.*Missing"):
         generate(machineSecrets=json.loads(given.replace("bootstrapToken", "bootstrap_token")))
 
 
 def test_a_config_gets_the_plugins_defaults_and_no_validation(generate):
     invalid = {"cluster": {"network": {"cni": {"name": "cilium"}}}}
     rule = document("RoutingRuleConfig", name="1000", src="192.0.2.0/24", table="100")
-    main, *others = yaml.safe_load_all(generate(rule, invalid, rule | {"table": "101"}))
+    other_table = document("RoutingRuleConfig", name="1000", table="101")
+    main, *others = yaml.safe_load_all(generate(rule, invalid))
     assert main["machine"]["install"]["image"] == "ghcr.io/siderolabs/installer:v1.13.0"
     assert main["machine"]["kubelet"]["image"].endswith(":v1.36.0")
     assert main["cluster"]["network"]["cni"] == {"name": "cilium"}
-    assert others[-1] == rule | {"table": "101"}
+    assert others[-1] == rule
+    with pytest.raises(Refusal, match=r"merge field network\.Prefix"):
+        generate(rule, other_table)
     with pytest.raises(Refusal, match="unknown keys"):
         generate({"machine": {"typo": 1}})
 
@@ -135,7 +141,8 @@ def test_an_invalid_config_fails_at_once(site, talos, generate, at):
 
 def test_staged_if_needing_reboot_fails_on_a_fresh_1_12_node(site, talos, generate, at):
     site.power_on(machine("cp-3", 3, version="v1.12.6"))
-    inputs = {"applyMode": "staged_if_needing_reboot", **at(3, patience="1ms")}
+    timeouts = dict.fromkeys(("create", "update", "delete"), "2s")
+    inputs = {"applyMode": "staged_if_needing_reboot", **at(3, **timeouts)}
     with pytest.raises(Refusal, match="not supported in maintenance mode"):
         talos.create(
             APPLY, machineConfigurationInput=generate(kubernetesVersion="1.35.2"), **inputs
@@ -146,15 +153,32 @@ def test_an_edit_in_auto_mode_reboots(site, talos, generate, at, kubeconfig):
     worker = site.power_on(machine("worker-1", 4))
     inputs = {"machineConfigurationInput": generate(machineType="worker"), **at(4)}
     applied = talos.create(APPLY, **inputs)
+    assert applied.plan(**inputs) == "same"
+    assert applied.without_output("machineConfigurationHash").plan(**inputs) == "update"
     applied.update(configPatches=["machine: {env: {A: b}}"], **inputs)
     assert worker.disk.machine_config == applied.outputs["machineConfiguration"]
     assert "machineConfiguration" in applied.secrets
     assert eventually(lambda: len(site.logged(event="boot", node="worker-1")) == 2)
 
 
+def test_partial_timeouts_fail_after_the_call(site, talos, generate, at, kubeconfig):
+    worker = site.power_on(machine("worker-2", 5))
+    config = generate(machineType="worker")
+    with pytest.raises(Refusal, match="does not byte-for-byte match"):
+        talos.create(APPLY, machineConfigurationInput=config, **at(5, create="60s"))
+    assert eventually(lambda: worker.disk.machine_config)
+    with pytest.raises(Refusal, match="does not byte-for-byte match"):
+        talos.create("cluster/kubeconfig:Kubeconfig", **at(1, create="60s"))
+
+
+def test_the_state_names_its_schema_version(secrets, kubeconfig):
+    for resource in (secrets, kubeconfig):
+        assert json.loads(resource.outputs["__meta"]) == {"schema_version": "1"}
+
+
 def test_bootstrap_is_not_idempotent(talos, at, kubeconfig):
     with pytest.raises(Refusal, match="AlreadyExists"):
-        talos.create(BOOTSTRAP, **at(1, patience="600ms"))
+        talos.create(BOOTSTRAP, **at(1, create="2s"))
 
 
 def test_the_kubeconfig_is_cached_until_its_certificate_runs_out(kubeconfig, at):
@@ -191,7 +215,7 @@ def test_a_schematic_drops_misspelt_keys_and_keeps_its_first_id(site, talos):
     edited = "customization: {extraKernelArgs: [quiet]}"
     assert schematic.plan(schematic=edited) == "update"
     schematic.update(schematic=edited)
-    assert (schematic.id, posted) == ("id-1", [{}, yaml.safe_load(edited)])
+    assert (schematic.id, posted) == ("id-1", [{"customization": {}}, yaml.safe_load(edited)])
 
 
 def test_flannel_alone_makes_a_node_ready(site, kubeconfig):

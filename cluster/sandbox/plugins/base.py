@@ -87,6 +87,8 @@ class Resource(ABC, Generic[Client]):
     computed: ClassVar[tuple[str, ...]] = ()
     """Top-level outputs that are unknown until the resource exists."""
     delete_before_replace: ClassVar[bool] = False
+    schema_version: ClassVar[int] = 0
+    """The version of the Terraform schema. The real plugin cannot read a state that lacks it."""
 
     def __init__(self, client: Client, name: str, ignored: tuple[str, ...] = ()) -> None:
         self.client = client

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import json
 import os
 import traceback
 from collections.abc import Callable, Iterable
@@ -184,7 +185,7 @@ class _Service:
         resource_id, outputs = (
             ("", resource.preview(None, inputs)) if request.preview else resource.create(inputs)
         )
-        properties = _encode(resource, outputs, request.properties)
+        properties = _encode(resource, _versioned(resource, outputs), request.properties)
         return messages.CreateResponse(id=resource_id, properties=properties)
 
     def _read(self, request: Any) -> Any:
@@ -202,7 +203,8 @@ class _Service:
         resource, inputs = self._resource(request), decode(request.news)
         old = Stored(request.id, decode(request.old_inputs), decode(request.olds))
         outputs = resource.preview(old, inputs) if request.preview else resource.update(old, inputs)
-        return messages.UpdateResponse(properties=_encode(resource, outputs, request.news))
+        properties = _encode(resource, _versioned(resource, outputs), request.news)
+        return messages.UpdateResponse(properties=properties)
 
     def _delete(self, request: Any) -> Empty:
         old = Stored(request.id, decode(request.old_inputs), decode(request.properties))
@@ -212,6 +214,11 @@ class _Service:
 
 def _encode(resource: Resource[Any], props: Props, *given: Any) -> Any:
     return encode(props, secret_paths(*given) | set(resource.sensitive))
+
+
+def _versioned(resource: Resource[Any], outputs: Props) -> Props:
+    meta = json.dumps({"schema_version": str(resource.schema_version)}, separators=(",", ":"))
+    return outputs | {"__meta": meta} if resource.schema_version else outputs
 
 
 def _failures(problems: Iterable[schema.Problem]) -> list[Any]:

@@ -118,6 +118,9 @@ class _Patches:
 
 
 def _merged(earlier: Props, later: Props) -> Props:
+    if earlier.get("kind") == "RoutingRuleConfig":
+        # Talos merges field by field, and cannot write to a prefix's private ones, even unset.
+        raise PluginError("error patching configs: merge field network.Prefix.Prefix")
     merged = earlier | later
     for key in earlier.keys() & later.keys():
         if isinstance(earlier[key], dict) and isinstance(later[key], dict):

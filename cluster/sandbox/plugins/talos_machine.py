@@ -17,6 +17,7 @@ _APPLY = ("apply-config", "--file=/dev/stdin")
 
 class ConfigurationApply(Resource[Props]):
     args = "machine.ConfigurationApplyArgs"
+    schema_version = 1
     computed = ("machineConfiguration", "machineConfigurationHash", "resolvedApplyMode")
     sensitive = (
         *_CREDENTIALS,
@@ -31,6 +32,10 @@ class ConfigurationApply(Resource[Props]):
         if inputs.get("applyMode") not in (*_MODES, None, UNKNOWN):
             raise PluginError(f"applyMode: value must be one of: {', '.join(_MODES)}")
         return inputs
+
+    def diff(self, old: Stored, inputs: Props) -> list[str]:
+        """An output that a newer plugin has added is a change, and no `ignore_changes` hides it."""
+        return super().diff(old, inputs) + [key for key in self.computed if key not in old.outputs]
 
     def preview(self, old: Stored | None, inputs: Props) -> Props:
         outputs = super().preview(old, _with_endpoint(inputs))
@@ -59,6 +64,7 @@ class ConfigurationApply(Resource[Props]):
             mode = "staged" if reboots and not trial.returncode else "auto"
         flag = f"--mode={mode.replace('_', '-')}"
         client.until_done("Error applying configuration", *_APPLY, flag, config=config)
+        _record_timeouts(inputs, "create", "update", "delete")
         return _with_endpoint(inputs) | rendered | {"applyMode": asked, "resolvedApplyMode": mode}
 
 
@@ -66,6 +72,7 @@ class Bootstrap(Resource[Props]):
     """Only a create calls the node."""
 
     args = "machine.BootstrapArgs"
+    schema_version = 1
     sensitive = _CREDENTIALS
 
     def check(self, old_inputs: Props, inputs: Props) -> Props:
@@ -87,6 +94,7 @@ class Kubeconfig(Resource[Props]):
     """Fetched again only when its certificate runs out, whatever else has changed."""
 
     args = "cluster.KubeconfigArgs"
+    schema_version = 1
     computed = ("kubeconfigRaw", "kubernetesClientConfiguration")
     sensitive = (*_CREDENTIALS, "kubeconfigRaw", "kubernetesClientConfiguration.clientKey")
 
@@ -108,6 +116,7 @@ class Kubeconfig(Resource[Props]):
     def _fetch(self, inputs: Props, operation: str) -> tuple[str, Props]:
         client = NodeClient(inputs, operation)
         raw = client.until_done("failed to retrieve kubeconfig", "kubeconfig", "-")
+        _record_timeouts(inputs, "create", "update")
         parsed = yaml.safe_load(raw)
         cluster, user = parsed["clusters"][0], parsed["users"][0]["user"]
         access = {
@@ -123,6 +132,12 @@ class Kubeconfig(Resource[Props]):
 def _exactly_one(inputs: Props, key: str) -> None:
     if (inputs.get(key) is None) == (inputs.get(f"{key}Wo") is None):
         raise PluginError(f"Exactly one of {key} or {key}Wo must be provided")
+
+
+def _record_timeouts(inputs: Props, *keys: str) -> None:
+    """The bridge fails a check of its own state on a partial object, after the call was made."""
+    if (timeouts := inputs.get("timeouts")) and not all(map(timeouts.get, keys)):
+        raise PluginError("recovered raw state does not byte-for-byte match the original raw state")
 
 
 def _with_endpoint(inputs: Props) -> Props:

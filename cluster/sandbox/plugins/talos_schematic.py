@@ -3,6 +3,7 @@
 import json
 import urllib.error
 import urllib.request
+from typing import Any
 
 import yaml
 
@@ -32,13 +33,15 @@ class Schematic(Resource[Props]):
 
     def _post(self, inputs: Props) -> str:
         try:
-            schematic = _known_part(yaml.safe_load(inputs.get("schematic") or "{}"), _KNOWN_KEYS)
+            schematic = _known_part(
+                yaml.safe_load(inputs.get("schematic") or "") or {}, _KNOWN_KEYS
+            )
         except (yaml.YAMLError, TypeError) as error:
             raise PluginError(f"failed to unmarshal schematic: {error}") from None
         factory = (self.client.get("imageFactoryUrl") or _DEFAULT_FACTORY).rstrip("/")
         request = urllib.request.Request(
             f"{factory}/schematics",
-            yaml.safe_dump(schematic).encode(),
+            yaml.safe_dump({"customization": {}} | schematic).encode(),
             {"Content-Type": "application/yaml"},
         )
         try:
@@ -51,7 +54,7 @@ class Schematic(Resource[Props]):
         raise PluginError(f"failed to create schematic: {reason}")
 
 
-def _known_part(given: object, known: Props | None) -> object:
+def _known_part(given: object, known: Props | None) -> Any:
     """Misspelt keys are dropped without a word."""
     if known is None or given is None:
         return given

@@ -20,6 +20,7 @@ _TOKENS = ("bootstrapToken", "secretboxEncryptionSecret", "aescbcEncryptionSecre
 
 class Secrets(Resource[Props]):
     args = "machine.SecretsArgs"
+    schema_version = 1
     computed = ("machineSecrets", "clientConfiguration")
     sensitive = (
         "clientConfiguration.clientKey",
@@ -35,18 +36,18 @@ class Secrets(Resource[Props]):
         return inputs
 
     def diff(self, old: Stored, inputs: Props) -> list[str]:
-        changed = ["talosVersion"] if _version(inputs) != _version(old.outputs) else []
+        changed = ["talosVersion"] if _version(inputs, old) != _version(old.outputs) else []
         return changed + (["clientConfiguration"] if _is_due(old) else [])
 
     def replaces(self, path: str, old: Stored, inputs: Props) -> bool:
         """A lower version means a new PKI, even from v1.12.6 to v1.12."""
         if path != "talosVersion" or _version(inputs) == UNKNOWN:
             return False
-        return _semver(_version(inputs)) < _semver(_version(old.outputs))
+        return _semver(_version(inputs, old)) < _semver(_version(old.outputs))
 
     def preview(self, old: Stored | None, inputs: Props) -> Props:
         renewed = {"clientConfiguration": UNKNOWN} if old and _is_due(old) else {}
-        return super().preview(old, inputs) | renewed | {"talosVersion": _version(inputs)}
+        return super().preview(old, inputs) | renewed | {"talosVersion": _version(inputs, old)}
 
     def create(self, inputs: Props) -> tuple[str, Props]:
         made = talosctl("gen", "secrets", "--talos-version", _version(inputs), "-o", "-")
@@ -60,7 +61,7 @@ class Secrets(Resource[Props]):
         }
 
     def update(self, old: Stored, inputs: Props) -> Props:
-        outputs: Props = old.outputs | {"talosVersion": _version(inputs)}
+        outputs: Props = old.outputs | {"talosVersion": _version(inputs, old)}
         if _is_due(old):
             outputs["clientConfiguration"] = _administrator(old.outputs["machineSecrets"])
         return outputs
@@ -108,8 +109,9 @@ def _is_due(old: Stored) -> bool:
     return expires_within(old.outputs["clientConfiguration"]["clientCertificate"], _RENEWAL)
 
 
-def _version(props: Props) -> str:
-    return str(props.get("talosVersion") or DEFAULT_CONTRACT)
+def _version(props: Props, old: Stored | None = None) -> str:
+    """A version that is left out keeps the value that the state has."""
+    return str(props.get("talosVersion") or (_version(old.outputs) if old else DEFAULT_CONTRACT))
 
 
 def _semver(version: str) -> tuple[int, ...]:

@@ -1,0 +1,65 @@
+"""Stacks that other code has built go on under today's, and no node notices."""
+
+import pytest
+
+from cluster.sandbox.plugin_home import PluginChoice
+from tests.end_to_end.rehearsal import QUICK, applied, events, rehearsing, writes
+from tests.end_to_end.released import as_released
+from tests.sandbox.talos_plugin import real_talos_plugin
+from tests.support import ONE_NODE, Project
+
+pytestmark = pytest.mark.sandbox
+
+
+def swappiness(value):
+    return {"talos/patches": [{"machine": {"sysctls": {"vm.swappiness": value}}}]}
+
+
+@pytest.fixture
+def small(tmp_path):
+    project = Project(tmp_path).edit(ONE_NODE | QUICK | swappiness("10"))
+    return project.config_file, project.versions_file
+
+
+def go_on(site):
+    """Run `up`, expect no VM to notice, and return the modes in which configs were applied."""
+    with site.watching() as meanwhile:
+        assert "replace" not in site.up()
+        site.expect_no_changes("--refresh")
+    assert events(meanwhile, "boot") + writes(meanwhile) == []
+    return {mode for _, mode in applied(meanwhile)}
+
+
+def test_the_last_releases_stack_never_gets_its_first_config_again(small):
+    with rehearsing(*small) as site:
+        with as_released(site):
+            site.up()
+            site.edit(swappiness("20"))
+            site.up()
+        # This is how the state looks to a plugin that has gained an output.
+        with site.state() as resources:
+            (install,) = (each for each in resources if each["type"].endswith("ConfigurationApply"))
+            del install["outputs"]["machineConfigurationHash"]
+        assert go_on(site) == set()
+        site.run("just", "credentials")
+        assert 'vm.swappiness: "20"' in site.machine_config("10.0.0.11")
+
+        with site.state() as resources:
+            (install,) = (each for each in resources if each["urn"].endswith("::cp-1-install"))
+        with site.watching() as meanwhile:
+            site.run("pulumi", "up", "--yes", "--skip-preview", "--replace", install["urn"])
+        assert applied(meanwhile) == []
+
+
+@pytest.mark.skipif(not real_talos_plugin(), reason="it needs the real Talos plugin")
+def test_a_stack_built_on_the_talos_stand_in_goes_on_under_the_real_plugin(small):
+    with rehearsing(*small, plugins=PluginChoice.STAND_INS) as site:
+        site.up()
+        (launcher,) = site.box.project.parent.glob("pulumi/plugins/*/pulumi-resource-talos")
+        launcher.unlink()
+        launcher.symlink_to(real_talos_plugin())
+        # On talosctl 1.12, the stand-in writes an empty `machine.network` that the plugin does not.
+        assert go_on(site) <= {"try", "no-reboot"}
+        site.fault("age", "400")
+        site.up()
+        site.expect_no_changes()
