@@ -29,6 +29,8 @@ _STORAGE = "proxmox.network.storage."
 _CLASS = "addons.proxmox-csi.storage_classes.<name>."
 _BGP = "bgp.asn bgp.peers bgp.peers.<name>.address bgp.peers.<name>.asn"
 _NEW_BUNDLE = "the host needs a new bundle"
+_ZONE_KEEPS_IT = "if you remove the key, the zone keeps its value"
+_CHART_STEPS = "skipping a minor of Cilium or Longhorn, or an older Longhorn, is refused"
 _NO_REMOVAL = "removing a node is refused"
 
 # Each row: a prefix, the keys under it, what an edit does, and where it does something else.
@@ -44,8 +46,9 @@ _CONFIG = (
     ("proxmox.network.", "cluster.kubeapi_vip", APPLIES, ""),
     (_SDN, "name zone controller vrf_tag tag", REFUSED, ""),
     (_SDN, "asn", REFUSED, "unless the controller has it"),
-    (_SDN, "exit_nodes primary_exit_node nodes", APPLIES, ""),
-    (_SDN, "mtu", RESTART, ""),
+    (_SDN, "exit_nodes primary_exit_node", APPLIES, ""),
+    (_SDN, "nodes", APPLIES, _ZONE_KEEPS_IT),
+    (_SDN, "mtu", RESTART, _ZONE_KEEPS_IT),
     (_EXTERNAL, "bridge vlan", REFUSED, ""),
     (_EXTERNAL, "cidr gateway anchor_cidr kubeapi_vip", APPLIES, ""),
     (_EXTERNAL, "ingress_pool", APPLIES, "adding or removing it is refused"),
@@ -90,7 +93,8 @@ _CONFIG = (
     (_CLASS, "storage fstype reclaim_policy volume_binding_mode cache ssd", REFUSED, ""),
     (_CLASS, "default", APPLIES, ""),
     ("addons.", "longhorn.replicas longhorn.default_class metallb.pool", APPLIES, ""),
-    ("addons.releases.<name>.", "enabled values source chart version privileged", APPLIES, ""),
+    ("addons.releases.<name>.", "enabled values source chart version", APPLIES, ""),
+    ("addons.releases.<name>.", "privileged", APPLIES, "when off, the namespace keeps its label"),
     ("addons.haproxy.", "enabled default_class config", APPLIES, ""),
     ("addons.haproxy.", "address ingress_class namespaces arguments version", APPLIES, _NEW_BUNDLE),
     ("addons.haproxy.", f"bgp {_BGP}", APPLIES, _NEW_BUNDLE),
@@ -102,7 +106,7 @@ _VERSIONS = (
     ("", "kubernetes images", UPGRADE, ""),
     ("images.<name>.", "extensions kernel_args installer", UPGRADE, ""),
     ("images.<name>.", "file", NEW_NODES, ""),
-    ("", "charts", APPLIES, "Cilium and Longhorn by one minor at most"),
+    ("", "charts", APPLIES, _CHART_STEPS),
 )
 
 
