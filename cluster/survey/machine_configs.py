@@ -17,7 +17,6 @@ from cluster.spec.patches import Patch
 from cluster.spec.problems import Problem
 from cluster.survey.merging import Merger, is_new_in_1_13
 
-_MAY_BE_NEW = re.compile("unknown keys|not registered")
 _NOISE = re.compile(r"\S*/talos-proxmox-\w+:? ?|\d+ errors? occurred: |^error:? ")
 
 
@@ -78,7 +77,7 @@ class MachineConfigs:
             with private_file(merged) as file:
                 talosctl("validate", "--config", file, "--mode", mode, program=self._program)
         except TalosctlError as error:
-            if _MAY_BE_NEW.search(str(error)) and self.merger.fetch_newer_client():
+            if self.merger.may_be_too_new(str(error)) and self.merger.fetch_newer_client():
                 return self._fault(ours, patches)
             return _NOISE.sub("", str(error)).removeprefix("* ").rstrip(".") + "."
         has_cni = self.plan.spec.config.cni != "none"
@@ -86,7 +85,7 @@ class MachineConfigs:
 
     def _blame(self, patch: Patch, node: NodePlan, fault: str) -> Problem:
         remedy = f"Correct {patch.file or 'the patch'}."
-        if _MAY_BE_NEW.search(fault) and (refusal := self.merger.refusal):
+        if self.merger.may_be_too_new(fault) and (refusal := self.merger.refusal):
             remedy += f" If it is new in Talos {node.talos}, {refusal.message} {refusal.remedy}"
         name = f"the patch {patch.file}" if patch.file else "this patch"
         return self.plan.spec.config_source.problem(patch.path, f"{name} fails: {fault}", remedy)

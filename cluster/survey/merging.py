@@ -33,6 +33,9 @@ _NEW_IN_1_13 = {
     "TCPProbeConfig",
     "VRFConfig",
 }
+_KEY_NEW_IN_1_13 = re.compile(
+    r"\b(kubeNetworkPoliciesEnabled|mount|secure|strictCgroupClassOrdering)\b"
+)
 
 
 class Merger:
@@ -60,6 +63,13 @@ class Merger:
         except Refused as refusal:
             (self.refusal,) = refusal.problems
         return self.refusal is None
+
+    def may_be_too_new(self, fault: str) -> bool:
+        """Say whether a newer talosctl might accept this. A mere typo is worth no download."""
+        is_unknown = "unknown keys" in fault or "not registered" in fault
+        return is_unknown and (
+            self._release.series > (1, 13) or bool(_KEY_NEW_IN_1_13.search(fault))
+        )
 
     def cannot_read(self, document: Document) -> bool:
         return is_new_in_1_13(document) and self.client.version.series < (1, 13)

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.sandbox
 
 GOOD = {"machine": {"sysctls": {"vm.swappiness": "1"}}}
 UNKNOWN_KEY = {"machine": {"kubelet": {"evictionHard": {"password": "hunter2"}}}}
+STRICT_OOM = {"apiVersion": "v1alpha1", "kind": "OOMConfig", "strictCgroupClassOrdering": True}
 RULE = {"apiVersion": "v1alpha1", "kind": "RoutingRuleConfig", "name": "1000", "table": "100"}
 BLOCK = {"apiVersion": "v1alpha1", "kind": "NetworkDefaultActionConfig", "ingress": "block"}
 
@@ -116,7 +117,7 @@ def test_a_patch_means_what_it_would_mean_to_talosctl(project):
 
 
 @pytest.mark.usefixtures("bundled_talosctl_only")
-@pytest.mark.parametrize("patch", [RULE, {"machine": {"newIn113": True}}])
+@pytest.mark.parametrize("patch", [RULE, STRICT_OOM])
 @pytest.mark.parametrize("air_gapped", [False, True])
 def test_a_patch_that_may_be_too_new_fetches_a_talosctl_once_or_names_it(
     project, monkeypatch, patch, air_gapped
