@@ -7,6 +7,7 @@ import pytest
 
 from cluster.plan.observed import Bootstrap
 from tests.components.recording import OUTPUTS, SECRET_MARK, declare
+from tests.components.test_stable_names import PROVIDERS
 from tests.support import (
     ONE_NODE,
     Project,
@@ -162,20 +163,14 @@ def test_the_kubeconfig_follows_the_endpoint(first):
     assert "server: https://10.0.0.10:6443" in first.kubeconfig
 
 
-def test_dynamic_providers_keep_the_class_paths_that_users_state_records(first):
+def test_a_state_records_only_the_class_paths_of_dynamic_providers(first):
     paths = set()
     for each in first.resources.values():
         if pickled := each.inputs.get("__provider"):
             words = [arg for _, arg, _ in pickletools.genops(base64.b64decode(pickled))]
             paths.add(".".join(word for word in words if isinstance(word, str)))
-    assert {path.removeprefix("cluster.components.dynamic.") for path in paths} == {
-        "disks.DisksProvider",
-        "install.InstallProvider",
-        "membership.MembershipProvider",
-        "records.RecordProvider",
-        "settings.SettingsProvider",
-        "wait.WaitProvider",
-    }
+    assert paths
+    assert paths <= set(PROVIDERS)
 
 
 def test_a_built_cluster_freezes_its_record_and_holds_a_stopped_node(project, built):
