@@ -33,11 +33,15 @@ from cluster.operations.repair.replace_lone import (
     plan_lone_replacement,
 )
 from cluster.operations.repair.restore import planned_restoration
+from cluster.operations.repair.volume_loss import DROP_FLAG
 from cluster.spec.problems import Problem, Refused
 
 NodesArgument = Annotated[list[str], typer.Argument(metavar="NODE...", help="Names or addresses.")]
 NoDrainOption = Annotated[
     bool, typer.Option("--no-drain", help="Evict nothing: its pods die with the node.")
+]
+DropOption = Annotated[
+    bool, typer.Option(DROP_FLAG, help="Go on although a Longhorn volume loses its data.")
 ]
 
 
@@ -51,18 +55,21 @@ class Work(Protocol):
 def remove(
     nodes: NodesArgument,
     no_drain: NoDrainOption = False,
+    drop_last_replica: DropOption = False,
     stack: project.StackOption = None,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
 ) -> None:
     """Delete nodes that were taken out of the config."""
     with opened(stack) as cluster:
-        _offer(plan_removal(cluster, nodes, not no_drain), dry_run, lambda: confirm(yes))
+        work = plan_removal(cluster, nodes, not no_drain, drop_last_replica)
+        _offer(work, dry_run, lambda: confirm(yes))
 
 
 def replace(
     nodes: NodesArgument,
     no_drain: NoDrainOption = False,
+    drop_last_replica: DropOption = False,
     again: Annotated[
         bool, typer.Option("--again", help="Also delete a VM that an unfinished run has built.")
     ] = False,
@@ -78,9 +85,9 @@ def replace(
         _, tokens = project.load_live(cluster.stack)
         work: Work
         if node := lone_control_plane(cluster, nodes):
-            work = plan_lone_replacement(cluster, tokens, node)
+            work = plan_lone_replacement(cluster, tokens, node, drop_last_replica)
         else:
-            work = plan_replacement(cluster, tokens, nodes, not no_drain, again)
+            work = plan_replacement(cluster, tokens, nodes, not no_drain, again, drop_last_replica)
         _offer(work, dry_run, lambda: confirm(yes))
 
 

@@ -33,3 +33,14 @@ def controller_of(pod: Any) -> dict[str, str]:
 
 def pod_name(pod: Any) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def claims_of(pod: Any) -> set[str]:
+    """Return its claims as `namespace/name`. That of an ephemeral volume is named after the pod."""
+    return {
+        f"{pod['metadata']['namespace']}/{claim['claimName']}"
+        if (claim := source.get("persistentVolumeClaim"))
+        else f"{pod_name(pod)}-{source['name']}"
+        for source in pod["spec"].get("volumes", [])
+        if "persistentVolumeClaim" in source or "ephemeral" in source
+    }

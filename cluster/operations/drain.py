@@ -1,10 +1,12 @@
 """Cordons, and drains through the Eviction API."""
 
+from collections.abc import Collection
 from typing import Any
 
 from cluster.clients.kubernetes import CONFLICT, NOT_FOUND, Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import (
     NODES,
+    claims_of,
     controller_of,
     is_cordoned,
     pod_name,
@@ -12,6 +14,7 @@ from cluster.clients.kubernetes_objects import (
 )
 from cluster.clients.waiting import NotYet
 from cluster.operations.live import LiveCluster
+from cluster.operations.longhorn import DRAIN_ADVICE, is_instance_manager, look_at_longhorn
 
 CORDONED_BY = "talos-proxmox/cordoned-by"
 """Marks a cordon as ours, so that we never lift one that the user set."""
@@ -71,9 +74,26 @@ def drain(cluster: LiveCluster, name: str) -> None:
         refusals = [f"{pod_name(pod)} stays: {why}" for pod in staying if (why := evict(api, pod))]
         if left:
             ending = f"{', '.join(map(pod_name, left[:3]))} did not end yet"
-            raise NotYet("; ".join(refusals[:3]) or ending)
+            advice = [DRAIN_ADVICE] if refusals and all(map(is_instance_manager, left)) else []
+            raise NotYet("; ".join([*refusals[:3], *advice]) or ending)
 
     cluster.wait(f"{name} to drain", attempt, cluster.timeouts.drain)
+
+
+def release_longhorn_volumes(cluster: LiveCluster, names: Collection[str]) -> None:
+    """Evict the users of Longhorn's volumes from nodes that are all cordoned.
+
+    Longhorn counts no replica on a cordoned node. So a volume that is still in use on the last
+    of them would block the drain of the first."""
+    api = cluster.kubernetes
+
+    def attempt() -> None:
+        claims = look_at_longhorn(api).claims()
+        for pod in (pod for name in names if claims for pod in evictable_pods(api, name)):
+            if claims & claims_of(pod):
+                evict(api, pod)
+
+    cluster.wait("the pods with Longhorn volumes to be evicted", attempt, cluster.timeouts.health)
 
 
 def pods_on(api: Kubernetes, name: str) -> list[Any]:

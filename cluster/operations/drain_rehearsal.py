@@ -28,14 +28,17 @@ def rehearse_drains(api: Kubernetes, names: Collection[str], together: bool = Fa
     return warnings
 
 
-def local_volumes(api: Kubernetes, names: Collection[str]) -> list[Any]:
-    """The bound volumes that some of these nodes can reach, and no other node can."""
-    nodes = api.get(NODES)["items"]
+def local_volumes(api: Kubernetes, leaving: Collection[Any]) -> list[Any]:
+    """The bound volumes that some of these Nodes can reach, and no other Node can.
+    Each of `leaving` counts as the API has it, or as it is given if the API has it no more."""
+    names = {node["metadata"]["name"] for node in leaving}
+    known = (*leaving, *api.get(NODES)["items"])
+    nodes = {node["metadata"]["name"]: node for node in known}.values()
     return [
         volume
         for volume in _volumes_by_claim(api).values()
         if (reaching := {node["metadata"]["name"] for node in nodes if _reaches(node, volume)})
-        and reaching <= set(names)
+        and reaching <= names
     ]
 
 

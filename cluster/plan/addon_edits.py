@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cluster.plan.longhorn_edits import check_longhorn_edits
 from cluster.plan.observed import Observed, Stack
 from cluster.spec.addons import CSI_DRIVERS
 from cluster.spec.addons.nodes import EXTENSIONS, missing_extensions, nodes_for
@@ -38,6 +39,7 @@ def check_addon_edits(spec: Spec, observed: Observed) -> Iterator[Problem]:
     yield from _running_images(spec, observed)
     yield from _newcomers_in_a_pool(spec, observed)
     yield from _storage_classes(spec, observed.stack)
+    yield from check_longhorn_edits(spec, observed.stack)
     for name in departing_drivers(spec, observed.stack):
         path = ("addons", name, "enabled")
         if observed.volumes is None:

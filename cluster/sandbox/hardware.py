@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface
 from typing import Protocol
+from uuid import uuid4
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class BootDisk:
     volumes: dict[str, bool] = field(default_factory=dict)
     """Talos's volumes on it, and whether each is encrypted."""
     etcd_member: int | None = None
+    ephemeral_id: str = field(default_factory=lambda: uuid4().hex, compare=False)
     pulled: set[str] = field(default_factory=set)
     kubelet_joined: bool = False
 
@@ -43,6 +45,7 @@ class BootDisk:
         if volume == "STATE":
             self.machine_config = None
         elif volume == "EPHEMERAL":
+            self.ephemeral_id = uuid4().hex
             self.etcd_member, self.pulled, self.kubelet_joined = None, set(), False
 
     def revert(self) -> None:

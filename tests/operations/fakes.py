@@ -235,7 +235,7 @@ class FakeKubernetes:
     def find(self, path):
         self.check_ready()
         if "longhorn" in path:
-            robustness = self.longhorn and self.longhorn()
+            robustness = self.longhorn() if self.longhorn and path.endswith("/volumes") else None
             volume = {"metadata": {"name": "pvc-1"}, "status": {"robustness": robustness}}
             return robustness and {"items": [volume]}
         return copy.deepcopy(self.lease) if "leases" in path else self.get(path)

@@ -73,6 +73,16 @@ def test_what_is_fixed_once_it_is_installed(project, before, after, words):
         assert project.plan(observed).warnings == ()
 
 
+def test_longhorn_warns_of_the_edits_that_it_follows_late_or_never(project):
+    own = {"addons/longhorn/values": {"defaultSettings": {"replicaAutoBalance": "best-effort"}}}
+    observed = installed(with_longhorn_and_a_gpu(project).edit(own))
+    assert project.plan(observed).warnings == ()
+    project.edit({"addons/longhorn/values": {}, "workers/general/taints": ["db:NoSchedule"]})
+    said = " ".join(warning.message for warning in project.plan(observed).warnings)
+    assert "tolerates db:NoSchedule only once all its volumes are detached" in said
+    assert "left out: replicaAutoBalance." in said
+
+
 def test_longhorn_keeps_its_folder_and_only_moves_forward(project):
     observed = installed(with_longhorn_and_a_gpu(project))
     assert "no way back" in project.pin({"charts/longhorn": "1.12.0"}).problem(observed).message

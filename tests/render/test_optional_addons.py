@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from cluster.plan.longhorn_edits import ALWAYS_SENT
 from cluster.render.addons.router import router_instructions
 from cluster.render.talos import own_patch
 from cluster.survey.addon_artifacts import charts_needed
@@ -114,6 +115,17 @@ def test_longhorn_reaches_tainted_nodes_and_gives_labelled_ones_a_disk(project):
     assert json.loads(disks)[0]["path"] == mount["source"] == "/var/lib/longhorn"
     assert "rshared" in mount["options"]
     assert "extraMounts" not in machine(project, "cp-1")["kubelet"]
+
+
+def test_longhorn_is_sent_every_setting_even_at_its_default(project):
+    values = by_name(with_longhorn_and_a_gpu(project))["longhorn"].values
+    assert sorted(values["defaultSettings"]) == list(ALWAYS_SENT)
+    assert values["defaultSettings"]["createDefaultDiskLabeledNodes"] is False
+    assert values["networkPolicies"] == {"restrictInternalTraffic": False}
+    assert (
+        "networkPolicies"
+        not in by_name(project.pin({"charts/longhorn": "1.12.2"}))["longhorn"].values
+    )
 
 
 def test_only_one_class_is_the_default_beside_longhorn(project):

@@ -14,6 +14,7 @@ from cluster.operations.lock import Lock
 from cluster.operations.repair import etcd_recovery, rebuild
 from cluster.operations.repair.backup_file import Backup
 from cluster.operations.repair.journal import Journal
+from cluster.operations.repair.longhorn_records import adopt_restored
 from cluster.operations.repair.repairing import (
     Image,
     Outline,
@@ -28,6 +29,7 @@ from cluster.operations.repair.restore_addons import outdate_addons
 from cluster.operations.repair.restore_checks import signs_of_life
 from cluster.operations.repair.retire import Departure, inspect_nodes, shut_down
 from cluster.operations.repair.vm_removal import Fate, delete_vm
+from cluster.operations.repair.volume_loss import warn_of_wiped_replicas
 from cluster.plan.observed import Site
 from cluster.spec.problems import refuse_errors
 from cluster.spec.tokens import Token
@@ -74,6 +76,7 @@ class Recovery:
             etcd_recovery.renew_nodes(cluster, progress.rebuilt)
             outdate_addons(cluster, backup)
             rebuild.run_up(cluster, self.tokens)
+            adopt_restored(cluster, [*progress.rebuilt, *(n.name for n in cluster.control_planes)])
         progress.discard(cluster.record)
 
     def _recover(self, backup: Backup, progress: Progress) -> None:
@@ -166,6 +169,8 @@ def plan_recovery(
         last = rebuild.building_step(plan, name) if stays else "forget it, as the config has"
         outline.add(f"{'Rebuild' if stays else 'Remove'} {name}:", [*each.vm.steps(), last])
     outline.lines.append("Then etcd starts from the snapshot, and `just up` runs.")
+    if not replacing:
+        warn_of_wiped_replicas(cluster, [each.node.name for each in (*wiped, *deleted)], outline)
     outline.warnings += rebuild.other_work(plan, [*names, *progress.rebuilt])
     outline.leftovers += [*filter(None, (each.vm.clean_up() for each in deleted))]
     outline.leftovers += image_clean_up(stranded)

@@ -18,7 +18,8 @@ from cluster.operations.repair.repairing import (
     stranded_images,
     without_images,
 )
-from cluster.operations.repair.retire import Departure, Retirement, inspect_nodes, volume_label
+from cluster.operations.repair.retire import Departure, Retirement, inspect_nodes
+from cluster.operations.repair.volume_loss import volume_label
 from cluster.operations.selection import node_called, select_nodes
 from cluster.plan.model import api_url
 from cluster.spec.problems import Problem, refuse_errors
@@ -42,7 +43,7 @@ class Removal:
 
     def carry_out(self) -> None:
         cluster, departures = self.retirement.cluster, self.retirement.departures
-        command = " ".join(["remove", *(each.node.name for each in departures)])
+        command = self.retirement.command([each.node.name for each in departures])
         with resumable(command), self.retirement.begun():
             for departure in departures:
                 name = departure.node.name
@@ -59,14 +60,21 @@ class Removal:
         return without_images(without(export, node_urns(export, [name])), self.images)
 
 
-def plan_removal(cluster: LiveCluster, words: Sequence[str], drains: bool = True) -> Removal:
+def plan_removal(
+    cluster: LiveCluster,
+    words: Sequence[str],
+    drains: bool = True,
+    drops_last_replicas: bool = False,
+) -> Removal:
     site, progress = look_around(cluster), Progress.read(cluster.record)
     words_left = [
         word for word in words if node_called(cluster, word) or word not in progress.removed
     ]
     nodes = select_nodes(cluster, words_left or words)
     refuse_errors(_still_configured(cluster, nodes))
-    retirement = Retirement(cluster, "remove", inspect_nodes(cluster, site, nodes), drains)
+    retirement = Retirement(
+        cluster, "remove", inspect_nodes(cluster, site, nodes), drains, drops_last_replicas
+    )
     departures, outline = retirement.departures, Outline()
     if retirement.etcd:
         left = after_exits(retirement.etcd, [d.node for d in departures if d.node.is_control_plane])
@@ -77,11 +85,12 @@ def plan_removal(cluster: LiveCluster, words: Sequence[str], drains: bool = True
             )
     problems = list(_endpoint_loss(cluster, departures))
     refuse_errors(problems)
-    troubles, volumes = retirement.rehearse(together=True)
+    troubles = retirement.rehearse(together=True)
     for departure in departures:
         heading = f"Remove {departure.node.name}{'' if departure.alive else ', which is down'}:"
         outline.add(heading, retirement.steps(departure))
-    if volumes:
+    retirement.loss.add_to(outline)
+    if volumes := retirement.loss.on_proxmox:
         heading = "These volumes will be stranded, since no other node can reach them:"
         outline.add(heading, map(volume_label, volumes))
     images = stranded_images(site, cluster.state.stack, [node.name for node in nodes])

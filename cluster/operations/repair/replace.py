@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from cluster.clients.stack import Export
 from cluster.operations.forget import edit_state
@@ -12,6 +11,7 @@ from cluster.operations.live import LiveCluster, Node
 from cluster.operations.repair import rebuild
 from cluster.operations.repair.etcd_exit import after_exits
 from cluster.operations.repair.journal import Journal
+from cluster.operations.repair.longhorn_records import adopt_rebuilt
 from cluster.operations.repair.repairing import (
     Image,
     Outline,
@@ -22,11 +22,11 @@ from cluster.operations.repair.repairing import (
     stranded_images,
     without_images,
 )
-from cluster.operations.repair.retire import Departure, Retirement, inspect_nodes, volume_label
+from cluster.operations.repair.retire import Departure, Retirement, inspect_nodes
+from cluster.operations.repair.volume_loss import VolumeLoss, volume_label
 from cluster.operations.selection import select_node
 from cluster.plan.model import ClusterPlan, api_url
 from cluster.plan.observed import Observed, Site
-from cluster.spec.addons import CSI_DRIVERS
 from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.tokens import Token
 
@@ -61,6 +61,7 @@ class Replacement:
                 self._build()
                 if self.retirement.lock:
                     self.retirement.lock.api = cluster.kubernetes
+                    adopt_rebuilt(cluster, self.progress.deleted)
                     self._await_health(turn, more_follow=turn is not self.turns[-1])
             self.progress.discard(cluster.record)
         cluster.say(f"Rebuilt {', '.join(self.progress.deleted)}.")
@@ -99,6 +100,7 @@ def plan_replacement(
     words: Sequence[str],
     drains: bool = True,
     again: bool = False,
+    drops_last_replicas: bool = False,
 ) -> Replacement:
     site, outline = look_around(cluster), Outline()
     progress = _progress(cluster, words, again)
@@ -107,7 +109,7 @@ def plan_replacement(
     others = [node for node in _vanished(cluster, site) if node not in named]
     refuse_errors(_unconfigured(named))
     departures = inspect_nodes(cluster, site, named + others)
-    retirement = Retirement(cluster, "replace", departures, drains)
+    retirement = Retirement(cluster, "replace", departures, drains, drops_last_replicas)
     broken = [each for each in departures if not (retirement.lock and retirement.serves(each))]
     _check_etcd(retirement, broken)
 
@@ -116,7 +118,7 @@ def plan_replacement(
     images = stranded | missing_images(cluster.proxmox, site, stack)
     state = _without(departures, images, rebuild.as_export(cluster.resources))
     plan = rebuild.rehearse_up(cluster, tokens, state, [each.vm for each in departures])
-    troubles, volumes = retirement.rehearse(together=False)
+    troubles = retirement.rehearse(together=False)
 
     if progress.deleted:
         outline.lines.append(
@@ -128,14 +130,14 @@ def plan_replacement(
         why = ", whose VM is gone too" if each.node in others else ""
         steps = [*retirement.steps(each), rebuild.building_step(plan, name)]
         outline.add(f"Replace {name}{why}:", steps)
-    _add_volumes(outline, volumes, departures, plan)
+    _add_volumes(outline, retirement.loss, departures, plan)
     outline.lines.append("The building is a `just up`, which applies your other edits too.")
     outline.warnings += [*troubles, *rebuild.other_work(plan, [*names, *progress.deleted])]
     outline.leftovers += [*filter(None, (each.vm.clean_up() for each in departures))]
     outline.leftovers += image_clean_up(stranded)
     turns = [broken] if broken or progress.deleted else []
     turns += [[each] for each in departures if each not in broken]
-    command = " ".join(["replace", *progress.wanted])
+    command = retirement.command(progress.wanted)
     return Replacement(outline, retirement, tokens, plan, turns, images, progress, command)
 
 
@@ -191,13 +193,10 @@ def _without(departures: Sequence[Departure], images: set[Image], export: Export
 
 
 def _add_volumes(
-    outline: Outline, volumes: Sequence[Any], departures: Sequence[Departure], plan: ClusterPlan
+    outline: Outline, loss: VolumeLoss, departures: Sequence[Departure], plan: ClusterPlan
 ) -> None:
-    driver = CSI_DRIVERS["proxmox-csi"]
-    on_proxmox = [v for v in volumes if v["spec"].get("csi", {}).get("driver") == driver]
-    if lost := [volume for volume in volumes if volume not in on_proxmox]:
-        outline.add("The data of these local volumes will be lost:", map(volume_label, lost))
+    loss.add_to(outline)
     moves = any(rebuild.planned(plan, d.node.name).host != d.vm.host for d in departures)
-    if on_proxmox and moves:
+    if loss.on_proxmox and moves:
         heading = "These CSI volumes keep their data, but cannot follow a node to another host:"
-        outline.add(heading, map(volume_label, on_proxmox))
+        outline.add(heading, map(volume_label, loss.on_proxmox))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cluster.clients.kubernetes import KubernetesError
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.repair.backup import back_up
@@ -11,6 +12,12 @@ from cluster.operations.repair.backup_file import digest, read_backup
 from cluster.operations.repair.etcd_exit import NO_QUORUM
 from cluster.operations.repair.recovery import Progress, Recovery, plan_recovery
 from cluster.operations.repair.repairing import Outline, look_around
+from cluster.operations.repair.volume_loss import (
+    DROP_FLAG,
+    VolumeLoss,
+    foresee_loss,
+    longhorn_among,
+)
 from cluster.operations.selection import node_called
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.tokens import Token
@@ -50,7 +57,7 @@ def interrupted_lone_replacement(cluster: LiveCluster, words: Sequence[str]) -> 
 
 
 def plan_lone_replacement(
-    cluster: LiveCluster, tokens: Mapping[str, Token], node: Node
+    cluster: LiveCluster, tokens: Mapping[str, Token], node: Node, drops_last_replicas: bool = False
 ) -> LoneReplacement:
     seen, etcd = look_around(cluster), look_at_etcd(cluster)
     if not etcd.has_quorum:
@@ -66,5 +73,22 @@ def plan_lone_replacement(
         progress=Progress(),
         replacing=node.name,
     )
+    _foresee_loss(cluster, node, drops_last_replicas, outline).add_to(outline)
     outline.warnings.append(f"the Kubernetes API is away until {node.name} is back.")
     return LoneReplacement(outline, node, recovery, etcd)
+
+
+def _foresee_loss(cluster: LiveCluster, node: Node, drops: bool, outline: Outline) -> VolumeLoss:
+    """A broken API server may be the reason for the replacement."""
+    try:
+        loss = foresee_loss(cluster, [node.name], together=True)
+    except KubernetesError as error:
+        unknown = f"Kubernetes does not say which volumes {node.name} holds: {error}."
+        if not drops and longhorn_among(cluster, [node.name]):
+            remedy = f"Longhorn runs there. To lose the replicas that it has, pass {DROP_FLAG}."
+            raise Refused(Problem(unknown, remedy)) from None
+        outline.warnings.append(unknown)
+        return VolumeLoss()
+    if not drops:
+        loss.refuse_last_replicas()
+    return loss

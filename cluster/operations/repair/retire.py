@@ -2,21 +2,22 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
 from cluster.operations import power
 from cluster.operations.drain import cordon, drain
-from cluster.operations.drain_rehearsal import local_volumes, rehearse_drains
+from cluster.operations.drain_rehearsal import rehearse_drains
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import Lock
 from cluster.operations.repair.etcd_exit import NO_QUORUM, leave_etcd, members_of
+from cluster.operations.repair.longhorn_records import forget_node
 from cluster.operations.repair.repairing import claim_state
 from cluster.operations.repair.vm_removal import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
+from cluster.operations.repair.volume_loss import DROP_FLAG, VolumeLoss, foresee_loss
 from cluster.operations.snapshots import snapshot_before
 from cluster.plan.model import api_url
 from cluster.plan.observed import Bootstrap, Site
@@ -64,6 +65,9 @@ class Retirement:
     recipe: str
     departures: list[Departure]
     drains: bool = True
+    drops_last_replicas: bool = False
+    loss: VolumeLoss = field(default_factory=VolumeLoss)
+    """What the rehearsal found, and so what the user has agreed to lose."""
     etcd: Etcd | None = None
     """None unless a control plane departs from an etcd that has been started."""
     lock: Lock | None = None
@@ -99,19 +103,24 @@ class Retirement:
             yield "delete its Node"
         yield from departure.vm.steps()
 
-    def rehearse(self, together: bool) -> tuple[list[str], list[Any]]:
-        """What the drains would run into, and the volumes that only these nodes reach."""
+    def rehearse(self, together: bool) -> list[str]:
+        """Find the volumes that would be lost, and return what the drains would run into."""
         if self.lock is None:
-            return [], []
+            return []
         api, names = self.cluster.kubernetes, [each.node.name for each in self.departures]
         drained = [each.node.name for each in self.departures if each.alive and self.drains]
-        groups = [names] if together else [[name] for name in names]
         try:
             self.lock.check_free()
-            volumes = [volume for group in groups for volume in local_volumes(api, group)]
-            return rehearse_drains(api, drained, together), volumes
+            self.loss = foresee_loss(self.cluster, names, together)
+            if not self.drops_last_replicas:
+                self.loss.refuse_last_replicas()
+            return rehearse_drains(api, drained, together)
         except KubernetesError as error:
             raise Refused(Problem(f"Kubernetes does not answer: {error}.", NO_QUORUM)) from None
+
+    def command(self, names: Sequence[str]) -> str:
+        """Return the command that goes on with this run."""
+        return " ".join([self.recipe, *names, *([DROP_FLAG] if self.drops_last_replicas else [])])
 
     @contextlib.contextmanager
     def begun(self) -> Iterator[None]:
@@ -139,6 +148,8 @@ class Retirement:
         if vm.fate is Fate.DELETED:
             cluster.say(f"{node.name}: deleting VM {node.record.vmid}")
         delete_vm(cluster.proxmox, cluster.record, vm)
+        if self.lock:
+            forget_node(cluster, node.name)
 
     def _clear(self, departure: Departure, lock: Lock) -> None:
         cluster, name = self.cluster, departure.node.name
@@ -155,6 +166,7 @@ class Retirement:
                     f"{failure}\n{name} is cordoned, and otherwise as it was. --no-drain lets its "
                     f"pods die with it; `kubectl uncordon {name}` puts it back to work."
                 ) from None
+        self.loss.check_again(cluster, name)
         cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
 
 
@@ -185,8 +197,3 @@ def _delete(api: Kubernetes, path: str) -> None:
     except KubernetesError as error:
         if error.status != NOT_FOUND:
             raise
-
-
-def volume_label(volume: Any) -> str:
-    claim = volume["spec"]["claimRef"]
-    return f"{volume['metadata']['name']} (claim {claim['namespace']}/{claim['name']})"

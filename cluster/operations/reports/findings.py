@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from cluster.clients.kubernetes_objects import condition, is_cordoned, readiness
 from cluster.operations.drain import cordoned_by
 from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on
+from cluster.operations.reports.addon_records import stale_records
 from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
 from cluster.operations.rolls.steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
 from cluster.plan.fit import without_statistics
@@ -24,6 +25,7 @@ def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
         found += _of_settings(node)
     if isinstance(health.kubernetes, KubernetesSight):
         found += _of_workloads(health.kubernetes)
+    found += stale_records(spec, health)
     found += (*_of_membership(spec, health), *_of_certificates(health, now))
     return sorted(found, key=lambda finding: finding.warning)
 

@@ -13,6 +13,7 @@ from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import current_holder
+from cluster.operations.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.reports.expiry import Expiry, expiries
 from cluster.operations.reports.talos_sight import TalosSight, look_at_talos
 from cluster.operations.rolls.restart import pending
@@ -33,6 +34,7 @@ class KubernetesSight:
     """What is wrong with each, if anything."""
     weak_volumes: list[str] = field(default_factory=list)
     lock_holder: str | None = None
+    longhorn: Longhorn = field(default_factory=Longhorn)
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,9 @@ def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     checks = dict(_addon_checks(api, cluster.resources))
     failures = zip(checks, at_once(_attempt, checks.values()), strict=True)
     addons = {name: str(failure) if failure else None for name, failure in failures}
-    return KubernetesSight(manifests, addons, weak_volumes(api), current_holder(api))
+    return KubernetesSight(
+        manifests, addons, weak_volumes(api), current_holder(api), look_at_longhorn(api)
+    )
 
 
 def _addon_checks(

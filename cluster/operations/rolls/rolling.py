@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cluster.clients.kubernetes_objects import NODES, is_cordoned, readiness
 from cluster.operations import gates, power
-from cluster.operations.drain import cordon, cordoned_by, drain, uncordon
+from cluster.operations.drain import cordon, cordoned_by, drain, release_longhorn_volumes, uncordon
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import Interrupted, LiveCluster
 from cluster.operations.lock import Lock, LockLost
@@ -66,6 +66,8 @@ class Roller:
         # All at once, or pods would move to a node that is about to stop, and then move again.
         for step in stopping:
             self._cordon(step)
+        if len(stopping) > 1:
+            release_longhorn_volumes(cluster, [step.node.name for step in stopping])
         while left:
             batch = self._next_batch(left)
             if not stopping:

@@ -14,7 +14,9 @@ UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
 
 def release(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Release:
-    access = proxmox_access(NAME, plan, tokens[CCM_TOKEN], features={})
+    # Or a migrated VM would keep its old zone, and CSI would make its volumes on the old host.
+    features = {"force_update_labels": True}
+    access = proxmox_access(NAME, plan, tokens[CCM_TOKEN], features)
     return of_chart(
         plan,
         NAME,

@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons import ccm
 from cluster.render.addons.release import Release, Values, of_chart, tolerating
-from cluster.spec.addons.nodes import longhorn_nodes
+from cluster.spec.addons.nodes import longhorn_nodes, longhorn_taints
 from cluster.spec.tokens import Token
+from cluster.spec.versions import Version
 
 NAME = "longhorn"
 
 _NAMESPACE = "longhorn-system"
 _DISK_LABEL = "node.longhorn.io/create-default-disk"
 _USUAL_REPLICAS = 3
+_BLOCKS_ISCSI = Version.parse("1.12.1")
+"""Its NetworkPolicies can keep a node from attaching volumes: longhorn/longhorn issue 13802."""
 _CONFIRMATION = (
     f"/apis/longhorn.io/v1beta2/namespaces/{_NAMESPACE}/settings/deleting-confirmation-flag"
 )
@@ -22,15 +25,20 @@ _CONFIRMATION = (
 def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
     addons, nodes = plan.spec.config.addons, longhorn_nodes(plan.spec)
     labelled = [m for m in nodes if m.settings.labels.get(_DISK_LABEL) in ("true", "config")]
-    settings: Values = {"defaultDataPath": addons.longhorn.data_path}
-    if plan.spec.config.air_gapped:
-        settings["upgradeChecker"] = False
-    if labelled:
-        settings["createDefaultDiskLabeledNodes"] = True
-    # A pod on a tainted node needs its volumes too. The second form is for what Longhorn starts.
-    if tolerations := tolerating(nodes):
-        taints = {taint for member in nodes for taint in member.settings.taints}
-        settings["taintToleration"] = ";".join(sorted({f"{t.key}:{t.effect}" for t in taints}))
+    # Longhorn keeps the old value of a setting that is left out, so each is always sent.
+    settings: Values = {
+        "defaultDataPath": addons.longhorn.data_path,
+        "upgradeChecker": not plan.spec.config.air_gapped,
+        "createDefaultDiskLabeledNodes": bool(labelled),
+        # A pod on a tainted node needs its volumes too. This is for what Longhorn starts itself.
+        "taintToleration": ";".join(longhorn_taints(plan.spec)),
+        # By default, a node with a volume's last replica could never be drained for a reboot.
+        # `remove` and `replace` look for last replicas themselves.
+        "nodeDrainPolicy": "allow-if-replica-is-stopped",
+    }
+    policies: Values = {}
+    if Version.parse(plan.spec.versions.charts[NAME]) == _BLOCKS_ISCSI:
+        policies["networkPolicies"] = {"restrictInternalTraffic": False}
     replicas = addons.longhorn.replicas or min(_USUAL_REPLICAS, len(labelled or nodes))
     return of_chart(
         plan,
@@ -40,7 +48,8 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
         after=(plan.spec.config.cni, ccm.NAME),
         before_removal=(_CONFIRMATION, {"value": "true"}),
         values={
-            "global": {"tolerations": tolerations},
+            "global": {"tolerations": tolerating(nodes)},
+            **policies,
             "defaultSettings": settings,
             "persistence": {
                 "defaultClass": addons.longhorn_is_default,

@@ -97,6 +97,8 @@ class Host:
     pci_mappings: tuple[str, ...] = ()
     other_addresses: tuple[str, ...] = ()
     static_pods: tuple[StaticPod, ...] = ()
+    ephemeral_id: str = ""
+    """Changes when /var is wiped."""
     kubelet_run: int = 0
     """Grows with each restart of the kubelet, which then registers again."""
     cordoned: bool = False

@@ -96,6 +96,7 @@ def host(node: Node) -> Host | None:
         pull=lambda image: pull_for_pod(node, image),
         other_addresses=tuple(other_addresses),
         static_pods=tuple(components.static_pods(node)),
+        ephemeral_id=node.disk.ephemeral_id,
         kubelet_run=node.revisions["kubelet"],
         cordoned=node.stage in _CORDONING,
         extensions=node.image.extensions,

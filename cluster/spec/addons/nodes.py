@@ -55,6 +55,12 @@ def longhorn_nodes(spec: Spec) -> list[Member]:
     ]
 
 
+def longhorn_taints(spec: Spec) -> list[str]:
+    """Return the taints of its nodes, as its setting `taintToleration` spells them."""
+    taints = (taint for member in longhorn_nodes(spec) for taint in member.settings.taints)
+    return sorted({f"{taint.key}:{taint.effect}" for taint in taints})
+
+
 def gpu_nodes(spec: Spec) -> list[Member]:
     parts = EXTENSIONS["nvidia-device-plugin"]
     return [m for m in spec.members if any(part.is_in(spec.extensions_for(m)) for part in parts)]

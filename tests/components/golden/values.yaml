@@ -45,7 +45,7 @@ cilium:
 proxmox-ccm:
   existingConfigSecret: proxmox-ccm
   podAnnotations:
-    checksum/proxmox-access: 9902a4b097ba5975e5a8a25f94f7e479a6affe4ed5af32d6d1aed6d5030c8e66
+    checksum/proxmox-access: 40a773d3390c7a601ce2f577fbb69b3c3532f771c1cc6cf5b3e09489380420fb
   useDaemonSet: true
   extraEnvs:
   - name: KUBERNETES_SERVICE_HOST

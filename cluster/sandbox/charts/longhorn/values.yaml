@@ -22,6 +22,7 @@ defaultSettings:
   defaultReplicaCount: null
   createDefaultDiskLabeledNodes: null
   deletingConfirmationFlag: null
+  nodeDrainPolicy: null
   taintToleration: null
 preUpgradeChecker: {jobEnabled: true}
 longhornManager:

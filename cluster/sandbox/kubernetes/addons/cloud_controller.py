@@ -1,5 +1,7 @@
-"""The Proxmox CCM's `cloud-node` controller, which initialises new nodes."""
+"""The Proxmox CCM's `cloud-node` controller, which initialises new nodes and follows their VMs."""
 
+import contextlib
+import time
 from dataclasses import dataclass
 
 from cluster.sandbox.kubernetes.addons.program import Program
@@ -11,6 +13,8 @@ from cluster.sandbox.kubernetes.proxmox_client import ProxmoxError, Region, read
 from cluster.sandbox.kubernetes.view import View
 
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+_UPDATE_SECONDS = 300
+_SHORTEST_UPDATE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class CloudController(Program):
         container.reach_kubernetes()
         controllers = (container.flag("controllers") or "*").split(",")
         self._initializes = bool({"*", "cloud-node", "cloud-node-controller"} & {*controllers})
+        self._updated = time.monotonic()
 
     async def lead(self, container: Container, view: View) -> None:
         for node in filter(_awaits_us, view.all(NODE) if self._initializes else []):
@@ -46,6 +51,24 @@ class CloudController(Program):
                 else:
                     with view.refusals_logged(name_of(node)):
                         await view.replace(NODE, node, instance.initialize(node))
+        pause = view.pace.seconds(_UPDATE_SECONDS, _SHORTEST_UPDATE_SECONDS)
+        if self._initializes and time.monotonic() - self._updated >= pause:
+            self._updated = time.monotonic()
+            with contextlib.suppress(ProxmoxError):
+                await self._follow_migrations(container, view)
+
+    async def _follow_migrations(self, container: Container, view: View) -> None:
+        """Its own zone label always follows the VM. Kubernetes' does so only if it is forced."""
+        groups = ["topology.proxmox.sinextra.dev"]
+        if self._features.get("force_update_labels"):
+            groups.append("topology.kubernetes.io")
+        for region in self._regions:
+            vms = await region.get(container, "/cluster/resources?type=vm")
+            hosts = {f"proxmox://{region.name}/{vm['vmid']}": vm["node"] for vm in vms}
+            for node in view.all(NODE):
+                if host := hosts.get(node["spec"].get("providerID")):
+                    labels = {f"{group}/zone": host for group in groups}
+                    await view.patch(NODE, node, {"metadata": {"labels": labels}})
 
     async def _instance_of(self, container: Container, node: Manifest) -> Instance:
         """The VM's SMBIOS UUID must be the node's, and its name must begin with the node's."""

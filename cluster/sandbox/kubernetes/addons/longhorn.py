@@ -2,10 +2,20 @@
 
 import hashlib
 import time
+from datetime import UTC, datetime
 
 import yaml
 
 from cluster.sandbox.kubernetes.addons.csi_driver import CsiController, holders, register_node
+from cluster.sandbox.kubernetes.addons.longhorn_nodes import (
+    API,
+    REPLICA,
+    follow_absent_nodes,
+    guard_deletions,
+    keep_own_record,
+    mark_needed,
+    ready_disks,
+)
 from cluster.sandbox.kubernetes.addons.program import Program
 from cluster.sandbox.kubernetes.api import Manifest
 from cluster.sandbox.kubernetes.containers import Container, Crash
@@ -21,10 +31,10 @@ from cluster.sandbox.kubernetes.kinds import (
 from cluster.sandbox.kubernetes.pod_status import is_ready
 from cluster.sandbox.kubernetes.view import View
 
-_API = "longhorn.io/v1beta2"
-_VOLUME, _REPLICA = Kind(_API, "Volume"), Kind(_API, "Replica")
-_INSTANCE_MANAGER = Kind(_API, "InstanceManager")
-_SETTING, _CONFIRMATION = Kind(_API, "Setting"), "deleting-confirmation-flag"
+_VOLUME, _INSTANCE_MANAGER = Kind(API, "Volume"), Kind(API, "InstanceManager")
+_SETTING, _CONFIRMATION = Kind(API, "Setting"), "deleting-confirmation-flag"
+_CONFIG_MAP = Kind("v1", "ConfigMap")
+_APPLIED = "longhorn.io/configmap-resource-version"
 _REBUILD_SECONDS = 60
 _SHORTEST_REBUILD_SECONDS = 1
 
@@ -35,11 +45,6 @@ def longhorn_program(container: Container) -> Program:
     return (
         Manager() if "daemon" in command else Uninstaller() if "uninstall" in command else Program()
     )
-
-
-async def _file(container: Container, config_map: str, key: str) -> Manifest:
-    found = await container.api.find(container.namespace, "configmaps", config_map) or {}
-    return yaml.safe_load(found.get("data", {}).get(key, "")) or {}
 
 
 class Uninstaller(Program):
@@ -56,9 +61,6 @@ class Manager(CsiController):
         container.reach_kubernetes()
         if "siderolabs/iscsi-tools" not in container.placement.host.extensions:
             raise Crash("failed to check environment, please make sure you have iscsiadm installed")
-        self._storage_class = await _file(container, "longhorn-storageclass", "storageclass.yaml")
-        defaults = await _file(container, "longhorn-default-setting", "default-setting.yaml")
-        self._confirmation = str(defaults.get(_CONFIRMATION, False)).lower()
         self._up_since: dict[str, float] = {}
         self._namespace = container.namespace
 
@@ -67,19 +69,27 @@ class Manager(CsiController):
     ) -> Manifest:
         copies = int(volume["spec"]["csi"]["volumeAttributes"].get("numberOfReplicas", 3))
         spec = {"numberOfReplicas": copies}
-        await view.ensure(_VOLUME, _VOLUME.new(name_of(volume), self._namespace, spec=spec))
+        made = await view.ensure(_VOLUME, _VOLUME.new(name_of(volume), self._namespace, spec=spec))
+        claim = volume["spec"]["claimRef"]
+        used_by = {"namespace": claim["namespace"], "pvcName": claim["name"]}
+        await view.patch(_VOLUME, made, {"status": {"kubernetesStatus": used_by}})
         return {"csi": {"volumeHandle": name_of(volume)}}
 
     async def destroy(self, container: Container, view: View, volume: Manifest) -> None:
         if found := view.named(_VOLUME, name_of(volume), self._namespace):
             for replica in _replicas(view, found):
-                await view.delete(_REPLICA, replica)
+                await mark_needed(view, REPLICA, replica, False)
+                await view.delete(REPLICA, replica)
             await view.delete(_VOLUME, found)
 
     async def work(self, container: Container, view: View) -> None:
-        """Keep an instance manager on this node, unless it is cordoned."""
+        """Keep this node's record, and an instance manager on it unless it is cordoned."""
         node = view.named(NODE, container.placement.host.name)
-        if node is None or node["spec"].get("unschedulable"):
+        if node is None:
+            return
+        await self._follow_settings(view)
+        await keep_own_record(view, container.placement.host, self._namespace, _settings(view))
+        if node["spec"].get("unschedulable"):
             return
         await register_node(view, name_of(node))
         name, place = _manager_name(name_of(node)), {"nodeID": name_of(node)}
@@ -97,20 +107,55 @@ class Manager(CsiController):
         await view.ensure(POD, POD.new(name, self._namespace, metadata=metadata, spec=spec))
 
     async def lead(self, container: Container, view: View) -> None:
-        if self._storage_class:
-            await view.ensure(STORAGE_CLASS, self._storage_class)
-        flag = _SETTING.new(_CONFIRMATION, self._namespace, value=self._confirmation)
-        await view.ensure(_SETTING, flag)
-        rebuilt = self._rebuilt_nodes(view)
+        await guard_deletions(view, is_on=_settings(view).get(_CONFIRMATION) != "true")
+        await self._follow_storage_class(view)
+        rebuilt, engines = self._rebuilt_nodes(view), set[str]()
         indispensable: set[str] = set()
+        spares_stopped = _settings(view).get("node-drain-policy") == "allow-if-replica-is-stopped"
         for volume in view.all(_VOLUME):
-            healthy = await self._keep_replicas(view, volume) & rebuilt
             users = holders(view, name_of(volume))
-            indispensable.update(users, healthy if len(healthy) == 1 else ())
+            await self._add_replicas(view, volume, bool(users))
+            healthy = await _follow_replicas(view, volume, bool(users), rebuilt)
+            engines.update(users)
+            # A replica on a cordoned node does not count as another one.
+            serving = {name for name in healthy if not _is_cordoned(view, name)}
+            if users or not spares_stopped:
+                indispensable.update(name for name in healthy if not serving - {name})
             await view.patch(_VOLUME, volume, {"status": _status(volume, users, len(healthy))})
+        await follow_absent_nodes(view, engines)
         for manager in view.all(_INSTANCE_MANAGER):
-            await self._keep_budget(view, manager["spec"]["nodeID"], indispensable)
+            await self._keep_budget(view, manager["spec"]["nodeID"], indispensable | engines)
         await super().lead(container, view)
+
+    def _file(self, view: View, config_map: str, key: str) -> tuple[Manifest, dict[str, str]]:
+        """Return its content, and the annotation for what is made from this version of it."""
+        found = view.named(_CONFIG_MAP, config_map, self._namespace)
+        if found is None:
+            return {}, {}
+        stamp = {_APPLIED: found["metadata"]["resourceVersion"]}
+        return yaml.safe_load(found["data"][key]) or {}, stamp
+
+    async def _follow_settings(self, view: View) -> None:
+        """A setting that the file leaves out keeps the value that it has."""
+        given, stamp = self._file(view, "longhorn-default-setting", "default-setting.yaml")
+        await view.ensure(_SETTING, _SETTING.new(_CONFIRMATION, self._namespace, value="false"))
+        for name, value in given.items():
+            text = str(value).lower() if isinstance(value, bool) else str(value or "")
+            wanted = _SETTING.new(
+                name, self._namespace, metadata={"annotations": stamp}, value=text
+            )
+            found = await view.ensure(_SETTING, wanted)
+            if found["metadata"].get("annotations") != stamp:
+                await view.patch(_SETTING, found, wanted)
+
+    async def _follow_storage_class(self, view: View) -> None:
+        """A class cannot be changed, so it is made anew."""
+        wanted, stamp = self._file(view, "longhorn-storageclass", "storageclass.yaml")
+        if wanted:
+            wanted["metadata"]["annotations"] = wanted["metadata"].get("annotations", {}) | stamp
+            found = await view.ensure(STORAGE_CLASS, wanted)
+            if found["metadata"].get("annotations", {}).get(_APPLIED) != stamp[_APPLIED]:
+                await view.delete(STORAGE_CLASS, found)
 
     def _rebuilt_nodes(self, view: View) -> set[str]:
         """Those whose instance manager has run for long enough that its replicas are whole."""
@@ -125,22 +170,31 @@ class Manager(CsiController):
         self._up_since = {run: self._up_since.get(run, arrived) for run in up.values()}
         return {name for name, run in up.items() if now - self._up_since[run] >= rebuild}
 
-    async def _keep_replicas(self, view: View, volume: Manifest) -> set[str]:
-        """The nodes that hold one. A replica moves only when its Node is deleted."""
-        held = set()
-        for replica in _replicas(view, volume):
-            if view.named(NODE, replica["spec"]["nodeID"]):
-                held.add(replica["spec"]["nodeID"])
-            else:
-                await view.delete(_REPLICA, replica)
-        for name in sorted(view.machines.hosts.keys() - held):
-            has_room = len(held) < volume["spec"]["numberOfReplicas"]
-            if has_room and view.named(POD, _manager_name(name), self._namespace):
-                spec = {"nodeID": name, "volumeName": name_of(volume)}
-                replica_name = f"{name_of(volume)}-r-{_digest(name)[:8]}"
-                await view.ensure(_REPLICA, _REPLICA.new(replica_name, self._namespace, spec=spec))
-                held.add(name)
-        return held
+    async def _add_replicas(self, view: View, volume: Manifest, is_attached: bool) -> None:
+        """Only a volume in use is rebuilt. One without any replica starts again, empty."""
+        replicas, disks = _replicas(view, volume), ready_disks(view)
+        has_source = any(each["spec"]["diskID"] in disks for each in replicas)
+        if replicas and not (is_attached and has_source):
+            return
+        places = {each["spec"]["nodeID"] for each in replicas}
+        # A node that is only down is waited for.
+        count = sum(
+            each["spec"]["diskID"] in disks
+            or (
+                each["spec"]["nodeID"] not in view.machines.hosts
+                and view.named(NODE, each["spec"]["nodeID"]) is not None
+            )
+            for each in replicas
+        )
+        for disk, record in disks.items():
+            name = name_of(record)
+            is_open = record["spec"]["allowScheduling"] and not _is_cordoned(view, name)
+            if count < volume["spec"]["numberOfReplicas"] and is_open and name not in places:
+                spec = {"nodeID": name, "diskID": disk, "volumeName": name_of(volume)}
+                spec |= {"healthyAt": "", "failedAt": ""}
+                replica_name = f"{name_of(volume)}-r-{disk[:8]}"
+                await view.ensure(REPLICA, REPLICA.new(replica_name, self._namespace, spec=spec))
+                count += 1
 
     async def _keep_budget(self, view: View, node_name: str, indispensable: set[str]) -> None:
         """It allows no eviction, and goes once the node is cordoned and can be spared."""
@@ -152,8 +206,42 @@ class Manager(CsiController):
             await view.delete(BUDGET, budget)
 
 
+async def _follow_replicas(
+    view: View, volume: Manifest, is_attached: bool, rebuilt: set[str]
+) -> set[str]:
+    """Return the nodes with a healthy replica. Only a volume in use notices that one is lost."""
+    replicas, disks = _replicas(view, volume), ready_disks(view)
+    running = [
+        r for r in replicas if r["spec"]["diskID"] in disks and r["spec"]["nodeID"] in rebuilt
+    ]
+    written = [each for each in replicas if each["spec"]["healthyAt"]]
+    has_source = not written or any(each in running for each in written)
+    now = f"{datetime.now(UTC):%FT%TZ}"
+    for replica in replicas if is_attached else ():
+        spec = replica["spec"]
+        if replica in running and has_source:
+            whole = {"healthyAt": spec["healthyAt"] or now, "failedAt": ""}
+            await view.patch(REPLICA, replica, {"spec": whole})
+        elif spec["healthyAt"]:
+            await view.patch(REPLICA, replica, {"spec": {"failedAt": spec["failedAt"] or now}})
+    replicas = _replicas(view, volume)
+    sound = [r for r in replicas if r["spec"]["healthyAt"] and not r["spec"]["failedAt"]]
+    for replica in replicas:
+        await mark_needed(view, REPLICA, replica, sound == [replica])
+    return {each["spec"]["nodeID"] for each in sound} & rebuilt
+
+
+def _settings(view: View) -> dict[str, str]:
+    return {name_of(each): each["value"] for each in view.all(_SETTING)}
+
+
+def _is_cordoned(view: View, name: str) -> bool:
+    node = view.named(NODE, name)
+    return node is None or bool(node["spec"].get("unschedulable"))
+
+
 def _replicas(view: View, volume: Manifest) -> list[Manifest]:
-    return [each for each in view.all(_REPLICA) if each["spec"]["volumeName"] == name_of(volume)]
+    return [each for each in view.all(REPLICA) if each["spec"]["volumeName"] == name_of(volume)]
 
 
 def _status(volume: Manifest, users: list[str], healthy: int) -> Manifest:

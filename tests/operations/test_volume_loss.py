@@ -1,0 +1,176 @@
+"""What `remove` and `replace` say and refuse about volumes, and what health says of records."""
+
+import copy
+
+import pytest
+
+from cluster.clients.kubernetes import KubernetesError
+from cluster.operations.longhorn import API
+from cluster.operations.repair.remove import plan_removal
+from cluster.operations.repair.replace import plan_replacement
+from cluster.operations.repair.replace_lone import plan_lone_replacement
+from cluster.operations.reports.addon_records import stale_records
+from cluster.operations.reports.health import look_at_health
+from cluster.spec.problems import Failed, Refused
+from tests.operations import test_repair_decisions
+from tests.operations.fakes import flat
+from tests.operations.repair_fakes import MortalKubernetes
+from tests.operations.test_repair_decisions import kill, remove, replace, take_out
+from tests.support import ONE_NODE, TOKENS
+
+mortal = test_repair_decisions.build
+READY = [{"type": "Ready", "status": "True"}]
+
+
+class WithLonghorn(MortalKubernetes):
+    """Longhorn's objects without its manager. No node's record can be deleted."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self.objects = {"nodes": {}, "volumes": {}, "replicas": {}}
+        self.deleted_nodes = set()
+        for name in world.nodes:
+            disks = {"main": {"diskUUID": name, "conditions": READY}}
+            self._add("nodes", name, status={"conditions": READY, "diskStatus": disks})
+
+    def add_volume(self, name, *holders, state="detached"):
+        claim = {"namespace": "shop", "pvcName": name}
+        self._add("volumes", name, status={"state": state, "kubernetesStatus": claim})
+        for node in holders:
+            spec = {"volumeName": name, "nodeID": node, "diskID": node, "healthyAt": "then"}
+            self._add("replicas", f"{name}-{node}", spec=spec)
+
+    def _add(self, plural, name, **parts):
+        metadata = {"name": name, "namespace": "longhorn-system", "creationTimestamp": "1"}
+        self.objects[plural][name] = {"metadata": metadata, **parts}
+
+    def find(self, path):
+        if path.startswith(API):
+            return {"items": copy.deepcopy([*self.objects[path.rpartition("/")[2]].values()])}
+        return super().find(path)
+
+    def get(self, path, **params):
+        found = super().get(path, **params)
+        if path == "/api/v1/nodes":
+            kept = (n for n in found["items"] if n["metadata"]["name"] not in self.deleted_nodes)
+            return {"items": list(kept)}
+        return found
+
+    def _node(self, node):
+        manifest = super()._node(node)
+        manifest["metadata"]["creationTimestamp"] = "1"
+        manifest["metadata"]["labels"]["topology.kubernetes.io/zone"] = node.record.host
+        return manifest
+
+    def patch(self, path, changes):
+        if not path.startswith(API):
+            return super().patch(path, changes)
+        plural, name = path.split("/")[-2:]
+        return self.objects[plural][name].setdefault("spec", {}).update(changes["spec"])
+
+    def delete(self, path):
+        if not path.startswith(API):
+            return super().delete(path)
+        plural, name = path.split("/")[-2:]
+        if plural == "nodes":
+            raise KubernetesError("refused", 422, "could not delete node: 1 engine")
+        return self.objects[plural].pop(name)
+
+
+@pytest.fixture
+def make(mortal):
+    def with_longhorn(edits=None):
+        world = mortal(edits)
+        world.kubernetes = WithLonghorn(world)
+        return world
+
+    return with_longhorn
+
+
+@pytest.fixture
+def world(make):
+    return make()
+
+
+@pytest.mark.parametrize("path", ["alive", "dead", "undrained", "failed", "resumed"])
+def test_a_last_replica_and_a_local_volume_are_named_on_every_path(world, path):
+    api = world.kubernetes
+    api.add_volume("db", "worker-1")
+    api.add_volume("safe", "worker-1", "worker-2")
+    here = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["worker-1"]}
+    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}}
+    spec = {"claimRef": {"namespace": "shop", "name": "cache"}, "nodeAffinity": affinity}
+    api.volumes = [{"metadata": {"name": "pv"}, "spec": spec}]
+    if path not in ("alive", "undrained"):
+        kill(world, "worker-1")
+    if path == "failed":
+        api.objects["replicas"]["db-worker-1"]["spec"]["failedAt"] = "later"
+    if path == "resumed":
+        api.deleted_nodes.add("worker-1")
+
+    def check(plan):
+        with pytest.raises(Refused, match=r"last replica of db \(claim shop/db\)\."):
+            plan(drains=path != "undrained")
+        listed = flat(plan(drops_last_replicas=True).outline.lines)
+        assert "pv (claim shop/cache)" in listed
+        assert "db (claim shop/db)" in listed
+        assert "shop/safe" not in listed
+
+    check(lambda **options: plan_replacement(world.cluster(), TOKENS, ["worker-1"], **options))
+    take_out(world, "worker-1")
+    check(lambda **options: plan_removal(world.cluster(), ["worker-1"], **options))
+    assert world.log == []
+
+
+def test_a_replica_on_a_dead_node_or_on_a_former_disk_is_no_copy(world):
+    world.kubernetes.add_volume("db", "worker-1", "worker-2", "worker-3")
+    world.kubernetes.objects["replicas"]["db-worker-2"]["spec"]["diskID"] = "former"
+    kill(world, "worker-3")
+    with pytest.raises(Refused, match="--drop-last-replica"):
+        replace(world, "worker-1")
+
+
+def test_only_an_attached_volume_is_rebuilt_between_two_replacements(world):
+    world.kubernetes.add_volume("idle", "worker-1", "worker-2")
+    world.kubernetes.add_volume("busy", "worker-1", "worker-2", state="attached")
+    with pytest.raises(Refused, match=r"replica of idle \(claim shop/idle\)\."):
+        replace(world, "worker-1", "worker-2")
+
+
+def test_the_flag_covers_only_what_the_plan_listed(world):
+    world.kubernetes.add_volume("db", "worker-1", "worker-2")
+    world.triggers["cordon", "worker-1"] = lambda: kill(world, "worker-2")
+    with pytest.raises(Failed, match=r"(?s)now has the last.*worker-1 --drop-last-replica` again"):
+        replace(world, "worker-1", drops_last_replicas=True)
+    assert world.events("delete-vm") == []
+
+
+def test_the_only_control_plane_is_checked_too(make):
+    world = make(ONE_NODE)
+    world.kubernetes.add_volume("db", "cp-1")
+    cluster = world.cluster()
+    with pytest.raises(Refused, match="shop/db"):
+        plan_lone_replacement(cluster, TOKENS, cluster.nodes["cp-1"])
+    work = plan_lone_replacement(cluster, TOKENS, cluster.nodes["cp-1"], drops_last_replicas=True)
+    assert "shop/db" in flat(work.outline.lines)
+
+
+def test_a_record_that_will_not_go_stops_no_removal_and_health_names_it(world):
+    take_out(world, "worker-1")
+    remove(world, "worker-1")
+    assert "could not delete node: 1 engine" in flat(world.said)
+    cluster = world.cluster()
+    (finding,) = stale_records(cluster.spec, look_at_health(cluster))
+    assert finding.warning
+    assert "delete nodes.longhorn.io worker-1" in finding.remedy
+
+
+def test_health_names_a_stale_zone_and_a_changed_disk(world):
+    world.nodes["worker-1"].host = "pve3"
+    changed = {"type": "Ready", "status": "False", "message": "record diskUUID doesn't match"}
+    record = world.kubernetes.objects["nodes"]["worker-2"]
+    record["status"]["diskStatus"]["main"]["conditions"] = [changed]
+    cluster = world.cluster()
+    disk, zone = map(str, stale_records(cluster.spec, look_at_health(cluster)))
+    assert "worker-2: has a disk that Longhorn does not use" in disk
+    assert "worker-1: runs on pve3, but its zone label says pve1" in zone
