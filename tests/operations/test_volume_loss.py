@@ -9,6 +9,7 @@ from cluster.operations.longhorn import API
 from cluster.operations.repair.remove import plan_removal
 from cluster.operations.repair.replace import plan_replacement
 from cluster.operations.repair.replace_lone import plan_lone_replacement
+from cluster.operations.repair.volume_loss import ATTACHMENTS
 from cluster.operations.reports.addon_records import stale_records
 from cluster.operations.reports.health import look_at_health
 from cluster.spec.problems import Failed, Refused
@@ -28,7 +29,7 @@ class WithLonghorn(MortalKubernetes):
     def __init__(self, world):
         super().__init__(world)
         self.objects = {"nodes": {}, "volumes": {}, "replicas": {}}
-        self.deleted_nodes = set()
+        self.deleted_nodes, self.attachments = set(), []
         for name in world.nodes:
             disks = {"main": {"diskUUID": name, "conditions": READY}}
             self._add("nodes", name, status={"conditions": READY, "diskStatus": disks})
@@ -50,6 +51,8 @@ class WithLonghorn(MortalKubernetes):
         return super().find(path)
 
     def get(self, path, **params):
+        if path == ATTACHMENTS:
+            return {"items": self.attachments}
         found = super().get(path, **params)
         if path == "/api/v1/nodes":
             kept = (n for n in found["items"] if n["metadata"]["name"] not in self.deleted_nodes)
@@ -143,6 +146,30 @@ def test_the_flag_covers_only_what_the_plan_listed(world):
     with pytest.raises(Failed, match=r"(?s)now has the last.*worker-1 --drop-last-replica` again"):
         replace(world, "worker-1", drops_last_replicas=True)
     assert world.events("delete-vm") == []
+
+
+def test_a_volume_that_was_given_up_does_not_hold_up_the_next_node(world):
+    for name, *holders in (("db", "worker-1"), ("files", "worker-1", "worker-3")):
+        world.kubernetes.add_volume(name, *holders, state="attached")
+    volumes = world.kubernetes.objects["volumes"]
+    volumes["db"]["status"]["robustness"] = "faulted"
+    volumes["files"]["status"]["robustness"] = "degraded"
+    with pytest.raises(Failed) as failure:
+        replace(world, "worker-1", "worker-2", drops_last_replicas=True)
+    assert "files is degraded" in str(failure.value)
+    assert "db is" not in str(failure.value)
+    assert world.events("delete-vm") == ["worker-1"]
+
+
+def test_csi_volumes_of_a_vm_on_a_dead_host_are_named(world):
+    for node in ("worker-2", "worker-3"):
+        source = {"persistentVolumeName": f"pv-{node}"}
+        spec = {"nodeName": node, "attacher": "csi.proxmox.sinextra.dev", "source": source}
+        world.kubernetes.attachments.append({"spec": spec})
+    world.lose_host("pve3")
+    take_out(world, "worker-2", "worker-3")
+    (warning,) = plan_removal(world.cluster(), ["worker-2", "worker-3"]).outline.warnings
+    assert "worker-3: CSI cannot detach pv-worker-3" in warning
 
 
 def test_the_only_control_plane_is_checked_too(make):

@@ -6,7 +6,7 @@ from functools import partial
 
 from cluster.clients.stack import Export
 from cluster.operations.forget import edit_state
-from cluster.operations.gates import await_health, await_volumes
+from cluster.operations.gates import await_health
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.repair import rebuild
 from cluster.operations.repair.etcd_exit import after_exits
@@ -91,7 +91,7 @@ class Replacement:
         for name in [each.node.name for each in turn] or self.progress.deleted:
             await_health(cluster, cluster.nodes[name])
         if more_follow:
-            await_volumes(cluster)
+            self.retirement.loss.await_rebuilds(cluster)
 
 
 def plan_replacement(

@@ -17,13 +17,17 @@ from cluster.operations.repair.etcd_exit import NO_QUORUM, leave_etcd, members_o
 from cluster.operations.repair.longhorn_records import forget_node
 from cluster.operations.repair.repairing import claim_state
 from cluster.operations.repair.vm_removal import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
-from cluster.operations.repair.volume_loss import DROP_FLAG, VolumeLoss, foresee_loss
+from cluster.operations.repair.volume_loss import (
+    ATTACHMENTS,
+    DROP_FLAG,
+    VolumeLoss,
+    foresee_loss,
+    stuck_attachments,
+)
 from cluster.operations.snapshots import snapshot_before
 from cluster.plan.model import api_url
 from cluster.plan.observed import Bootstrap, Site
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
-
-_ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class Retirement:
         yield from departure.vm.steps()
 
     def rehearse(self, together: bool) -> list[str]:
-        """Find the volumes that would be lost, and return what the drains would run into."""
+        """Find the volumes that would be lost, and return warnings of what else is in the way."""
         if self.lock is None:
             return []
         api, names = self.cluster.kubernetes, [each.node.name for each in self.departures]
@@ -114,7 +118,8 @@ class Retirement:
             self.loss = foresee_loss(self.cluster, names, together)
             if not self.drops_last_replicas:
                 self.loss.refuse_last_replicas()
-            return rehearse_drains(api, drained, together)
+            left = [each.node.name for each in self.departures if each.vm.fate is Fate.LEFT]
+            return [*rehearse_drains(api, drained, together), *stuck_attachments(api, left)]
         except KubernetesError as error:
             raise Refused(Problem(f"Kubernetes does not answer: {error}.", NO_QUORUM)) from None
 
@@ -184,9 +189,9 @@ def delete_node(cluster: LiveCluster, name: str) -> None:
 
     def attempt() -> None:
         _delete(api, f"{NODES}/{name}")
-        for attachment in api.get(_ATTACHMENTS)["items"]:
+        for attachment in api.get(ATTACHMENTS)["items"]:
             if attachment["spec"]["nodeName"] == name:
-                _delete(api, f"{_ATTACHMENTS}/{attachment['metadata']['name']}")
+                _delete(api, f"{ATTACHMENTS}/{attachment['metadata']['name']}")
 
     cluster.wait(f"the Node {name} to be deleted", attempt, cluster.timeouts.health)
 

@@ -1,12 +1,15 @@
 """The data that goes with a node's disks: local volumes, and Longhorn's last replicas."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cluster.clients.kubernetes import KubernetesError
+from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.clients.waiting import NotYet
 from cluster.operations.drain_rehearsal import local_volumes
+from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster
 from cluster.operations.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.repair.repairing import Outline
@@ -14,6 +17,7 @@ from cluster.spec.addons import CSI_DRIVERS
 from cluster.spec.addons.nodes import longhorn_nodes
 from cluster.spec.problems import Failed, Problem, Refused
 
+ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 DROP_FLAG = "--drop-last-replica"
 
 _REMEDY = (
@@ -55,6 +59,16 @@ class VolumeLoss:
                 f"{name} now has the last replica of {labels}, so it was only cordoned. {_REMEDY}"
             )
 
+    def await_rebuilds(self, cluster: LiveCluster) -> None:
+        """Wait until Longhorn can spare another node. A volume that was given up never heals."""
+
+        def check() -> None:
+            weak = weak_volumes(cluster.kubernetes)
+            if awaited := [each for each in weak if each.split()[0] not in self.last_replicas]:
+                raise NotYet(", ".join(awaited[:3]))
+
+        cluster.wait("Longhorn's volumes to be healthy", check, cluster.timeouts.upgrade)
+
 
 def foresee_loss(cluster: LiveCluster, names: Sequence[str], together: bool) -> VolumeLoss:
     """Without `together`, each node is rebuilt before the next one goes."""
@@ -69,6 +83,22 @@ def foresee_loss(cluster: LiveCluster, names: Sequence[str], together: bool) -> 
     # Between two nodes, Longhorn rebuilds only the volumes that are attached.
     lost |= {each for each in longhorn.volumes_lost_with(names) if not longhorn.is_attached(each)}
     return VolumeLoss(local, {volume: longhorn.label(volume) for volume in sorted(lost)})
+
+
+def stuck_attachments(api: Kubernetes, names: Collection[str]) -> list[str]:
+    """Return a warning for each of these nodes, whose VMs stay on dead hosts, that has CSI volumes.
+
+    Their attachments are not forced away: the old VM would write to those disks if it returned."""
+    attached = defaultdict[str, list[str]](list)
+    for attachment in api.get(ATTACHMENTS)["items"]:
+        spec = attachment["spec"]
+        if spec["nodeName"] in names and spec["attacher"] == CSI_DRIVERS["proxmox-csi"]:
+            attached[spec["nodeName"]].append(spec["source"]["persistentVolumeName"])
+    return [
+        f"{name}: CSI cannot detach {', '.join(volumes)} from a VM on a dead host. No pod can use "
+        "them until that VM is cleaned up."
+        for name, volumes in attached.items()
+    ]
 
 
 def warn_of_wiped_replicas(cluster: LiveCluster, names: Collection[str], outline: Outline) -> None:
