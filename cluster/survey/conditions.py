@@ -7,7 +7,7 @@ from cluster.clients.kubernetes_objects import NODES, condition
 from cluster.clients.talosctl import Service, TalosctlError, TalosNode, secure_boot_in
 from cluster.clients.waiting import NotYet
 from cluster.render.addons.ccm import UNINITIALIZED
-from cluster.survey.workloads import pod_trouble
+from cluster.survey.workloads import pod_trouble, scheduling_trouble
 
 TOPOLOGY_LABELS = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone")
 
@@ -98,7 +98,9 @@ def node_is_ready(api: Kubernetes, name: str, needs_topology: bool) -> None:
     node = node_has_joined(api, name)
     ready = condition(node, "Ready")
     if ready.get("status") != "True":
-        agent = pod_trouble(api, "kube-system", {"k8s-app": "cilium"}, {name})
+        # Cilium's agents wait for the CRDs that its operator makes.
+        agent = scheduling_trouble(api, "kube-system", {"io.cilium/app": "operator"})
+        agent = agent or pod_trouble(api, "kube-system", {"k8s-app": "cilium"}, {name})
         agent = agent or pod_trouble(api, "calico-system", {"k8s-app": "calico-node"}, {name})
         raise NotYet(f"it is not Ready ({ready.get('message')}); {agent or 'see its kubelet'}")
     if needs_topology:
@@ -111,5 +113,6 @@ def node_has_topology(node: Any) -> None:
     if tainted or not labelled:
         raise NotYet(
             "the CCM has not given it a region and zone. Its log in kube-system shows whether "
-            "it can reach `proxmox.url`, trusts the certificate, and has a working ccmToken"
+            "it can resolve and reach `proxmox.url`, trusts the certificate, and has a working "
+            "ccmToken"
         )

@@ -45,7 +45,7 @@ workers:
     patches:
       - machine:
           kernel:
-            modules: [{name: nbd}, {name: iscsi_tcp}, {name: iscsi_generic}, {name: configfs}]
+            modules: [{name: nbd}, {name: iscsi_tcp}, {name: configfs}]
           kubelet:
             extraConfig:
               # Images and replicas share /var, so the usual 15% would evict Longhorn too early.

@@ -40,6 +40,18 @@ def test_a_healthy_cluster_shows_its_leader_and_what_each_host_would_cost(look):
     assert "Without pve3: etcd keeps quorum (2/3), Proxmox keeps quorum (2/3)" in output
 
 
+def test_hubbles_ca_is_noted_before_its_cron_job_fails(look, monkeypatch):
+    def expiry(_):
+        return datetime.now(UTC) + timedelta(days=500)
+
+    monkeypatch.setattr(health, "_addon_checks", lambda *_: [("cilium", lambda: None)])
+    monkeypatch.setattr(health.addon_conditions, "hubble_authority_expiry", expiry)
+    assert "Hubble" not in look()[1]
+    healthy, output = look(days_later=20)
+    assert healthy
+    assert "note: Hubble: its CA expires on" in output
+
+
 def test_the_verdict_is_for_where_the_vms_are_now(world, look):
     world.nodes["cp-3"].host = "pve1"
     healthy, output = look()

@@ -61,6 +61,13 @@ def test_every_value_that_we_set_exists_upstream(project, chart, changes):
             helm.template(str(empty), chart, "default", {"nameOverride": [], "MTU": []}, "v1.35.2")
 
 
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the upstream charts' values in ../shared")
+def test_cilium_loses_no_capability_but_the_one_that_talos_withholds(project):
+    defaults = yaml.load((SHARED / "data/charts/cilium/values.yaml").read_text(), yaml.CSafeLoader)
+    for name, ours in by_name(project)["cilium"].values["securityContext"]["capabilities"].items():
+        assert {*defaults["securityContext"]["capabilities"][name]} ^ {*ours} == {"SYS_MODULE"}
+
+
 def test_cilium_fits_talos_and_a_single_usable_node(project):
     values = by_name(project)["cilium"].values
     assert (values["k8sServiceHost"], values["k8sServicePort"]) == ("localhost", 7445)

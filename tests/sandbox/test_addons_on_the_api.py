@@ -1,6 +1,7 @@
 """What we render, on a real API server. The tests run in the order of the file."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -70,6 +71,16 @@ def test_calico_comes_up_and_hands_out_its_pool(cluster, api, project):
     eventually(lambda: passes(daemon_set_runs, api, *calico.operates))
     assert address_of_a_service(cluster, "routed").startswith("10.50.0.")
     cluster.run("kubectl", "delete", "ippool", calico.manifests[-1]["metadata"]["name"])
+
+
+def test_without_the_mesh_the_wait_for_calico_points_at_the_router(cluster, api):
+    host, agents = cluster.machines.hosts["a"], (api, "calico-system", "calico-node")
+    cluster.change(hosts={"a": replace(host, routers_peer=False)})
+    eventually(lambda: not passes(daemon_set_runs, *agents))
+    with pytest.raises(NotYet, match="waits for a router to peer"):
+        daemon_set_runs(*agents)
+    cluster.change(hosts={"a": host})
+    eventually(lambda: passes(daemon_set_runs, *agents))
 
 
 def test_metallbs_pool_waits_for_its_webhook(cluster, api, project):

@@ -5,11 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cluster.spec.addons.ranges import Span, without
-from tests.addons import BGP, CALICO, EXTERNAL, ISCSI, METALLB, NVIDIA, PODINFO, thing
+from tests.addons import BGP, CALICO, EXTERNAL, ISCSI, METALLB, NVIDIA, PODINFO, by_name, thing
 
 MASQUERADE = {"addons/cilium/values/bpf/masquerade": True}
 FELIX = "addons/calico/values/defaultFelixConfiguration"
 NO_FORWARDING = {"machine": {"features": {"hostDNS": {"forwardKubeDNSToHost": False}}}}
+NO_COREDNS = {"talos/patches": [{"cluster": {"coreDNS": {"disabled": True}}}]}
+BY_NAME = {"proxmox/url": "https://pve.example.net:8006"}
+ALL_TAINTED = {"controlplane/taints": ["a:NoSchedule"], "workers/general/taints": ["b:NoExecute"]}
 ADDRESSES = st.integers(0, 40).map(IPv4Address)
 
 
@@ -17,6 +20,8 @@ ADDRESSES = st.integers(0, 40).map(IPv4Address)
     ("changes", "key", "words"),
     [
         ({"cni": "flannel"}, "cni", "calico"),
+        (ALL_TAINTED, "controlplane.taints", "CoreDNS could not run"),
+        (NO_COREDNS | BY_NAME, "proxmox.url", "hostAliases"),
         ({"addons/cilium/enabled": False}, "cilium.enabled", "choose with `cni`"),
         ({"addons/calico/nat": False}, "calico", "no effect with `cni: cilium`"),
         ({"cni": "none", "addons/cilium/values/a": 1}, "cilium", "no effect"),
@@ -98,6 +103,9 @@ def test_refusals(project, changes, key, words):
     [
         MASQUERADE | {"addons/cilium/values/bpf/hostLegacyRouting": True},
         MASQUERADE | {"talos/patches": [NO_FORWARDING]},
+        ALL_TAINTED | {"controlplane/taints": ["a:PreferNoSchedule"]},
+        NO_COREDNS | {"proxmox/url": "https://10.0.0.2:8006"},
+        NO_COREDNS | BY_NAME | {"addons/proxmox-ccm/values/hostAliases": [{"ip": "10.0.0.2"}]},
         {"addons/cilium/values": {"k8sServiceHost": "10.0.0.10", "k8sServicePort": 6443}},
         {"cni": "none", "addons/cilium/enabled": False, "addons/releases/cilium": PODINFO},
     ],
@@ -138,6 +146,23 @@ def test_longhorn_gets_no_more_replicas_than_nodes_and_a_writable_folder(project
 def test_calico_must_be_new_enough(project):
     assert "v3.32.1" in project.edit(CALICO).pin({"charts/calico": "v3.31.3"}).problem().remedy
     assert project.pin({"charts/calico": "3.32.1"}).problem().remedy == "Write `v3.32.1`."
+
+
+def test_calicos_ebpf_under_secure_boot_is_a_warning_until_its_fix(project):
+    (warning,) = project.edit(CALICO | {"talos/secure_boot": True}).plan().warnings
+    assert "kernel log" in warning.message
+    assert project.pin({"charts/calico": "v3.32.2"}).plan().warnings == ()
+
+
+def test_a_newer_ccm_asks_the_nodes_own_resolver(project):
+    project.edit(NO_COREDNS | BY_NAME).pin({"charts/proxmox-ccm": "0.2.28"})
+    assert by_name(project)["proxmox-ccm"].values["dnsPolicy"] == "Default"
+
+
+def test_without_coredns_every_node_may_be_tainted_and_ciliums_operator_bears_it(project):
+    project.edit(ALL_TAINTED | NO_COREDNS | {"proxmox/url": "https://10.0.0.2:8006"})
+    tolerations = by_name(project)["cilium"].values["operator"]["tolerations"]
+    assert {"a", "b", "node.kubernetes.io/not-ready"} <= {each["key"] for each in tolerations}
 
 
 def test_csi_without_the_ccm_is_a_warning(project):

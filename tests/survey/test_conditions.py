@@ -1,8 +1,12 @@
+import base64
+from types import SimpleNamespace
+
 import pytest
 
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.waiting import NotYet
-from cluster.survey import conditions, workloads
+from cluster.sandbox.pki import KeyPair
+from cluster.survey import addon_conditions, conditions, workloads
 
 ZONED = dict.fromkeys(conditions.TOPOLOGY_LABELS, "x")
 UNINITIALIZED = {"key": "node.cloudprovider.kubernetes.io/uninitialized"}
@@ -20,7 +24,7 @@ def node(name, status="True", labels=ZONED, taints=()):
 def stuck_pod(on, reason):
     containers = {"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]}
     return {
-        "metadata": {"name": "p"},
+        "metadata": {"name": "p", "namespace": "ns"},
         "spec": {"nodeName": on},
         "status": ready("False") | containers,
     }
@@ -64,6 +68,7 @@ class Api:
     [
         ({"nodes": []}, "has not joined"),
         ({"nodes": [node("a", "False")], "pods": [stuck_pod("a", "ErrImagePull")]}, "cannot pull"),
+        ({"nodes": [node("a", "False")], "pods": [stuck_pod(None, None)]}, "p is Pending"),
         ({"nodes": [node("a", taints=[UNINITIALIZED])]}, "ccmToken"),
         ({"nodes": [node("a", labels={})]}, "region and zone"),
     ],
@@ -99,3 +104,19 @@ def test_a_dead_node_and_other_releases_hold_no_release_up():
     workloads.release_runs(api, "cilium", "ns")
     with pytest.raises(NotYet):
         workloads.release_runs(api, "other", "ns")
+
+
+def test_a_dead_node_excuses_only_the_pods_that_are_on_it():
+    api = Api(nodes=[node("a"), node("b", "Unknown")], daemonsets=[daemonset(1, 0)])
+    with pytest.raises(NotYet, match="0 of 1"):
+        workloads.release_runs(api, "cilium", "ns")
+
+
+def test_hubbles_ca_counts_only_where_a_cron_job_signs_with_it():
+    authority = KeyPair.authority("Cilium CA")
+    objects = {"cilium-ca": {"data": {"ca.crt": base64.b64encode(authority.certificate_pem)}}}
+    api = SimpleNamespace(find=lambda path: objects.get(path.rpartition("/")[2]))
+    assert addon_conditions.hubble_authority_expiry(api) is None
+    objects["hubble-generate-certs"] = {"kind": "CronJob"}
+    expiry = addon_conditions.hubble_authority_expiry(api)
+    assert expiry == authority.certificate.not_valid_after_utc

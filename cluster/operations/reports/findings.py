@@ -15,6 +15,8 @@ from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem
 
 _EXPIRES_SOON = timedelta(days=30)
+# Hubble's CronJob runs every four months, and fails once its CA has less than a year left.
+_HUBBLE_AUTHORITY_IS_DUE = timedelta(days=365 + 123)
 
 
 def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
@@ -25,6 +27,7 @@ def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
         found += _of_settings(node)
     if isinstance(health.kubernetes, KubernetesSight):
         found += _of_workloads(health.kubernetes)
+        found += _of_hubble(health.kubernetes.hubble_authority_expiry, now)
     found += stale_records(spec, health)
     found += (*_of_membership(spec, health), *_of_certificates(health, now))
     return sorted(found, key=lambda finding: finding.warning)
@@ -65,6 +68,16 @@ def _of_workloads(kubernetes: KubernetesSight) -> Iterator[Problem]:
     elif any(mark_on(manifest, UPGRADING_KUBERNETES) for manifest in manifests):
         yield Problem(
             "an upgrade was left unfinished.", f"Run `just {UPGRADE_KUBERNETES}`.", "Kubernetes"
+        )
+
+
+def _of_hubble(expiry: datetime | None, now: datetime) -> Iterator[Problem]:
+    if expiry and expiry - now < _HUBBLE_AUTHORITY_IS_DUE:
+        yield Problem(
+            f"its CA expires on {expiry:%Y-%m-%d}, and signs nothing in its last year.",
+            "Renew it as docs/addons.md says under Hubble.",
+            "Hubble",
+            warning=True,
         )
 
 

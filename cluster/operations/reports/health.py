@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -35,6 +36,7 @@ class KubernetesSight:
     weak_volumes: list[str] = field(default_factory=list)
     lock_holder: str | None = None
     longhorn: Longhorn = field(default_factory=Longhorn)
+    hubble_authority_expiry: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,9 @@ def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     checks = dict(_addon_checks(api, cluster.resources))
     failures = zip(checks, at_once(_attempt, checks.values()), strict=True)
     addons = {name: str(failure) if failure else None for name, failure in failures}
+    hubble = addon_conditions.hubble_authority_expiry(api) if "cilium" in checks else None
     return KubernetesSight(
-        manifests, addons, weak_volumes(api), current_holder(api), look_at_longhorn(api)
+        manifests, addons, weak_volumes(api), current_holder(api), look_at_longhorn(api), hubble
     )
 
 

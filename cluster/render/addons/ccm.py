@@ -6,6 +6,7 @@ from cluster.plan.model import ClusterPlan
 from cluster.render.addons.proxmox_access import proxmox_access
 from cluster.render.addons.release import CONTROL_PLANE, Release, of_chart
 from cluster.spec.addons import KUBEPRISM_PORT
+from cluster.spec.addons.cluster_dns import ccm_can_skip_cluster_dns
 from cluster.spec.tokens import CCM_TOKEN, Token
 
 NAME = "proxmox-ccm"
@@ -29,6 +30,8 @@ def release(plan: ClusterPlan, tokens: Mapping[str, Token]) -> Release:
             "podAnnotations": access.pod_annotations,
             # On the host's network and through KubePrism, it starts beside the CNI.
             "useDaemonSet": True,
+            # With an older chart, a name in `proxmox.url` still waits for the CNI and CoreDNS.
+            **({"dnsPolicy": "Default"} if ccm_can_skip_cluster_dns(plan.spec) else {}),
             "extraEnvs": [
                 {"name": "KUBERNETES_SERVICE_HOST", "value": "localhost"},
                 {"name": "KUBERNETES_SERVICE_PORT", "value": str(KUBEPRISM_PORT)},

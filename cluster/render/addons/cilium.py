@@ -8,6 +8,7 @@ from cluster.render.addons.release import (
     CONTROL_PLANE,
     Release,
     Values,
+    last_resort,
     manifest,
     of_chart,
     tolerating,
@@ -24,6 +25,7 @@ NAME = "cilium"
 _API = "cilium.io/v2"
 _OURS = "talos-proxmox"
 _HOPS_TO_A_DISTANT_ROUTER = 8
+_OPERATOR_TOLERATES = (CONTROL_PLANE, UNINITIALIZED, "node.kubernetes.io/not-ready")
 _DUAL_STACK = {
     "ipv6": {"enabled": True},
     "k8s": {"requireIPv4PodCIDR": True, "requireIPv6PodCIDR": True},
@@ -34,6 +36,7 @@ _CLEAN_UP = ["NET_ADMIN", "SYS_ADMIN", "SYS_RESOURCE"]
 _AGENT = [
     *_CLEAN_UP,
     *("CHOWN", "DAC_OVERRIDE", "FOWNER", "IPC_LOCK", "KILL", "NET_RAW", "SETGID", "SETUID"),
+    "SYSLOG",
 ]
 
 
@@ -58,8 +61,12 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
             # Without these, an edit to the values restarts nothing and so changes nothing.
             "rollOutCiliumPods": True,
             "envoy": {"rollOutPods": True},
-            # Operators share no node, and tolerate none of the user's taints.
-            "operator": {"rollOutPods": True, "replicas": 2 if untainted > 1 else 1},
+            "operator": {
+                "rollOutPods": True,
+                # Operators share no node, and stay off tainted ones while there is another.
+                "replicas": 2 if untainted > 1 else 1,
+                **last_resort([node.member for node in plan.nodes], *_OPERATOR_TOLERATES),
+            },
             # The chart's own certificates expire after a year, and differ in every rendering.
             "hubble": {"tls": {"auto": {"method": "cronJob"}}},
             # Older charts run this job as a hook, which must not have to wait for the CCM.

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 
 from cluster.plan.model import ClusterPlan
 from cluster.render.addons import ccm
-from cluster.render.addons.release import Release, Values, manifest, of_chart, tolerating
+from cluster.render.addons.release import (
+    Release,
+    Values,
+    last_resort,
+    manifest,
+    of_chart,
+    tolerating,
+)
 from cluster.render.external import INTERFACE_NAMES
 from cluster.spec.addons.nodes import pods_can_run, workload_nodes
 from cluster.spec.addons.pools import free_addresses
@@ -39,6 +46,7 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
         manifests=tuple(manifests),
         values={
             "frrk8s": {"enabled": False},
+            **({"controller": placed} if (placed := last_resort(workload_nodes(spec))) else {}),
             "speaker": {
                 "tolerations": tolerating(workload_nodes(spec)),
                 # Talos labels control planes so that they announce nothing.

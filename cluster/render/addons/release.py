@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from cluster.plan.model import ClusterPlan
 from cluster.spec.addons.files import Manifest
+from cluster.spec.addons.nodes import repels
 from cluster.spec.members import Member
 
 Values = dict[str, Any]
@@ -88,3 +89,8 @@ def tolerating(members: Iterable[Member], *others: str) -> list[Values]:
     """Tolerations for the taints that the config puts on these nodes."""
     keys = {taint.key for member in members for taint in member.settings.taints}
     return [{"key": key, "operator": "Exists"} for key in sorted({*keys, *others})]
+
+
+def last_resort(members: Sequence[Member], *others: str) -> Values:
+    """Tolerations for a pod that needs one of these nodes, if none would take it without."""
+    return {"tolerations": tolerating(members, *others)} if all(map(repels, members)) else {}

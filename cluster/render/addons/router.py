@@ -31,6 +31,7 @@ def _about_nodes(plan: ClusterPlan) -> list[str]:
         lines += (f"  accept {pool} up to /32 (load balancers)" for pool in pools)
         if config.cni == "calico" and not config.addons.calico.mesh:
             lines.append("  forward between the nodes' pod ranges, since the mesh is off")
+            lines.append("  do all this before `just up`, which waits for these sessions")
         if config.cni == "calico" and not config.addons.calico.nat:
             lines.append(f"  let {plan.record.pod_cidr} out, since pods keep their own addresses")
     return lines

@@ -1,7 +1,9 @@
 """Packing the charts beside this file under any version."""
 
+import base64
 import functools
 import gzip
+import hashlib
 import io
 import json
 import tarfile
@@ -14,6 +16,7 @@ from cluster.sandbox.charts.crds import definitions
 
 _FOLDER = Path(__file__).parent
 _SHARED_TEMPLATES = _FOLDER / "names.tpl"
+_RELEASE_LIMIT_BYTES = 1 << 20
 
 
 def chart_metadata(chart: str, version: str) -> dict[str, str]:
@@ -38,6 +41,9 @@ def chart_archive(chart: str, version: str) -> bytes:
     # Cilium's come from its operator.
     for each in definitions(chart) if known and chart != "cilium" else []:
         files[f"templates/{each['metadata']['name']}.yaml"] = json.dumps(each, indent=1).encode()
+    if known and known.outgrows_a_release and version.startswith(known.outgrows_a_release):
+        ballast = base64.b64encode(hashlib.shake_256().digest(_RELEASE_LIMIT_BYTES))
+        files["templates/_ballast.tpl"] = b"{{/* %s */}}" % ballast
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, content in files.items():

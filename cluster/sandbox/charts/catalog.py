@@ -1,7 +1,7 @@
 """The charts that the sandbox knows, where upstream publishes them, and in which versions."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,8 @@ class Known:
     app_version: str = "{version}"
     tag_in_values: str | None = None
     """An image tag in `values.yaml` that follows the app's version."""
+    outgrows_a_release: tuple[str, ...] = ()
+    """The series in which it no longer fits the one Secret that Helm keeps a release in."""
 
 
 def _releases(major: str, minors: Iterable[int], patches: int = 10) -> tuple[str, ...]:
@@ -36,5 +38,5 @@ KNOWN = {
         ("https://metallb.github.io/metallb",), _releases("0", range(16, 19)), "v{version}"
     ),
     "tigera-operator": _CALICO,
-    "crd.projectcalico.org.v1": _CALICO,
+    "crd.projectcalico.org.v1": replace(_CALICO, outgrows_a_release=("v3.33.", "v3.34.")),
 }

@@ -84,7 +84,8 @@ class Container:
         uses_cluster_dns = policy == "ClusterFirstWithHostNet" or (
             policy == "ClusterFirst" and not self.on_host_network
         )
-        return self.reaches_services or not uses_cluster_dns
+        answers = self.reaches_services and self.placement.machines.cluster_dns
+        return answers or not uses_cluster_dns
 
     def reach_kubernetes(self) -> None:
         host = self.placement.host

@@ -57,7 +57,8 @@ class Pods:
         agents = [
             run.program
             for run in self._runs.values()
-            if isinstance(run.program, CniAgent) and run.boot_id == host.boot_id and run.is_ready
+            if isinstance(run.program, CniAgent) and run.boot_id == host.boot_id
+            if run.program.gives_network
         ]
         node = self._view.named(NODE, host.name)
         return Placement(

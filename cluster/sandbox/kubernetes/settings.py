@@ -103,6 +103,8 @@ class Host:
     """Grows with each restart of the kubelet, which then registers again."""
     cordoned: bool = False
     """By Talos itself, on its way down."""
+    routers_peer: bool = True
+    """False while the routers refuse its BGP sessions."""
 
 
 @dataclass(frozen=True)
@@ -115,3 +117,5 @@ class Machines:
     kube_proxy: bool
     manifests: tuple[str, ...] = ()
     keeps_manifest_inventory: bool = False
+    cluster_dns: bool = True
+    """False where Talos is told to leave CoreDNS out."""

@@ -79,7 +79,10 @@ class Release(Resource[Cluster]):
     def delete(self, old: Stored) -> None:
         """Fails on an unreachable cluster even with `deleteUnreachable`."""
         self.client.require_reachable("can't delete Helm Release with unreachable cluster")
-        self.client.output("helm", "uninstall", *_target(old.outputs), *_waiting(old.outputs))
+        waiting = _waiting(old.outputs)
+        # The plugin passes its time-out on only when it waits, so a hook may then take for ever.
+        flags = waiting if "--wait" in waiting else ["--timeout=0s"]
+        self.client.output("helm", "uninstall", *_target(old.outputs), *flags)
 
     def _deploy(self, verb: str, inputs: Props, *flags: str) -> Props:
         switches = [on for key, on in (_SWITCHES | _OWN_SWITCHES[verb]).items() if inputs.get(key)]

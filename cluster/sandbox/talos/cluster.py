@@ -199,6 +199,7 @@ class Cluster:
                 has_quorum=any(map(self._served_by, etcd.live_nodes)),
                 flannel=config.get("cluster.network.cni.name", "flannel") == "flannel",
                 kube_proxy=not config.get("cluster.proxy.disabled"),
+                cluster_dns=not config.get("cluster.coreDNS.disabled"),
                 manifests=kubernetes_settings.inline_manifests(etcd.live_nodes),
                 keeps_manifest_inventory=any(node.minor >= (1, 13) for node in etcd.live_nodes),
             ),

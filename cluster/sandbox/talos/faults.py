@@ -8,6 +8,7 @@ CATALOGUE = {
     "flap": "The node's kubelet is healthy and unhealthy in turns",
     "flap-on-boot": "The same, from the node's next boot",
     "hang": "The node freezes until it is power-cycled; connections to it hang",
+    "no-bgp": "The routers refuse the node's BGP sessions",
     "no-boot": "The node dies and does not boot again, while its VM runs",
     "no-ntp": "From its first config or next boot, the node's time never syncs",
     "no-registry": "The node cannot pull new pods' images or an installer",

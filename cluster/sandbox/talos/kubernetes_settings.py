@@ -93,6 +93,7 @@ def host(node: Node) -> Host | None:
         taints=(*role_taints, *own_taints),
         kubeprism_port=prism.get("port", 7445) if prism.get("enabled") else None,
         pulls_images=not node.has_fault("no-registry"),
+        routers_peer=not node.has_fault("no-bgp"),
         pull=lambda image: pull_for_pod(node, image),
         other_addresses=tuple(other_addresses),
         static_pods=tuple(components.static_pods(node)),

@@ -42,6 +42,14 @@ def workload_nodes(spec: Spec) -> list[Member]:
     return list(spec.members) if spec.config.controlplane.schedulable or not workers else workers
 
 
+def repels(member: Member, *tolerated: tuple[str, str]) -> bool:
+    """Whether the node's taints keep off a pod that tolerates only these keys and effects."""
+    taints = member.settings.taints
+    return any(
+        t.effect != "PreferNoSchedule" and (t.key, t.effect) not in tolerated for t in taints
+    )
+
+
 def longhorn_nodes(spec: Spec) -> list[Member]:
     values = spec.config.addons.longhorn.values
     selector = at(values, "longhornManager.nodeSelector") or at(values, "global.nodeSelector")

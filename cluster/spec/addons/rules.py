@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cluster.spec.addons.cluster_dns import check_cluster_dns
 from cluster.spec.addons.haproxy import HAPROXY_RELEASES
 from cluster.spec.addons.haproxy_rules import check_haproxy
 from cluster.spec.addons.nodes import EXTENSIONS, missing_extensions, nodes_for
@@ -15,10 +16,12 @@ from cluster.spec.versions import Version
 CALICO_CRDS, OWN_MANIFESTS = "calico-crds", "manifests"
 
 _OLDEST_CALICO = (3, 32)
+_LAST_CALICO_THAT_FLOODS = "v3.32.1"
 
 
 def check_addons(spec: Spec) -> Iterator[Problem]:
-    for rule in (_cni, _storage, _own_releases, check_pools, check_values, check_haproxy):
+    rules = (_cni, _storage, _own_releases, check_pools, check_values, check_haproxy)
+    for rule in (*rules, check_cluster_dns):
         for found in rule(spec):
             yield spec.config_source.problem(found.path, found.message, found.remedy, found.warning)
     for name in EXTENSIONS.keys() & spec.config.addons.enabled():
@@ -109,3 +112,17 @@ def _calico_version(spec: Spec) -> Iterator[Problem]:
         yield spec.versions_source.problem(
             path, "is not how Calico names it.", f"Write `v{pinned}`."
         )
+    elif _floods_the_kernel_log(spec, Version.parse(pinned)):
+        yield spec.versions_source.problem(
+            path,
+            f"Calico {pinned} fills the kernel log with `could not enable bpf_trace_printk events` "
+            "under SecureBoot's lockdown. The network works all the same.",
+            "Pin a later release once there is one; upstream has merged the fix.",
+            warning=True,
+        )
+
+
+def _floods_the_kernel_log(spec: Spec, calico: Version) -> bool:
+    uses_ebpf = spec.config.proxmox.network.ingress_pool is None
+    is_affected = calico <= Version.parse(_LAST_CALICO_THAT_FLOODS)
+    return spec.config.talos.secure_boot and uses_ebpf and is_affected

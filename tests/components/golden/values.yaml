@@ -22,6 +22,7 @@ cilium:
       - NET_RAW
       - SETGID
       - SETUID
+      - SYSLOG
       cleanCiliumState:
       - NET_ADMIN
       - SYS_ADMIN

@@ -14,6 +14,7 @@ _INSTALLATION = Kind("operator.tigera.io/v1", "Installation")
 _STATUS = Kind("operator.tigera.io/v1", "TigeraStatus")
 _FELIX = Kind("crd.projectcalico.org/v1", "FelixConfiguration")
 _POOL = Kind("crd.projectcalico.org/v1", "IPPool")
+_BGP = Kind("crd.projectcalico.org/v1", "BGPConfiguration")
 _HOME = "calico-system"
 _VERSION = "v3.32.1"
 _FALLBACK_POOL = {"name": "default-ipv4-ippool", "cidr": "192.168.0.0/16"}
@@ -27,6 +28,16 @@ class CalicoNode(CniAgent):
         # Talos's root file system is read-only.
         if self.replaces_kube_proxy and container.environment["CGROUP"] != "/sys/fs/cgroup":
             raise Crash("failed to mount cgroup2 at /run/calico/cgroup")
+
+    @property
+    def gives_network(self) -> bool:
+        return True
+
+    async def work(self, container: Container, view: View) -> None:
+        """Its readiness probe wants one established BGP session."""
+        settings = (view.named(_BGP, "default") or {}).get("spec", {})
+        has_mesh = settings.get("nodeToNodeMeshEnabled", True)
+        self.is_ready = has_mesh or container.placement.host.routers_peer
 
 
 class CalicoControllers(Program):

@@ -29,6 +29,10 @@ class Program:
 
 
 class CniAgent(Program):
-    """Gives its node a pod network, once it is ready."""
+    """Gives its node a pod network, usually once it is ready."""
 
     replaces_kube_proxy = False
+
+    @property
+    def gives_network(self) -> bool:
+        return self.is_ready
