@@ -82,12 +82,13 @@ class _Settings(Mapping[str, str | None]):
 
 def _prepare(stack: PulumiStack) -> tuple["ClusterPlan", dict[str, "Token"]]:
     from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
-    from cluster.survey import addon_charts, prepare, site
+    from cluster.survey import addon_charts, helm_releases, prepare, site
 
     settings = _Settings((*prepare.FILE_KEYS, *TOKEN_KEYS))
     spec, tokens = prepare.load(*prepare.files(settings), settings)
     plan = prepare.live_plan(spec, tokens, stack)
     site.check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
+    helm_releases.refuse_strangers(plan, tokens, prepare.read_stack(stack))
     addon_charts.fetch_copies(plan, tokens)
     return plan, tokens
 

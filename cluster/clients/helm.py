@@ -1,14 +1,16 @@
-"""The real helm, for rendering a chart without a cluster."""
+"""The real helm, and the records that it keeps in a cluster."""
 
 import contextlib
 import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.private import private_file
 from cluster.clients.tls import system_roots
 from cluster.clients.toolbox import find_tool
 from cluster.spec.problems import Failed
@@ -34,7 +36,8 @@ def pulled(chart: str, version: str, repository: str | None, roots: str = "") ->
             source.append(f"--ca-file={bundle}")
         # With `--repo`, helm still insists on a cached index of every repository that it knows.
         alone = {"HELM_REPOSITORY_CONFIG": f"{folder}/none", "HELM_REPOSITORY_CACHE": folder}
-        _helm("pull", chart, f"--version={version}", f"--destination={folder}", *source, **alone)
+        arguments = (chart, f"--version={version}", f"--destination={folder}", *source)
+        _helm("pull", *arguments, variables=alone)
         yield str(next(Path(folder).glob("*.tgz")))
 
 
@@ -46,19 +49,47 @@ def template(path: str, name: str, namespace: str, values: dict[str, Any], kuber
     )
 
 
-def _helm(*arguments: str, given: str = "", **variables: str) -> str:
+def uninstall(name: str, namespace: str, kubeconfig: str, seconds: int) -> None:
+    """Each of the chart's hooks gets `seconds`. A release that is gone already is no failure."""
+    if records(Kubernetes(kubeconfig), name, namespace):
+        with private_file(kubeconfig) as file:
+            target = (name, f"--namespace={namespace}", f"--kubeconfig={file}")
+            _helm("uninstall", *target, f"--timeout={seconds}s", seconds=2 * seconds + _SECONDS)
+
+
+def records(api: Kubernetes, name: str, namespace: str, statuses: Sequence[str] = ()) -> list[str]:
+    """List the paths of the Secrets that hold a release's revisions."""
+    path, selector = f"/api/v1/namespaces/{namespace}/secrets", f"owner=helm,name={name}"
+    if statuses:
+        selector += f",status in ({','.join(statuses)})"
+    found = api.get(path, labelSelector=selector)["items"]
+    return [f"{path}/{secret['metadata']['name']}" for secret in found]
+
+
+def forget(api: Kubernetes, name: str, namespace: str, statuses: Sequence[str] = ()) -> None:
+    """Delete a release's records, and leave its objects."""
+    for path in records(api, name, namespace, statuses):
+        api.delete(path)
+
+
+def _helm(
+    *arguments: str,
+    given: str = "",
+    seconds: int = _SECONDS,
+    variables: dict[str, str] | None = None,
+) -> str:
     try:
         result = subprocess.run(
             [find_tool("helm"), *arguments],
             input=given,
-            env=os.environ | variables,
+            env=os.environ | (variables or {}),
             capture_output=True,
             encoding="utf-8",
-            timeout=_SECONDS,
+            timeout=seconds,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise HelmError(f"no answer within {_SECONDS} s") from None
+        raise HelmError(f"no answer within {seconds} s") from None
     if result.returncode:
         said = result.stderr.partition("Use --debug")[0].rpartition("Error: ")[2]
         raise HelmError(" ".join(said.split()))

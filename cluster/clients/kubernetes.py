@@ -52,6 +52,12 @@ class Kubernetes:
         headers = {"Content-Type": "application/merge-patch+json"}
         self._request("PATCH", path, data=json.dumps(changes), headers=headers)
 
+    def apply(self, path: str, manifest: dict[str, Any], manager: str) -> Any:
+        """Apply it server-side, and take over the fields that others have set."""
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        options = {"headers": headers, "params": {"fieldManager": manager, "force": "true"}}
+        return self._request("PATCH", path, data=json.dumps(manifest), **options).json()
+
     def post(self, path: str, body: dict[str, Any], **params: str) -> Any:
         return self._request("POST", path, json=body, params=params).json()
 

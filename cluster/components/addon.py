@@ -10,8 +10,11 @@ import pulumi_kubernetes as kubernetes
 
 from cluster.components.bootstrap import Bootstrap
 from cluster.components.dynamic.addons import Inlined, Removal, Served
+from cluster.components.dynamic.charts import Definitions, Uninstall
 from cluster.components.dynamic.wait import Wait
 from cluster.components.manifests import declare_core, declare_object, in_stages, is_custom
+from cluster.plan.model import ClusterPlan
+from cluster.plan.observed import InstalledChart
 from cluster.render.addons.inline import FIELD_MANAGER
 from cluster.render.addons.release import PRIVILEGED, Release
 from cluster.spec.addons.files import Manifest
@@ -23,10 +26,18 @@ _HISTORY = 5
 
 @dataclass(frozen=True)
 class AddonArgs:
+    plan: ClusterPlan
     release: Release
     cluster: Bootstrap
-    seconds: int
     after: Resources = ()
+
+    @property
+    def seconds(self) -> int:
+        return self.plan.spec.config.timeouts.ready
+
+    @property
+    def installed(self) -> InstalledChart | None:
+        return self.plan.installed_charts.get(self.release.name)
 
 
 class Addon(pulumi.ComponentResource):
@@ -42,7 +53,7 @@ class Addon(pulumi.ComponentResource):
         self._prefix, self._args = name, args
         release = args.release
         if release.chart:
-            self.release = self._inline() if release.carried else self._helm()
+            self.release = self._install()
             self._objects(release.manifests, [self.release])
             self.running = self._waits()
         else:
@@ -59,26 +70,70 @@ class Addon(pulumi.ComponentResource):
             )
         self.register_outputs({})
 
-    def _helm(self) -> pulumi.Resource:
+    def _install(self) -> pulumi.Resource:
         release = self._args.release
-        repository = None if release.copy else release.repository
+        if release.only_definitions:
+            return self._definitions()
+        return self._inline() if release.carried else self._helm()
+
+    def _helm(self) -> pulumi.Resource:
+        args, after = self._args, [*self._prerequisites(), *self._args.after]
+        # It comes first, so that even a release that failed to install has it.
+        uninstall = Uninstall(
+            f"{self._prefix}-uninstall",
+            args.release,
+            args.installed is None,
+            args.cluster.kubeconfig,
+            args.seconds,
+            self._own(after).merge(pulumi.ResourceOptions(deleted_with=args.cluster.provider)),
+        )
+        # A new deadline alone must not upgrade the release and run its hooks.
+        return self._release([*after, uninstall], ["timeout"] if self._is_unedited() else [])
+
+    def _is_unedited(self) -> bool:
+        release, old = self._args.release, self._args.installed
+        wanted = release.origin, release.version, json.loads(json.dumps(release.values))
+        return bool(old and not old.failed and (old.origin, old.version, old.values) == wanted)
+
+    def _definitions(self) -> pulumi.Resource:
+        args, after = self._args, [*self._args.after, self._args.cluster.api]
+        # Older stacks have the CRDs as a release, whose uninstall would take every pool and
+        # address block along. It stays as it is until the state says that it is retained.
+        if args.installed and not args.installed.retained:
+            after.append(self._release(args.after, ignored=["*"]))
+        return Definitions(
+            f"{self._prefix}-definitions",
+            args.release,
+            str(args.plan.kubernetes),
+            args.cluster.kubeconfig,
+            args.seconds,
+            self._own(after),
+        )
+
+    def _release(self, after: Resources, ignored: list[str]) -> pulumi.Resource:
+        release = self._args.release
+        chart, repository, digest = release.origin
+        # `Uninstall` does the uninstalling.
+        kept = pulumi.ResourceOptions(retain_on_delete=True, ignore_changes=ignored)
         return kubernetes.helm.v3.Release(
             f"{self._prefix}-release",
             name=release.name,
             namespace=release.namespace,
             create_namespace=release.is_users or None,
-            chart=release.copy or release.chart,
+            chart=chart,
             version=release.version,
-            description=release.digest,
+            description=digest,
             repository_opts=kubernetes.helm.v3.RepositoryOptsArgs(repo=repository)
             if repository
             else None,
             values=release.values,
+            # An upgrade with no values at all would otherwise keep the old ones.
+            reset_values=not release.values or None,
             max_history=_HISTORY,
             timeout=self._args.seconds,
             # Helm's wait names no node, blocks on a dead one, and passes on a small cluster.
             skip_await=True,
-            opts=self._options([*self._prerequisites(), *self._args.after]),
+            opts=self._options(after).merge(kept),
         )
 
     def _inline(self) -> pulumi.Resource:
@@ -112,7 +167,9 @@ class Addon(pulumi.ComponentResource):
             return self._served("crds", release.provides, [last])
         if not release.awaited:
             return last
-        inputs = [release.version, release.values, *filter(None, [release.digest])]
+        # Only a user's release can be given another chart.
+        chart = release.chart if release.is_users else None
+        inputs = [release.version, release.values, *filter(None, [release.digest, chart])]
         revision = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:8]
         subjects = {"runs": {"release": release.name, "namespace": release.namespace}}
         if release.operates:

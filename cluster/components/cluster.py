@@ -97,7 +97,7 @@ class TalosCluster(pulumi.ComponentResource):
         needed: list[pulumi.Resource] = [bootstrap.api]
         for release in releases(self._plan, tokens):
             after = [addons[name].running for name in release.after]
-            args = AddonArgs(release, bootstrap, self._plan.spec.config.timeouts.ready, after)
+            args = AddonArgs(self._plan, release, bootstrap, after)
             addons[release.name] = Addon(release.name, args, self._child)
             if release.readies_nodes:
                 needed.append(addons[release.name].release)

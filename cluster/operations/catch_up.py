@@ -6,10 +6,12 @@ from collections.abc import Collection
 
 import psutil
 
+from cluster.clients import helm
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.stack import Export, PulumiStack, resources_in, visible_resources
 from cluster.operations.forget import edit_state, name_of, with_proxmox_inputs, without
 from cluster.plan.observed import Observed
+from cluster.spec.addons.rules import CALICO_CRDS
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
@@ -18,6 +20,7 @@ from cluster.survey.state import RELEASE_TYPE, VM_TYPE, Resource, read_state
 
 _LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
 _BEFORE_THE_INSTALL = ("vm", "disks", "lease", "boots")
+_UNFINISHED_REVISIONS = ("pending-install", "pending-upgrade", "pending-rollback")
 
 
 def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
@@ -32,7 +35,9 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
         # The program says what is wrong with Proxmox, along with all else.
         return []
     moved, unfinished, failed = _moved(observed), _unfinished(observed), _failed(observed)
-    if not (moved or unfinished or failed or _interrupted(export)):
+    # Calico's CRDs have left their release. The program alone needs two runs to let go of it.
+    outgrown = _urns(export, [CALICO_CRDS], ["release"])
+    if not (moved or unfinished or failed or outgrown or _interrupted(export)):
         return []
     clear_dead_lock(stack, export)
     _mend_releases(stack, export)
@@ -44,7 +49,7 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
         state["deployment"].pop("pending_operations", None)
         if failed and observed.site:
             state = with_proxmox_inputs(state, endpoint=observed.site.url)
-        return without(state, _urns(state, unfinished, _BEFORE_THE_INSTALL))
+        return without(state, [*outgrown, *_urns(state, unfinished, _BEFORE_THE_INSTALL)])
 
     if known.record:
         edit_state(stack, known.record, "up", edit)
@@ -124,9 +129,5 @@ def _mend_releases(stack: PulumiStack, export: Export) -> None:
     api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint))
     for operation in cut_short:
         inputs = operation["resource"]["inputs"]
-        path = f"/api/v1/namespaces/{inputs['namespace']}/secrets"
-        selector = f"owner=helm,name={inputs['name']}"
-        if operation["type"] != "creating":
-            selector += ",status in (pending-install,pending-upgrade,pending-rollback)"
-        for secret in api.get(path, labelSelector=selector)["items"]:
-            api.delete(f"{path}/{secret['metadata']['name']}")
+        statuses = () if operation["type"] == "creating" else _UNFINISHED_REVISIONS
+        helm.forget(api, inputs["name"], inputs["namespace"], statuses)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
 from cluster.plan.images import BootImage
-from cluster.plan.observed import Site
+from cluster.plan.observed import InstalledChart, Site
 from cluster.plan.overlay import Overlay
 from cluster.plan.overlay_mtu import Mtus
 from cluster.plan.records import ClusterRecord, NodeRecord
@@ -89,6 +89,7 @@ class ClusterPlan:
     inline_addons: dict[str, tuple[Manifest, ...]] = field(default_factory=dict, repr=False)
     """The objects that the machine config carries, tokens among them. helm has to render them."""
     sdn: OverlayPlan | None = None
+    installed_charts: dict[str, InstalledChart] = field(default_factory=dict, repr=False)
 
     @property
     def keeps_kube_proxy(self) -> bool:

@@ -37,6 +37,12 @@ class InstalledChart:
     version: str
     values: dict[str, Any] = field(default_factory=dict)
     namespace: str = ""
+    failed: bool = False
+    """The next run upgrades it again, whether or not it has been edited."""
+    retained: bool = False
+    """The plugin leaves it installed when the program no longer declares it."""
+    origin: tuple[str, str | None, str | None] | None = None
+    """Its chart, its repository, and the digest of a local chart."""
 
 
 class Bootstrap(Enum):

@@ -125,6 +125,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         site=observed.site,
         spokesman=_spokesman(founder, nodes, observed, holds),
         sdn=sdn,
+        installed_charts=stack.charts,
     )
     return plan, problems
 

@@ -60,6 +60,17 @@ def images_needed(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
     return sorted({qualified(image) for each in found for image in each}), sorted(problems, key=str)
 
 
+def images_in_doubt(plan: ClusterPlan) -> Iterator[Problem]:
+    """No chart names what Calico's operator starts, so we keep a list of our own."""
+    pinned = plan.spec.versions.charts.get(calico.NAME)
+    if plan.spec.config.cni == calico.NAME and pinned and not calico.knows_images_of(pinned):
+        yield Problem(
+            f"the images that the operator of {pinned} starts. Those listed are named as in v3.32.",
+            "Take them from that version's release notes.",
+            key=calico.NAME,
+        )
+
+
 def _unmirrored(plan: ClusterPlan) -> ClusterPlan:
     config = plan.spec.config
     published = {

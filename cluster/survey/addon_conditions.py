@@ -15,8 +15,8 @@ _CILIUM_CA = "/api/v1/namespaces/kube-system/secrets/cilium-ca"
 _HUBBLE_CRON_JOB = "/apis/batch/v1/namespaces/kube-system/cronjobs/hubble-generate-certs"
 
 
-def api_takes(api: Kubernetes, manifest: Manifest) -> None:
-    """Its kind is served, and the webhooks for it answer. Whether it is valid shows later."""
+def collection_of(api: Kubernetes, manifest: Manifest) -> str:
+    """Return the path under which the API keeps an object of a named group."""
     group, kind = f"/apis/{manifest['apiVersion']}", manifest["kind"]
     served = (api.find(group) or {}).get("resources", [])
     found = next(
@@ -29,8 +29,14 @@ def api_takes(api: Kubernetes, manifest: Manifest) -> None:
         )
     namespace = manifest["metadata"].get("namespace") or "default"
     scope = f"/namespaces/{namespace}" if found["namespaced"] else ""
+    return f"{group}{scope}/{found['name']}"
+
+
+def api_takes(api: Kubernetes, manifest: Manifest) -> None:
+    """Its kind is served, and the webhooks for it answer. Whether it is valid shows later."""
+    path, kind = collection_of(api, manifest), manifest["kind"]
     try:
-        api.post(f"{group}{scope}/{found['name']}", manifest, dryRun="All")
+        api.post(path, manifest, dryRun="All")
     except KubernetesError as error:
         if error.status is None or error.status >= SERVER_ERROR:
             raise NotYet(f"the API takes no {kind}: {error.reason or error}") from None

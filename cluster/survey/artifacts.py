@@ -75,7 +75,7 @@ def _rendered(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
     return images, [
         replace(each, message=f"its images, since {each.message}", remedy=remedy)
         for each in problems
-    ]
+    ] + list(addon_artifacts.images_in_doubt(plan))
 
 
 def _unrendered(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:

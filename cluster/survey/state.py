@@ -22,6 +22,7 @@ CLUSTER_TYPE = "talos-proxmox:index:TalosCluster"
 VM_TYPE = "proxmoxve:index/vmLegacy:VmLegacy"
 IMAGE_TYPE = "proxmoxve:download/file:File"
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+DEFINITIONS_TYPE = f"pulumi-python:dynamic/{DYNAMIC_MODULE}:Definitions"
 # Stacks of the first release mark an installed node with the plugin's resource.
 _INSTALL_TYPES = (
     f"pulumi-python:dynamic/{DYNAMIC_MODULE}:Install",
@@ -86,8 +87,8 @@ def read_state(resources: list[Resource]) -> State:
     images = frozenset(map(downloaded_image, outputs(IMAGE_TYPE)))
     founder = waits.get("etcd", {}).get("node")
     secrets = next(iter(outputs("talos:machine/secrets:Secrets")), {})
-    releases = [release["inputs"] for release in by_type[RELEASE_TYPE]]
-    releases += (json.loads(each["release"]) for each in dynamic("Inlined"))
+    releases = list(by_type[RELEASE_TYPE])
+    releases += ({"inputs": json.loads(each["release"])} for each in dynamic("Inlined"))
     stack = Stack(
         record,
         nodes,
@@ -96,12 +97,7 @@ def read_state(resources: list[Resource]) -> State:
         founder,
         api_answered="api" in waits,
         endpoint=waits.get("api", {}).get("endpoint"),
-        charts={
-            each["name"]: InstalledChart(
-                each.get("version", ""), each.get("values") or {}, each.get("namespace", "")
-            )
-            for each in releases
-        },
+        charts={each["inputs"]["name"]: _installed_chart(each) for each in releases},
         kubeconfig_is_due=any(map(_is_due, outputs("talos:cluster/kubeconfig:Kubeconfig"))),
     )
     return State(stack, _authorities(record.name, secrets) if record else None)
@@ -114,6 +110,20 @@ def downloaded_image(file: Resource) -> tuple[str, str]:
 
 def stored_software(talos: Version, schematic_id: str, kubernetes: Version) -> dict[str, str]:
     return {"talos": str(talos), "schematic_id": schematic_id, "kubernetes": str(kubernetes)}
+
+
+def _installed_chart(release: Resource) -> InstalledChart:
+    inputs = release["inputs"]
+    repository = (inputs.get("repositoryOpts") or {}).get("repo")
+    return InstalledChart(
+        inputs.get("version", ""),
+        inputs.get("values") or {},
+        inputs.get("namespace", ""),
+        failed=bool(release.get("initErrors")),
+        retained=bool(release.get("retainOnDelete")),
+        # The real plugin stores what was left out as empty text.
+        origin=(inputs.get("chart", ""), repository or None, inputs.get("description") or None),
+    )
 
 
 def _software(stored: dict[str, str]) -> Software:

@@ -1,6 +1,10 @@
 import json
+from dataclasses import replace
 
-from tests.addons import CALICO, PODINFO, thing, with_longhorn_and_a_gpu
+import pytest
+
+from cluster.plan.observed import InstalledChart
+from tests.addons import CALICO, PODINFO, by_name, thing, with_longhorn_and_a_gpu
 from tests.components.recording import SECRET_MARK, declare
 from tests.support import empty_site
 
@@ -11,6 +15,30 @@ def test_calicos_crds_come_first_then_its_operator_then_its_resources(project):
     peer = made.all_before("calico/BGPPeer.crd.projectcalico.org/router")
     assert {"calico-kinds-served", "calico-release"} <= peer
     assert "calico-operates" not in peer, "its agents may need the router in order to be ready"
+
+
+def test_calicos_old_release_is_declared_until_the_state_says_that_it_is_retained(project):
+    def declared(**old):
+        charts = {"calico-crds": InstalledChart("v3.32.1", **old)} if old else {}
+        return declare(replace(project.edit(CALICO).plan(empty_site()), installed_charts=charts))
+
+    made = declared(retained=False)
+    kept = made["calico-crds-release"].request
+    assert (kept.retainOnDelete, list(kept.ignoreChanges)) == (True, ["*"])
+    assert "calico-crds-uninstall" not in made.resources
+    assert "calico-crds-release" not in declared(retained=True).resources
+    assert "calico-crds-release" not in declared().resources
+
+
+@pytest.mark.parametrize(
+    ("before", "ignored"),
+    [({}, ["timeout"]), ({"failed": True}, []), ({"version": "1.19.0"}, []), ({"values": {}}, [])],
+)
+def test_a_new_deadline_reaches_only_a_release_that_is_upgraded_anyway(project, before, ignored):
+    cilium = by_name(project)["cilium"]
+    old = replace(InstalledChart(cilium.version, cilium.values, origin=cilium.origin), **before)
+    made = declare(replace(project.plan(empty_site()), installed_charts={"cilium": old}))
+    assert list(made["cilium-release"].request.ignoreChanges) == ignored
 
 
 def test_the_runtime_class_precedes_the_plugin_and_longhorn_is_told_before_it_goes(project):

@@ -14,6 +14,8 @@ PROVIDERS = [
         "addons.Inlined",
         "addons.Removal",
         "addons.Served",
+        "charts.Definitions",
+        "charts.Uninstall",
         "disks.Disks",
         "first_boot.Eject",
         "first_boot.Lease",

@@ -5,7 +5,7 @@ import pytest
 from cluster.plan.longhorn_edits import ALWAYS_SENT
 from cluster.render.addons.router import router_instructions
 from cluster.render.talos import own_patch
-from cluster.survey.addon_artifacts import charts_needed
+from cluster.survey.addon_artifacts import charts_needed, images_in_doubt
 from tests.addons import (
     BGP,
     CALICO,
@@ -189,3 +189,9 @@ def test_charts_come_from_the_mirror_unless_they_name_their_own_source(project, 
     (chart / "values.yaml").write_text("a: 1")
     assert by_name(project)["proxmox-csi"].digest != before["proxmox-csi"].digest
     assert "0.5.9, not 0.5.10" in project.pin({"charts/proxmox-csi": "0.5.10"}).problem().message
+
+
+def test_the_images_of_a_newer_calico_are_not_taken_for_known(project):
+    assert not list(images_in_doubt(project.edit(CALICO).plan()))
+    (doubt,) = images_in_doubt(project.pin({"charts/calico": "v3.33.0"}).plan())
+    assert "v3.33.0" in doubt.message

@@ -73,6 +73,12 @@ def test_calico_comes_up_and_hands_out_its_pool(cluster, api, project):
     cluster.run("kubectl", "delete", "ippool", calico.manifests[-1]["metadata"]["name"])
 
 
+def test_calicos_next_crds_do_not_fit_a_helm_release(cluster, project):
+    chart = by_name(project.edit(CALICO))["calico-crds"]
+    source = [chart.chart, "--repo", chart.repository, "--version=v3.33.0", "-nkube-system"]
+    assert "Too long" in cluster.run("helm", "upgrade", chart.name, *source, check=False).stderr
+
+
 def test_without_the_mesh_the_wait_for_calico_points_at_the_router(cluster, api):
     host, agents = cluster.machines.hosts["a"], (api, "calico-system", "calico-node")
     cluster.change(hosts={"a": replace(host, routers_peer=False)})

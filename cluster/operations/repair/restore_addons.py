@@ -5,7 +5,7 @@ from cluster.operations import deploy
 from cluster.operations.forget import edit_state, is_ours
 from cluster.operations.live import LiveCluster
 from cluster.operations.repair.backup_file import Backup
-from cluster.survey.state import Resource
+from cluster.survey.state import DEFINITIONS_TYPE, Resource
 
 
 def outdate_addons(cluster: LiveCluster, backup: Backup) -> None:
@@ -34,5 +34,5 @@ def _stamps(resources: list[Resource]) -> dict[str, str]:
     return {
         each["urn"]: each.get("modified", "")
         for each in resources
-        if each["type"].startswith("kubernetes:") and is_ours(each)
+        if each["type"].startswith(("kubernetes:", DEFINITIONS_TYPE)) and is_ours(each)
     }

@@ -12,6 +12,7 @@ from cluster.spec.addons.pools import free_addresses
 from cluster.spec.addons.rules import CALICO_CRDS
 from cluster.spec.addons.values import CGROUP_ROOT, calico_dataplane
 from cluster.spec.tokens import Token
+from cluster.spec.versions import Version
 
 NAME = "calico"
 
@@ -21,6 +22,7 @@ _BLOCK_PREFIX = 26
 # The first address found might be the VIP.
 _NODES_OWN_ADDRESS = {"kubernetes": "NodeInternalIP"}
 _PARTS = ("node", "cni", "typha", "kube-controllers")
+_PARTS_CHECKED_UP_TO = (3, 32)
 _OPTIONAL_PARTS = {
     "apiServer": ("apiserver",),
     "goldmane": ("goldmane",),
@@ -35,6 +37,7 @@ def definitions(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
         name=CALICO_CRDS,
         namespace="kube-system",
         values={},
+        only_definitions=True,
         provides=(
             manifest("operator.tigera.io/v1", "Installation", "default", spec={}),
             manifest(_API, "FelixConfiguration", "default", spec={}),
@@ -70,6 +73,11 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
             "whisker": {"enabled": False},
         },
     )
+
+
+def knows_images_of(version: str) -> bool:
+    """From v3.33 on, upstream merges most of its images into one."""
+    return Version.parse(version).series <= _PARTS_CHECKED_UP_TO
 
 
 def operated_images(installed: Release) -> list[str]:

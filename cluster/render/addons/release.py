@@ -55,6 +55,17 @@ class Release:
     """An object's path, and the patch without which the chart refuses to be uninstalled."""
     carried: tuple[Manifest, ...] = field(default=(), repr=False)
     """All that it consists of, where Talos installs it in Helm's place."""
+    only_definitions: bool = False
+    """Its chart holds CRDs, which are applied without a Helm release."""
+
+    @property
+    def origin(self) -> tuple[str, str | None, str | None]:
+        """The chart and repository to install from, and the digest of a local chart."""
+        return self.copy or self.chart, None if self.copy else self.repository, self.digest
+
+    @property
+    def is_helms(self) -> bool:
+        return bool(self.chart) and not (self.carried or self.only_definitions)
 
 
 def of_chart(plan: ClusterPlan, addon: str, position: int = 0, **fields: Any) -> Release:

@@ -1,0 +1,81 @@
+"""The life of a user's own Helm release. The tests run in the order of the file."""
+
+import json
+
+import pytest
+
+from tests.addons import thing
+from tests.end_to_end.rehearsal import QUICK, one_line, rehearsing
+from tests.support import ONE_NODE, Project
+
+pytestmark = pytest.mark.sandbox
+
+MINE = {"source": "charts", "version": "0.1.0", "namespace": "default"}
+NOWHERE = {
+    "restartPolicy": "Never",
+    "nodeSelector": {"no": "such-node"},
+    "containers": [{"name": "a", "image": "registry.k8s.io/pause:3.10"}],
+}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("project"))
+    chart = project.folder / "charts/mine"
+    (chart / "templates").mkdir(parents=True)
+    (chart / "Chart.yaml").write_text("{apiVersion: v2, name: mine, version: 0.1.0}")
+    (chart / "values.yaml").write_text("{public: false, limit: 1}")
+    data = {"public": "{{ .Values.public }}", "limit": "{{ .Values.limit }}"}
+    (chart / "templates/map.yaml").write_text(json.dumps(thing("ConfigMap", "mine", data=data)))
+    hook = thing("Job", "farewell", "batch/v1", spec={"template": {"spec": NOWHERE}})
+    hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
+    (chart / "templates/hook.yaml").write_text(json.dumps(hook))
+    addons = {"proxmox-csi": {"enabled": False}, "releases": {"mine": MINE | {"enabled": False}}}
+    project.edit(ONE_NODE | QUICK | {"addons": addons})
+    with rehearsing(project.config_file, project.versions_file) as site:
+        site.run("cp", "-r", str(chart.parent), "config/")
+        site.up()
+        site.run("just", "credentials")
+        yield site
+
+
+def settings(site):
+    return site.kubectl("configmaps")["mine"]
+
+
+def revisions(site):
+    return set(site.kubectl("secrets", "-A", "-lowner=helm"))
+
+
+def test_one_that_was_installed_by_hand_is_refused_and_can_be_handed_over(site):
+    site.run("helm", "install", "mine", "config/charts/mine")
+    by_hand = settings(site)["metadata"]["uid"]
+    site.edit({"addons/releases/mine": MINE | {"values": {"public": True, "limit": None}}})
+    refusal = one_line(site.up(status=2))
+    assert "nothing was changed" in refusal
+    remedy = "kubectl delete secret -n default -l owner=helm,name=mine"
+    assert remedy in refusal
+    site.run(*remedy.split())
+    site.up()
+    assert settings(site)["metadata"]["uid"] == by_hand
+    assert settings(site)["data"] == {"public": "true", "limit": ""}
+
+
+def test_its_last_value_can_be_taken_out_and_a_new_deadline_upgrades_no_other(site):
+    before = revisions(site)
+    site.edit({"addons/releases/mine": MINE, "timeouts/ready": "5s"})
+    site.up()
+    assert settings(site)["data"] == {"public": "false", "limit": "1"}
+    assert revisions(site) - before == {"sh.helm.release.v1.mine.v2"}
+
+
+def test_a_hook_that_cannot_run_ends_the_uninstall_with_a_remedy(site):
+    site.edit({"addons/releases": {}})
+    failure = one_line(site.up(status=1))
+    remedy = "helm uninstall mine -n default --no-hooks"
+    assert remedy in failure
+    assert settings(site)
+    site.run("kubectl", "label", "node", "cp-1", "no=such-node")
+    site.up()
+    assert "mine" not in site.kubectl("configmaps")
+    site.expect_no_changes()
