@@ -1,5 +1,6 @@
 """An Image Factory, and the registries that hold installers."""
 
+import contextlib
 from http import HTTPStatus
 
 import requests
@@ -9,6 +10,7 @@ from cluster.plan.images import Schematic
 from cluster.spec.problems import Failed
 
 _SECONDS = 30
+_BUILD_SECONDS = 1800
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -38,6 +40,12 @@ def register_schematic(factory: str, schematic: Schematic, roots: str) -> None:
         )
 
 
+def await_image(url: str, roots: str) -> None:
+    """A factory answers only once it has built the image. Any fault is the download's to report."""
+    with contextlib.suppress(requests.RequestException):
+        _request("HEAD", url, roots, seconds=_BUILD_SECONDS)
+
+
 def is_missing(reference: str, roots: str) -> bool:
     """Whether its registry says so. One that wants a login, or is out of our reach, does not."""
     host, _, rest = reference.partition("/")
@@ -51,8 +59,13 @@ def is_missing(reference: str, roots: str) -> bool:
 
 
 def _request(
-    method: str, url: str, roots: str, data: bytes = b"", headers: dict[str, str] | None = None
+    method: str,
+    url: str,
+    roots: str,
+    data: bytes = b"",
+    headers: dict[str, str] | None = None,
+    seconds: float = _SECONDS,
 ) -> requests.Response:
     with requests.Session() as session:
         session.mount("https://", ContextAdapter(trusting_also(roots)))
-        return session.request(method, url, data=data, headers=headers, timeout=_SECONDS)
+        return session.request(method, url, data=data, headers=headers, timeout=(_SECONDS, seconds))

@@ -1,12 +1,13 @@
 """Talos images, from an Image Factory onto Proxmox storage."""
 
+import hashlib
 from collections.abc import Sequence
 
 import pulumi
 import pulumi_proxmoxve as proxmoxve
 import pulumiverse_talos as talos
 
-from cluster.components.dynamic.first_boot import SiteSchematic
+from cluster.components.dynamic.first_boot import ImageBuild, SiteSchematic
 from cluster.plan.images import BootImage, Schematic
 from cluster.spec.talos import PUBLIC_FACTORY
 
@@ -28,9 +29,13 @@ class Images(pulumi.ComponentResource):
             for factory, schematic in dict.fromkeys((i.flavor.factory, i.schematic) for i in images)
         }
         self.files: dict[BootImage, pulumi.Resource] = {}
+        builds: dict[str, pulumi.Resource] = {}
         for image in images:
-            posted = schematics[image.flavor.factory, image.schematic]
-            self.files[image] = posted if image.given else self._download(name, image, posted)
+            self.files[image] = posted = schematics[image.flavor.factory, image.schematic]
+            if not image.given:
+                if image.url not in builds:
+                    builds[image.url] = self._build(name, image.url, trusted_roots, posted)
+                self.files[image] = self._download(name, image, builds[image.url])
         self.register_outputs({})
 
     def _post(self, name: str, factory: str, schematic: Schematic, roots: str) -> pulumi.Resource:
@@ -41,7 +46,12 @@ class Images(pulumi.ComponentResource):
         host = factory.removeprefix("https://")
         return SiteSchematic(f"{name}-{host}", factory, schematic, roots, opts)
 
-    def _download(self, name: str, image: BootImage, posted: pulumi.Resource) -> pulumi.Resource:
+    def _build(self, name: str, url: str, roots: str, posted: pulumi.Resource) -> pulumi.Resource:
+        opts = pulumi.ResourceOptions(parent=self, depends_on=[posted])
+        digest = hashlib.sha256(url.encode()).hexdigest()[:12]
+        return ImageBuild(f"{name}-build-{digest}", url, roots, opts)
+
+    def _download(self, name: str, image: BootImage, built: pulumi.Resource) -> pulumi.Resource:
         return proxmoxve.download.File(
             f"{name}-{image.host}-{image.storage}-{image.file_name}",
             content_type=image.content,
@@ -53,5 +63,5 @@ class Images(pulumi.ComponentResource):
             # A refresh while the host is down forgets the file, which is then still there.
             overwrite_unmanaged=True,
             upload_timeout=_DOWNLOAD_SECONDS,
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[posted]),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[built]),
         )

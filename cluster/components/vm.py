@@ -10,6 +10,7 @@ import pulumi_proxmoxve as proxmoxve
 from cluster.components.dynamic.disks import HELD_INPUTS, Disks
 from cluster.components.dynamic.first_boot import Lease
 from cluster.components.dynamic.records import NodeRecord
+from cluster.components.dynamic.vm_options import VmOptions
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.vm import vm_arguments
 from cluster.spec.tokens import Token
@@ -19,7 +20,12 @@ _ALWAYS_IGNORED = [
     "disks",  # Any diff here makes the plugin detach every CSI volume.
     "nodeName",  # A VM that was migrated would be replaced.
     "started",  # A VM that was stopped on purpose would be started.
+    "networkDevices",  # A live NIC would be unplugged, and lose what was set on it by hand.
+    # A drive that was moved to another storage would have to go back, which needs a stop.
+    "efiDisk",
+    "tpmState",
 ]
+_CLOUD_INIT_DRIVE = ["initialization.datastoreId", "initialization.interface"]
 
 
 @dataclass(frozen=True)
@@ -39,17 +45,22 @@ class Vm(pulumi.ComponentResource):
         super().__init__("talos-proxmox:index:Vm", name, None, opts)
         plan, node = args.plan, args.node
         record = NodeRecord(f"{name}-record", node.record, pulumi.ResourceOptions(parent=self))
+        before = [record, *args.after]
+        if node.vm_options is not None:
+            # It comes first, so that the plugin's read after an update sees its effect.
+            first = pulumi.ResourceOptions(parent=self, depends_on=list(before))
+            before.append(VmOptions(f"{name}-options", plan, node, args.token, first))
         self.resource = proxmoxve.VmLegacy(
             f"{name}-vm",
             **vm_arguments(plan, node),
             opts=pulumi.ResourceOptions(
                 parent=self,
-                depends_on=[record, *args.after],
+                depends_on=before,
                 # The VM holds etcd or local volumes, which no rebuild brings back.
                 protect=True,
                 # Creating first would collide with its own id, and then delete the only VM.
                 delete_before_replace=True,
-                ignore_changes=_ignored(plan, node),
+                ignore_changes=_ignored(node),
             ),
         )
         after_it = pulumi.ResourceOptions(parent=self, depends_on=[self.resource])
@@ -62,12 +73,11 @@ class Vm(pulumi.ComponentResource):
         self.register_outputs({})
 
 
-def _ignored(plan: ClusterPlan, node: NodePlan) -> list[str]:
+def _ignored(node: NodePlan) -> list[str]:
     if node.hold_vm:
         # Any edit would start a stopped VM, and fail on a moved or dead one.
         return [re.sub("_(.)", lambda hump: hump[1].upper(), name) for name in known_arguments()]
-    # Proxmox unplugs a live NIC to change it, unless the VM was made to keep that pending.
-    may_edit_nics = plan.sdn and node.name in plan.sdn.mtus.editable
+    cloud_init = [] if node.record.platform == "metal" else _CLOUD_INIT_DRIVE
     # The ISO is ejected after the install, and must not go back in.
     media = ["cdrom"] if node.record.image_is_iso else []
-    return [*_ALWAYS_IGNORED, *([] if may_edit_nics else ["networkDevices"]), *media]
+    return [*_ALWAYS_IGNORED, *cloud_init, *media]

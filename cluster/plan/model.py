@@ -39,6 +39,10 @@ class NodePlan:
     """It was unhealthy before this run, so an edit cannot be judged by its health."""
     created_after: str | None = None
     """The node whose VM must be made first, to spare their storage's lock."""
+    vm_options: dict[str, str | None] | None = None
+    """What to write to its VM through the API, if that was ever needed. None deletes an option."""
+    sticky_arguments: frozenset[str] = frozenset()
+    """The arguments of its VM that were set, and that the provider keeps when they are dropped."""
 
     @property
     def name(self) -> str:

@@ -30,6 +30,10 @@ class StackNode:
     vm_failed: bool = False
     """The plugin's last step on the VM failed, and the state takes it for done."""
     data_disks_gib: dict[str, int] = field(default_factory=dict)
+    sticky_arguments: frozenset[str] = frozenset()
+    """The arguments of its VM that were set, and that the provider keeps when they are dropped."""
+    has_vm_options: bool = False
+    """Whether the state has its VmOptions resource."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,14 @@ class Guest:
     """What one of our VMs runs with, in Proxmox's own terms."""
     pending: tuple[str, ...] = ()
     """The options that wait for a power cycle."""
+    pending_values: dict[str, str] = field(default_factory=dict)
+    """Their new values. An option that waits to be deleted has none."""
+
+    @property
+    def upcoming(self) -> dict[str, str]:
+        """The options that it will have after a power cycle."""
+        staying = {key: value for key, value in self.options.items() if key not in self.pending}
+        return staying | self.pending_values
 
 
 @dataclass(frozen=True)

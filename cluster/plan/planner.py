@@ -18,6 +18,7 @@ from cluster.plan.placement import in_turns, place
 from cluster.plan.records import NodeRecord
 from cluster.plan.sdn import plan_overlay
 from cluster.plan.software import check_pins, first_system, running_software
+from cluster.plan.vm_options import check_pools, with_vm_options
 from cluster.plan.wishes import endpoint_of, wanted_cluster, wanted_node
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
@@ -108,6 +109,8 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     problems += links.check_routing_rules(spec, nodes)
     sdn, sdn_problems = plan_overlay(spec, record, nodes, observed)
     problems += sdn_problems
+    nodes = tuple(with_vm_options(node, sdn, observed) for node in nodes)
+    problems += check_pools(nodes)
     problems += holds.warnings()
     problems += pending_restarts(nodes, observed)
     founder = _founder(nodes, observed)

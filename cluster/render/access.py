@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cluster.spec.load import Spec
 from cluster.spec.tokens import CCM_TOKEN, CSI_TOKEN, PROXMOX_TOKEN
+from cluster.spec.vm_arguments import mappings_in
 
 TOKEN_NAME = "api"
 
@@ -26,6 +27,9 @@ class Scope:
     asks_agent: bool = False
     major_version: int = 9
     """Of Proxmox. It matters only for asking the guest agent."""
+    other_mappings: tuple[str, ...] = ()
+    """Those of raw VM arguments, each with its kind, like `usb/dongle`."""
+    pools: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,10 @@ def scope_of(spec: Spec, major_version: int = Scope.major_version) -> Scope:
         sets_start_order=any(s.start_order is not None or "startup" in s.vm for s in settings),
         asks_agent=spec.config.asks_agent,
         major_version=major_version,
+        other_mappings=tuple(sorted({name for each in settings for name in mappings_in(each.vm)})),
+        pools=tuple(
+            sorted({str(each.vm["pool_id"]) for each in settings if each.vm.get("pool_id")})
+        ),
     )
 
 
@@ -90,6 +98,15 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
     sdn = grant("sdn", ["/sdn", "/sdn/zones"], "SDN.Allocate", "SDN.Audit")
     agent = "VM.Monitor" if scope.major_version < 9 else "VM.GuestAgent.Audit"
     mappings = [f"/mapping/pci/{name}" for name in scope.pci_mappings]
+    mappings += (f"/mapping/{name}" for name in scope.other_mappings)
+    # Without Pool.Audit the provider reads no pool back, and tries to add the VM on every run.
+    pools = grant(
+        "pools",
+        (f"/pool/{name}" for name in scope.pools),
+        "Pool.Allocate",
+        "Pool.Audit",
+        build=True,
+    )
     pulumi = (
         grant("audit", ["/"], "Sys.Audit", "Datastore.Audit", build=True),
         grant("vms", ["/vms"], *_MANAGE_VMS),
@@ -99,6 +116,7 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
         grant("images", storages(scope.image_storage), *files, build=True),
         *([sdn] if scope.manages_sdn else []),
         *([grant("devices", mappings, "Mapping.Use")] if mappings else []),
+        *([pools] if scope.pools else []),
         *([grant("start-order", ["/"], "Sys.Modify")] if scope.sets_start_order else []),
         *([grant("agent", ["/vms"], agent, build=True)] if scope.asks_agent else []),
     )

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from cluster.plan.model import ClusterPlan, NodePlan
-from cluster.plan.overlay_mtu import HOTPLUG
+from cluster.plan.observed import Bridge
+from cluster.plan.overlay_mtu import ETHERNET_MTU, HOTPLUG
 from cluster.spec.freeform import merged
 from cluster.spec.members import external_mac, storage_mac
 
@@ -12,6 +13,11 @@ Arguments = dict[str, Any]
 
 BOOT_DISK = "scsi0"
 CD_DRIVE = "ide0"
+
+_BRIDGES_MTU = 1
+# Proxmox's own defaults, which have to be spelt out to undo an edit.
+_USUAL_CPU_UNITS = 100
+_USUAL_VGA = {"type": "std"}
 
 
 def vm_arguments(plan: ClusterPlan, node: NodePlan) -> Arguments:
@@ -37,11 +43,17 @@ def vm_arguments(plan: ClusterPlan, node: NodePlan) -> Arguments:
     }
     # In lower case and sorted, as Proxmox keeps them.
     tags = sorted({*plan.record.tags, *(str(tag).lower() for tag in raw.get("tags", ()))})
-    return dict(_without_none(merged(ours, raw) | {"tags": tags}))
+    arguments: Arguments = _without_none(merged(ours, raw) | {"tags": tags})
+    if "vga" in node.sticky_arguments and not arguments.get("vga"):
+        arguments["vga"] = _USUAL_VGA
+    return arguments
 
 
 def _hardware(node: NodePlan) -> Arguments:
     settings = node.member.settings
+    units = settings.cpu_units or (
+        _USUAL_CPU_UNITS if "cpu.units" in node.sticky_arguments else None
+    )
     devices = [
         {"device": f"hostpci{index}", **device.model_dump()}
         for index, device in enumerate(settings.pci)
@@ -50,7 +62,7 @@ def _hardware(node: NodePlan) -> Arguments:
         "machine": "q35",
         "bios": "ovmf",
         "operating_system": {"type": "l26"},
-        "cpu": {"type": "host", "cores": settings.cores, "units": settings.cpu_units},
+        "cpu": {"type": "host", "cores": settings.cores, "units": units},
         "memory": {"dedicated": settings.memory_mib, "floating": settings.memory_floor_mib},
         "scsi_hardware": settings.scsi_controller,
         "serial_devices": [{"device": "socket"}],
@@ -99,11 +111,17 @@ def _cloud_init(plan: ClusterPlan, node: NodePlan) -> Arguments:
 
 def _nics(plan: ClusterPlan, node: NodePlan) -> Iterator[Arguments]:
     def nic(bridge: str, vlan: int | None, mac: str) -> Arguments:
-        return {"model": "virtio", "bridge": bridge, "vlan_id": vlan, "mac_address": mac}
+        link = {"model": "virtio", "bridge": bridge, "vlan_id": vlan, "mac_address": mac}
+        # Only with this does 8.4 tell the guest that a VXLAN VNet carries 1450. On a jumbo
+        # bridge it would give a new node a larger MTU than the others have.
+        is_jumbo = bridges.get(bridge, Bridge()).mtu > ETHERNET_MTU
+        return link | {"mtu": None if is_jumbo else _BRIDGES_MTU}
 
+    host = plan.site.hosts.get(node.host) if plan.site else None
+    bridges = (host.bridges if host else None) or {}
     cluster, record = plan.record, node.record
-    mtu = plan.sdn.mtus.wanted if plan.sdn else None
-    yield nic(record.bridge, record.vlan, record.mac) | {"mtu": mtu}
+    overlay = {"mtu": plan.sdn.mtus.wanted} if plan.sdn else {}
+    yield nic(record.bridge, record.vlan, record.mac) | overlay
     if external := cluster.external:
         yield nic(external.bridge, external.vlan, external_mac(cluster.name, node.name))
     if bridge := cluster.storage_bridge:

@@ -65,6 +65,7 @@ class ImageFactory:
         """`host` may have a port. Each factory signs with keys of its own."""
         self.host = host
         self._schematics: dict[str, dict[str, Any]] = {}
+        self._cached: set[str] = set()
         for schematic in ({}, *known):
             self._store(_normalized(schematic, _SCHEMATIC, "schematic"))
 
@@ -88,6 +89,13 @@ class ImageFactory:
         """What a download of that URL would hold, or None if the factory would refuse it."""
         parts = urlsplit(url)
         return self.built(parts.path) if parts.netloc == self.host else None
+
+    def must_build(self, url: str) -> bool:
+        """Whether this request is the first for its image. The build outlasts the request."""
+        if self.image(url) is None or urlsplit(url).path in self._cached:
+            return False
+        self._cached.add(urlsplit(url).path)
+        return True
 
     def built(self, path: str) -> Image | None:
         try:
@@ -113,6 +121,7 @@ class ImageFactory:
     async def _download(self, request: web.Request) -> web.Response:
         """A description of the image stands in for its bytes."""
         image = self._build(request.path)
+        self._cached.add(request.path)
         disposition = f'attachment; filename="{request.path.rpartition("/")[2]}"'
         return web.Response(
             body=json.dumps(vars(image)).encode(), headers={"Content-Disposition": disposition}

@@ -83,6 +83,9 @@ async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
         def find_image(url: str) -> Image | None:
             return next(filter(None, (each.image(url) for each in factories.values())), None)
 
+        def must_build(url: str) -> bool:
+            return any(each.must_build(url) for each in factories.values())
+
         proxy_port = await running.enter_async_context(serve_proxy(route, log))
         proxy_url = f"http://{LOOPBACK}:{proxy_port}"
         outside = Outside(proxy_url, public_ca.certificate_pem)
@@ -91,7 +94,9 @@ async def run_site(settings: SiteSettings) -> AsyncIterator[Site]:
         nodes = Nodes(settings.folder, log, settings.pace, outside, Uplink(intranet, factories))
         running.push_async_callback(nodes.close)
         charts = ChartRepositories(log, settings.chart_sources, settings.real_charts)
-        proxmox = Proxmox(_layout(settings), nodes, find_image, log, settings.pace)
+        proxmox = Proxmox(
+            _layout(settings), nodes, find_image, log, settings.pace, must_build=must_build
+        )
         running.push_async_callback(proxmox.close)
 
         for url in settings.proxmox_urls:

@@ -91,6 +91,7 @@ def read_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
         guest,
         options={each["key"]: str(each["value"]) for each in entries if "value" in each},
         pending=tuple(each["key"] for each in entries if "pending" in each or each.get("delete")),
+        pending_values={each["key"]: str(each["pending"]) for each in entries if "pending" in each},
     )
 
 

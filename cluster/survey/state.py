@@ -75,6 +75,8 @@ def read_state(resources: list[Resource]) -> State:
             installed=f"{node.name}-install" in installed,
             applied=applied.get(node.name),
             vm_failed=bool(vm.get("initErrors")),
+            sticky_arguments=_sticky_arguments(vm.get("inputs") or {}),
+            has_vm_options=any(it.get("node") == node.name for it in dynamic("VmOptions")),
         )
 
     waits = {wait["condition"]: wait["subject"] for wait in dynamic("Wait")}
@@ -124,6 +126,15 @@ def _installed_chart(release: Resource) -> InstalledChart:
         # The real plugin stores what was left out as empty text.
         origin=(inputs.get("chart", ""), repository or None, inputs.get("description") or None),
     )
+
+
+def _sticky_arguments(vm: Resource) -> frozenset[str]:
+    given = {
+        "cpu.units": (vm.get("cpu") or {}).get("units"),
+        "vga": vm.get("vga"),
+        "pool_id": vm.get("poolId"),
+    }
+    return frozenset(name for name, value in given.items() if value)
 
 
 def _software(stored: dict[str, str]) -> Software:

@@ -60,7 +60,7 @@ def test_a_vnet_a_vlan_and_unverified_tls_reach_the_plugin(project):
     link = {"proxmox/network/cluster": {"vnet": "lan", "vlan": 7}, "proxmox/tls_verify": False}
     declared = declare(project.edit(ONE_NODE | link).plan())
     (nic,) = declared["cp-1-vm"].inputs["networkDevices"]
-    assert (nic["bridge"], nic["vlanId"]) == ("lan", 7)
+    assert (nic["bridge"], nic["vlanId"], nic["mtu"]) == ("lan", 7, 1)
     assert declared["proxmox"].inputs["insecure"] == "true"
 
 
@@ -72,7 +72,11 @@ def test_exactly_what_cannot_be_rebuilt_is_protected(first):
 @pytest.mark.parametrize(
     ("name", "ignored"),
     [
-        ("cp-1-vm", {"disks", "nodeName", "started", "networkDevices"}),
+        (
+            "cp-1-vm",
+            {"disks", "nodeName", "started", "networkDevices", "efiDisk", "tpmState"}
+            | {"initialization.datastoreId", "initialization.interface"},
+        ),
         ("secrets-pki", {"talosVersion"}),
         ("bootstrap-etcd", {"node", "endpoint", "timeouts"}),
         ("cp-1-settings", set()),
@@ -99,7 +103,9 @@ def test_images_are_imported_and_never_overwritten_on_refresh(first):
         inputs = file.inputs
         assert (inputs["contentType"], inputs["overwrite"]) == ("import", False)
         assert inputs["overwriteUnmanaged"] is True
-        assert file.after == {"image-schematic-ce4c980550dd"}
+        (build,) = file.after
+        assert first[build].inputs["url"] == inputs["url"]
+        assert first[build].after == {"image-schematic-ce4c980550dd"}
 
 
 def test_installs_run_side_by_side_and_edits_go_one_control_plane_at_a_time(first):

@@ -61,6 +61,26 @@ def test_the_ccm_can_be_switched_on_later(site):
     )
 
 
+def test_what_the_plugin_never_takes_back_is_taken_back(site):
+    extras = {"rng": True, "cpu_units": 200, "vm": {"vga": {"type": "qxl"}}}
+    with site.edited({f"controlplane/{key}": value for key, value in extras.items()}):
+        site.up()
+        site.run("just", "restart", "--yes")
+        assert ("rng0" in site.vm_config("cp-1"), site.vm_config("cp-1")["cpuunits"]) == (True, 200)
+    site.up()
+    site.expect_no_changes()
+    site.fault("backup", "cp-1")
+    assert "is locked (backup)" in site.run("just", "restart", "--yes", status=2)
+    site.fault("backup", "cp-1")
+    site.fault("no-statistics", "pve1")
+    assert "rng0" in site.run("just", "restart", "--yes")
+    assert "pvestatd" in site.run("just", "talos-health")
+    assert "pending" not in site.expect_no_changes()
+    site.fault("no-statistics", "pve1")
+    config = site.vm_config("cp-1")
+    assert ("rng0" in config, config["cpuunits"], "std" in config["vga"]) == (False, 100, True)
+
+
 def test_expired_client_certificates_are_renewed_and_nothing_is_replaced(site):
     site.fault("age", "400")
     site.run("kubectl", "get", "nodes", status=None)

@@ -36,10 +36,13 @@ def test_a_node_that_cannot_be_reached_names_the_route(first):
         node_has_booted(node, "VM 1", first[f"{FIRST}-boots"].inputs["advice"])
 
 
-def test_only_a_vm_that_keeps_the_edit_pending_has_its_nic_edited(project):
+def test_a_new_mtu_is_all_that_is_written_to_a_nic(project):
     built = standing(example(project, "sdn"))
-    vmid = built.built[SECOND].record.vmid
-    options = built.site.guests[vmid].options | {"hotplug": "network,disk,usb"}
+    assert declare(project.plan(built)).of_type(":VmOptions") == {}
+    vmid = built.built[FIRST].record.vmid
+    options = built.site.guests[vmid].options | {"net0": "virtio=AA,firewall=1,mtu=1300,rate=9"}
     declared = declare(project.plan(with_guest(built, vmid, options=options)))
-    assert "networkDevices" not in declared[f"{FIRST}-vm"].request.ignoreChanges
-    assert "networkDevices" in declared[f"{SECOND}-vm"].request.ignoreChanges
+    assert declared.of_type(":VmOptions").keys() == {f"{FIRST}-options"}
+    nic = "virtio=AA,firewall=1,rate=9,mtu=8950"
+    assert declared[f"{FIRST}-options"].inputs["edit"] == {"net0": nic}
+    assert "networkDevices" in declared[f"{FIRST}-vm"].request.ignoreChanges

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.sandbox.proxmox_site import OTHER_ENDPOINT, running_site
-from tests.sandbox.proxmox_stack import Stack, image, vm
+from tests.sandbox.proxmox_stack import SAFE_OPTIONS, Stack, image, vm
 
 pytestmark = pytest.mark.sandbox
 
@@ -74,6 +74,7 @@ def one_vm_per_fact():
             startup={"order": 2, "up_delay": 30},
             tpm_state={"datastore_id": "local-lvm"},
             vga={"type": "serial0"},
+            cpu={"type": "host", "cores": 2, "units": 200},
             smbios={"serial": "rack 1"},
             usbs=[{"host": "spice", "usb3": True}],
             watchdog={"enabled": True, "action": "reset"},
@@ -95,7 +96,8 @@ def edit(stack):
         args[name]["disks"][0] |= {"import_from": "newer", "size": 30}
     args["p14"]["initialization"]["ip_configs"][0]["ipv4"]["address"] = "192.0.2.214/24"
     args["stopped"]["description"] = "Edited."
-    args["equipped"] |= {"hostpcis": None, "rngs": None, "startup": None}
+    args["equipped"] |= {"hostpcis": None, "rngs": None, "startup": None, "vga": None}
+    args["equipped"]["cpu"] = {"type": "host", "cores": 4}
     args["equipped"]["network_devices"][1]["mtu"] = 1300
 
 
@@ -309,6 +311,37 @@ def test_devices_reach_the_guest_and_read_back_unchanged(history):
 
 def test_a_dropped_rng_stays_while_other_devices_go(history):
     assert history.edited[EQUIPPED].keys() & {"hostpci0", "rng0", "startup"} == {"rng0"}
+
+
+def test_a_dropped_cpu_weight_and_display_stay(history):
+    edited = history.edited[EQUIPPED]
+    assert (edited["cpuunits"], "serial0" in edited["vga"]) == (200, True)
+
+
+def test_drives_that_were_moved_by_hand_fail_every_run_unless_they_are_ignored(stack):
+    site, drives = stack.site, ["efiDisk", "tpmState", "initialization.datastoreId"]
+    ignoring = {"ignore_changes": [*SAFE_OPTIONS["ignore_changes"], *drives]}
+    tpm = {"datastore_id": "local-lvm"}
+    stack.resources = {"image": image(), "ignoring": vm(101, ignoring, tpm_state=tpm)}
+    stack.resources["heeding"] = vm(102, tpm_state=tpm)
+    stack.run("up")
+    moved = {"efidisk0": "ceph:1,efitype=4m", "tpmstate0": "ceph:1,version=v2.0"}
+    for vmid in (101, 102):
+        site.run("POST", f"{path(vmid)}/status/stop")
+        site.call("PUT", f"{path(vmid)}/config", {"delete": "efidisk0,tpmstate0,ide2"})
+        site.call("PUT", f"{path(vmid)}/config", moved | {"ide2": "ceph:cloudinit"})
+        site.run("POST", f"{path(vmid)}/status/start")
+    before = configs(site)[101]
+    stack.resources["ignoring"]["args"]["initialization"]["dns"]["servers"] = ["192.0.2.53"]
+
+    run = stack.attempt("up", "--refresh")
+
+    assert (run.succeeded, "reboot_after_update" in run.output) == (False, True)
+    assert [bool(stack.state()[n].get("initErrors")) for n in ("ignoring", "heeding")] == [0, 1]
+    after = configs(site)[101]
+    assert {key for key in (*moved, "ide2", "nameserver") if after[key] != before[key]} == {
+        "nameserver"
+    }
 
 
 def test_a_new_mtu_unplugs_the_live_nic(history):

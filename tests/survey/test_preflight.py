@@ -78,6 +78,17 @@ def test_missing_privileges_are_named_by_path_and_the_printed_lines_grant_them(v
     site.plan()
 
 
+def test_the_token_gets_what_raw_vm_arguments_need(visit, project):
+    site = visit()
+    devices = {"usbs": [{"mapping": "dongle"}], "virtiofs": [{"mapping": "media"}]}
+    project.edit({"controlplane/vm": devices | {"pool_id": "k8s"}})
+    assert [problem.message for problem in refusal(site).problems] == [
+        "lacks Mapping.Use on /mapping/dir/media.",
+        "lacks Mapping.Use on /mapping/usb/dongle.",
+        "lacks Pool.Allocate, Pool.Audit on /pool/k8s.",
+    ]
+
+
 def test_all_findings_come_in_one_report(visit, project):
     local = StorageLayout("local", "dir", frozenset({"iso"}))
     small = StorageLayout("local-lvm", "lvmthin", frozenset({"images"}), size_gib=20)

@@ -1,11 +1,11 @@
-"""What some first boots need: a schematic on the site's factory, a lease, an ejected ISO."""
+"""What some first boots need: a schematic and its image on a factory, a lease, an ejected ISO."""
 
 from ipaddress import ip_address
 
 import pulumi
 from pulumi import dynamic
 
-from cluster.clients.factory import register_schematic
+from cluster.clients.factory import await_image, register_schematic
 from cluster.clients.proxmox import ProxmoxError
 from cluster.clients.waiting import NotYet
 from cluster.components.dynamic.base import Converging, Props, plainly, wait_in_turn
@@ -43,6 +43,21 @@ class SiteSchematic(dynamic.Resource, module=DYNAMIC_MODULE, name="SiteSchematic
         }
         inputs = {"factory": factory, "roots": roots, **lists}
         super().__init__(SiteSchematicProvider(), name, inputs, opts)
+
+
+class ImageBuildProvider(Converging):
+    """The plugin first has the host ask for the image's size, which Proxmox cuts off after 30 s."""
+
+    def outputs(self, inputs: Props) -> Props:
+        return {}
+
+    def converge(self, inputs: Props, previous: Props | None) -> None:
+        await_image(inputs["url"], inputs["roots"])
+
+
+class ImageBuild(dynamic.Resource, module=DYNAMIC_MODULE, name="ImageBuild"):
+    def __init__(self, name: str, url: str, roots: str, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(ImageBuildProvider(), name, {"url": url, "roots": roots}, opts)
 
 
 class LeaseProvider(Converging):

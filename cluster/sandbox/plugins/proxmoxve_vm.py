@@ -108,7 +108,12 @@ class VirtualMachine(Resource[Api]):
 
     def _plan(self, old: Stored, inputs: Props) -> Props:
         plan = shape.planned(inputs, old.outputs)
-        return plan | {key: old.outputs.get(key) for key in self.ignored if key in plan}
+        for block, _, key in (path.partition(".") for path in self.ignored):
+            if block in plan and not key:
+                plan[block] = old.outputs.get(block)
+            elif isinstance(plan.get(block), dict) and old.outputs.get(block):
+                plan[block][key] = old.outputs[block].get(key)
+        return plan
 
     def _calls(self, vm: Props) -> VmApi:
         return VmApi(self.client, vm["nodeName"], vm["vmId"])

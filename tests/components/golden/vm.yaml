@@ -44,6 +44,7 @@ networkDevices:
 - bridge: vmbr0
   macAddress: 02:AC:F9:DD:B6:A1
   model: virtio
+  mtu: 1.0
 nodeName: pve1
 onBoot: true
 operatingSystem:

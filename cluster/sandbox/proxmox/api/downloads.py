@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from cluster.sandbox.hardware import Image
 from cluster.sandbox.layout import Reach
-from cluster.sandbox.proxmox.errors import BadParameters, Forbidden, ProxmoxError
+from cluster.sandbox.proxmox.errors import BadParameters, Forbidden, NotReached, ProxmoxError
 from cluster.sandbox.proxmox.parameters import boolean, matching, one_of, text
 from cluster.sandbox.proxmox.routing import Call, Json, Routes
 from cluster.sandbox.proxmox.storage import DOWNLOAD_BYTES
@@ -30,6 +30,9 @@ def query_url(call: Call) -> Json:
         raise ProxmoxError(f"invalid server response: '{refusal}'")
     if call.datacenter.find_image(call["url"]) is None:
         raise ProxmoxError("invalid server response: '404 Not Found'")
+    # The factory builds an image before it answers, and a call that is passed on gets 30 seconds.
+    if call.host is not call.datacenter.answering and call.datacenter.must_build(call["url"]):
+        raise NotReached("Connection timed out", 596)
     return {
         "filename": urlsplit(call["url"]).path.rpartition("/")[2],
         "size": DOWNLOAD_BYTES,

@@ -1,0 +1,42 @@
+"""Writes a VM's options through the API, where the plugin would skip or overdo the edit."""
+
+import pulumi
+from pulumi import dynamic
+
+from cluster.components.dynamic.base import Converging, Props
+from cluster.components.dynamic.proxmox_access import find_vm, vm_access
+from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.spec.tokens import Token
+from cluster.survey.state import DYNAMIC_MODULE
+
+
+class VmOptionsProvider(Converging):
+    """Its input is what the site lacks, so any input is a change, whatever the state says."""
+
+    def outputs(self, inputs: Props) -> Props:
+        return {"node": inputs["node"]}
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=bool(_news.get("edit")))
+
+    def converge(self, inputs: Props, previous: Props | None) -> None:
+        if edit := inputs.get("edit"):
+            proxmox, vm = find_vm(inputs)
+            proxmox.put(*vm, "config", **edit)
+
+
+class VmOptions(dynamic.Resource, module=DYNAMIC_MODULE, name="VmOptions"):
+    def __init__(
+        self,
+        name: str,
+        plan: ClusterPlan,
+        node: NodePlan,
+        token: Token,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        options = node.vm_options or {}
+        edit = {key: value for key, value in options.items() if value is not None}
+        if deleted := sorted(options.keys() - edit.keys()):
+            edit["delete"] = ",".join(deleted)
+        inputs = {"edit": edit} | vm_access(plan, node, token)
+        super().__init__(VmOptionsProvider(), name, inputs, opts)
