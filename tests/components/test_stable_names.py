@@ -18,6 +18,7 @@ PROVIDERS = [
         "charts.Uninstall",
         "disks.Disks",
         "first_boot.Eject",
+        "first_boot.ImageBuild",
         "first_boot.Lease",
         "first_boot.SiteSchematic",
         "install.Install",
@@ -26,6 +27,7 @@ PROVIDERS = [
         "sdn.Overlay",
         "sdn.OverlayClaim",
         "settings.Settings",
+        "vm_options.VmOptions",
         "wait.Wait",
     )
 ]
