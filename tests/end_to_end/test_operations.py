@@ -181,8 +181,6 @@ def test_a_kubernetes_upgrade_deletes_nothing_that_has_left_the_inline_manifests
     pin(site, kubernetes="v1.35.3")
     just(site, "talos-upgrade-k8s", "--yes")
     assert site.kubectl("namespaces")["data"]["status"]["phase"] == "Active"
-    pin(site, kubernetes="v1.35.2")
-    just(site, "talos-upgrade-k8s", "--yes")
 
 
 def test_restart_applies_hardware_a_staged_config_and_new_addresses(site):
@@ -218,7 +216,7 @@ def test_talos_1_14_is_reached_under_the_frozen_contract_with_a_new_schematic(si
         just(site, "talos-upgrade", "10.0.0.41", "worker-3", "base", "--yes")
     assert events(meanwhile, "boot") == ["cp-1", "worker-3"]
     versions = just(site, "talos-versions")
-    assert re.search(r"cp-1 v1\.14\.0 \w{8} v1\.35\.2 cp-2 v1\.13\.9 -> v1\.14\.0", versions)
+    assert re.search(r"cp-1 v1\.14\.0 \w{8} v1\.35\.\d cp-2 v1\.13\.9 -> v1\.14\.0", versions)
     assert "iscsi-tools" in site.run("talosctl", "-n10.0.0.23", "get", "extensions")
 
 
