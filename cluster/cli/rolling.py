@@ -17,10 +17,11 @@ from cluster.cli.operating import (
     warn,
 )
 from cluster.cli.project import StackOption
-from cluster.operations.live import LiveCluster
+from cluster.operations.live import LiveCluster, Node
 from cluster.operations.rolls import evacuate as evacuation
 from cluster.operations.rolls.preflight import Checked, check_roll
 from cluster.operations.rolls.restart import plan_restart
+from cluster.operations.rolls.restart_new import nodes_to_restart, restart_plainly
 from cluster.operations.rolls.rolling import Roller, Stopped
 from cluster.operations.rolls.steps import Roll
 from cluster.operations.rolls.upgrade import plan_upgrade
@@ -83,11 +84,28 @@ def restart(
 ) -> None:
     """Power-cycle nodes one by one; by default those with pending hardware or a staged config."""
     with opened(stack) as cluster:
+        if not cluster.state.stack.api_answered:
+            _restart_new(cluster, nodes_to_restart(cluster, nodes or (), pool or ()), dry_run, yes)
+            return
         Run(cluster, dry_run, yes, parallel, skip_longhorn).carry_out(
             lambda: plan_restart(cluster, nodes or (), pool or ()),
             idle="No node waits for a restart.",
             after="If an address has changed, run `just up` and `just credentials`.",
         )
+
+
+def _restart_new(cluster: LiveCluster, nodes: list[Node], dry_run: bool, yes: bool) -> None:
+    if not nodes:
+        say("Nothing to do. No node that answers waits for a restart.")
+        return
+    names = ", ".join(node.name for node in nodes)
+    say(f"Plan: restart {names}, with no drain, since no `just up` has reached Kubernetes yet.")
+    if dry_run:
+        return
+    confirm(yes)
+    for node in nodes:
+        restart_plainly(cluster, node)
+    say("Done. Run `just up`.")
 
 
 def evacuate(

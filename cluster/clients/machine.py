@@ -19,6 +19,7 @@ from cluster.clients.talosctl import (
 
 _SNAPSHOT_SECONDS = 900
 _ERROR_LINES = 12
+_ETCD_DATA = "/var/lib/etcd/member"
 _NO_MEMBER = "0" * 16
 
 
@@ -53,8 +54,28 @@ class Machine(TalosNode):
         found = objects_in(output)
         return {at: [each for each in found if each["node"] == at] for at in addresses}
 
+    def bootstrap(self) -> None:
+        """Ask for a new etcd cluster. Talos answers before it tries to start one."""
+        self.command("bootstrap")
+
+    def was_asked_to_bootstrap(self) -> bool:
+        """Return whether it has had such a request since its boot. Only its log tells."""
+        return "bootstrap request received" in self.command("dmesg")
+
+    def has_etcd_directory(self) -> bool:
+        """Return whether etcd's data is there, which it is not before /var is mounted."""
+        try:
+            # The way in which Talos declines to read a directory tells whether it exists.
+            self.query("read", _ETCD_DATA)
+        except TalosctlError as error:
+            if f"{_ETCD_DATA}: no such file or directory" in str(error):
+                return False
+            if "must be a regular file" not in str(error):
+                raise
+        return True
+
     def etcd_members(self) -> list[EtcdMember]:
-        """As this node last knew them, so it answers without quorum too."""
+        """Talos lists them only while etcd has a leader."""
         return [
             EtcdMember(row["ID"], row["HOSTNAME"], row["PEER URLS"], row["LEARNER"] == "true")
             for row in table_rows(self.query("etcd", "members"))

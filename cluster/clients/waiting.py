@@ -16,6 +16,10 @@ class NotYet(Failed):
     """What a check found instead of what it looks for, with the likely cause."""
 
 
+class Hopeless(Failed):
+    """What a check found that no waiting will mend."""
+
+
 @dataclass(frozen=True)
 class Clock:
     now: Callable[[], float] = time.monotonic
@@ -38,6 +42,8 @@ def wait_for(
         nonlocal passing_since, cause, reported
         try:
             check()
+        except Hopeless as failure:
+            raise Failed(f"Gave up waiting for {awaited}: {failure}.") from None
         except Failed as failure:
             passing_since, cause = None, str(failure).rstrip(".")
             if clock.now() - reported >= _REPORT_EVERY_SECONDS:

@@ -8,6 +8,7 @@ import pulumi_kubernetes as kubernetes
 import pulumiverse_talos as talos
 
 from cluster.clients.kubernetes import with_server
+from cluster.components.dynamic.etcd_start import EtcdStart
 from cluster.components.dynamic.wait import Wait
 from cluster.components.secrets import MachineSecrets
 from cluster.plan.model import ClusterPlan
@@ -55,6 +56,12 @@ class Bootstrap(pulumi.ComponentResource):
                     ignore_changes=["node", "endpoint", "timeouts"],
                 ),
             )
+        started = EtcdStart(
+            f"{name}-etcd-starts",
+            plan,
+            secrets.talosconfig,
+            pulumi.ResourceOptions(parent=self, depends_on=[etcd, *args.installs]),
+        )
         fetched = talos.cluster.Kubeconfig(
             f"{name}-kubeconfig",
             node=(plan.spokesman or founder).ip,
@@ -82,7 +89,7 @@ class Bootstrap(pulumi.ComponentResource):
             subject={"endpoint": plan.endpoint},
             credentials=self.kubeconfig,
             seconds=seconds,
-            opts=pulumi.ResourceOptions(parent=self),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[started]),
         )
         self.provider = kubernetes.Provider(
             f"{name}-kubernetes",

@@ -70,6 +70,7 @@ class NodeUpkeep(pulumi.ComponentResource):
                 f"{name}-joins-etcd",
                 awaited=f"{node.name} to join etcd",
                 condition="member",
+                advice=f"Run `just restart {node.name}`, and then `just up`",
                 subject={"address": node.ip},
                 credentials=args.talosconfig,
                 seconds=plan.spec.config.timeouts.bootstrap,

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from cluster.clients.machine import EtcdMember, EtcdStatus
 from cluster.clients.talosctl import TalosctlError
 from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.spec.problems import Failed
+from cluster.survey import conditions
 
 
 def quorum_of(voters: int) -> int:
@@ -15,7 +17,7 @@ def quorum_of(voters: int) -> int:
 @dataclass(frozen=True)
 class Etcd:
     members: tuple[EtcdMember, ...] = ()
-    """Empty when no control plane could list them."""
+    """Empty when no control plane could list them, which takes a leader."""
     healthy: frozenset[str] = frozenset()
     """The nodes whose member votes, passes its health check and follows a leader."""
     leader: str | None = None
@@ -51,7 +53,7 @@ class Etcd:
     def __str__(self) -> str:
         count = f"{len(self.healthy)} of {self.voters} etcd members are healthy"
         troubles = (f"{name} {trouble}" for name, trouble in sorted(self.troubles.items()))
-        return "; ".join([count if self.members else "no etcd member answers", *troubles])
+        return "; ".join([count if self.members else "etcd's members cannot be listed", *troubles])
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def look_at_etcd(cluster: LiveCluster, skip: Collection[str] = ()) -> Etcd:
         member = by_id.get(answer.status.member_id) if answer.status else None
         if answer.trouble:
             troubles[answer.node.name] = answer.trouble
+        elif not members:
+            troubles[answer.node.name] = "could not list etcd's members"
         elif member is None or member.learner:
             troubles[answer.node.name] = "is not a voting member of etcd"
         elif answer.status:
@@ -85,6 +89,14 @@ def look_at_etcd(cluster: LiveCluster, skip: Collection[str] = ()) -> Etcd:
         if member.name not in ours and member.id not in names:
             troubles[member.name or member.id] = "is an etcd member, but no node of this cluster"
     return Etcd(members, frozenset(healthy), leader, troubles)
+
+
+def may_have_etcd_data(cluster: LiveCluster, node: Node) -> bool:
+    """Return False only if the node says that it has none."""
+    try:
+        return conditions.has_etcd_data(cluster.talos(node))
+    except Failed:
+        return True
 
 
 def _ask(cluster: LiveCluster, node: Node) -> _Answer:
@@ -106,9 +118,8 @@ def _ask(cluster: LiveCluster, node: Node) -> _Answer:
 
 
 def _members(cluster: LiveCluster, answers: list[_Answer]) -> tuple[EtcdMember, ...]:
-    # A member without a leader may hold an old list.
     for answer in sorted(answers, key=lambda answer: bool(answer.trouble)):
-        if answer.status:
+        if answer.status and answer.status.leader_id:
             try:
                 return tuple(cluster.talos(answer.node).etcd_members())
             except TalosctlError:

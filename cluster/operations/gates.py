@@ -54,7 +54,9 @@ def _check_health(cluster: LiveCluster, node: Node, daemons: Collection[str]) ->
         others = cluster.nodes.keys() - {node.name}
         if trouble := look_at_etcd(cluster, skip=others).troubles.get(node.name):
             raise NotYet(f"it {trouble}")
-        conditions.api_is_ready(cluster.dial_kubernetes(api_url(machine.address)))
+        own_api = cluster.dial_kubernetes(api_url(machine.address))
+        conditions.api_is_ready(own_api)
+        conditions.control_plane_is_current(machine, own_api, node.name)
     boot, manifest = machine.boot_id(), cluster.kubernetes.find(f"{NODES}/{node.name}")
     # After a quick reboot, the Node still says what the last kubelet wrote.
     if not manifest or manifest["status"].get("nodeInfo", {}).get("bootID") != boot:

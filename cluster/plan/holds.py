@@ -79,10 +79,19 @@ def may_bootstrap(observed: Observed) -> bool:
     """Whether to declare the Bootstrap resource, whose creation starts a new etcd cluster."""
     if observed.stack.bootstrap is Bootstrap.RECORDED:
         return True
-    has_had_etcd = observed.stack.bootstrap is Bootstrap.UNRECORDED or any(
-        node.runs_etcd for node in observed.nodes.values()
-    )
-    return not has_had_etcd
+    return observed.stack.bootstrap is Bootstrap.NOT_TRIED and not _runs_etcd(observed)
+
+
+def may_bootstrap_again(observed: Observed) -> bool:
+    """Return whether an earlier run may have sent a request that came to nothing. A cluster
+    that has worked never gets another: its etcd comes back by `restore`."""
+    stack = observed.stack
+    was_tried = stack.bootstrap is not Bootstrap.NOT_TRIED
+    return was_tried and not (stack.api_answered or _runs_etcd(observed))
+
+
+def _runs_etcd(observed: Observed) -> bool:
+    return any(node.runs_etcd for node in observed.nodes.values())
 
 
 def check_secure_boot(observed: Observed) -> Iterator[Problem]:
@@ -94,7 +103,7 @@ def check_secure_boot(observed: Observed) -> Iterator[Problem]:
 
 
 def check_bootstrap(observed: Observed, holds: Holds) -> Iterator[Problem]:
-    if observed.stack.bootstrap is Bootstrap.UNCERTAIN and may_bootstrap(observed):
+    if observed.stack.bootstrap is Bootstrap.UNCERTAIN and may_bootstrap_again(observed):
         for name in sorted(holds.silent & holds.control_planes):
             yield Problem(
                 "does not answer, and an interrupted run may have started etcd on it.",

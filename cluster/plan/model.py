@@ -94,6 +94,8 @@ class ClusterPlan:
     """The objects that the machine config carries, tokens among them. helm has to render them."""
     sdn: OverlayPlan | None = None
     installed_charts: dict[str, InstalledChart] = field(default_factory=dict, repr=False)
+    bootstrap_again: bool = False
+    """Whether the founder is to get another request, should no control plane have etcd's data."""
 
     @property
     def keeps_kube_proxy(self) -> bool:

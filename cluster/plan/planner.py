@@ -8,7 +8,14 @@ from cluster.plan.capacity import check_capacity
 from cluster.plan.devices import check_devices, data_disk_records
 from cluster.plan.downloads import Downloads
 from cluster.plan.fit import check_fit
-from cluster.plan.holds import Holds, check_bootstrap, check_secure_boot, find_holds, may_bootstrap
+from cluster.plan.holds import (
+    Holds,
+    check_bootstrap,
+    check_secure_boot,
+    find_holds,
+    may_bootstrap,
+    may_bootstrap_again,
+)
 from cluster.plan.host_loss import check_spread
 from cluster.plan.images import Flavor, installed_schematic
 from cluster.plan.model import ClusterPlan, NodePlan
@@ -123,6 +130,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         images=tuple(images.declared),
         founder=founder,
         bootstrap=may_bootstrap(observed),
+        bootstrap_again=may_bootstrap_again(observed),
         has_worked=stack.api_answered,
         warnings=tuple(dict.fromkeys(p for p in (*spec.problems, *problems) if p.warning)),
         site=observed.site,

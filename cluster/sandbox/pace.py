@@ -18,6 +18,8 @@ SERVICES_START_SECONDS = 12.0
 CONTROL_PLANE_PULL_SECONDS = 25.0
 POD_PULL_SECONDS = 10.0
 CILIUM_CRD_SECONDS = 15.0
+# How late the kubelet sees a changed static pod. Even at once, the old pod is there for a moment.
+STATIC_POD_POLL_SECONDS = 20.0, 0.5
 
 FIRST_BUILD = {
     "download": TASK_SECONDS["download"],

@@ -17,6 +17,7 @@ PROVIDERS = [
         "charts.Definitions",
         "charts.Uninstall",
         "disks.Disks",
+        "etcd_start.EtcdStart",
         "first_boot.Eject",
         "first_boot.ImageBuild",
         "first_boot.Lease",

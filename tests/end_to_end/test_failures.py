@@ -7,6 +7,7 @@ import pytest
 from tests.end_to_end.rehearsal import (
     QUICK,
     applied,
+    calls_of,
     events,
     is_ready,
     one_line,
@@ -66,11 +67,16 @@ def test_someone_elses_vm_is_never_adopted(site):
 def built(site):
     site.fault("no-boot", "cp-1")
     site.time_outs = [failure(site, {"boot": "1s"})]
-    for fault in ("heal", "no-ntp", "no-registry"):
+    for fault in ("heal", "no-ntp", "no-etcd-image"):
         site.fault(fault, "cp-1")
     site.time_outs.append(failure(site, {"bootstrap": "2s"}))
     # The node has its first config by now, so this fix must find another way in.
     site.edit({"talos/patches": [{"machine": {"time": {"disabled": True}}}]})
+    site.time_outs.append(failure(site, {"bootstrap": "10s"}))
+    # The bootstrap is on record by now, and the node forgets it.
+    site.run("just", "restart", "cp-1", "--yes")
+    for fault in ("heal", "no-registry"):
+        site.fault(fault, "cp-1")
     site.time_outs.append(failure(site, {"ready": "15s"}))
     site.fault("heal", "cp-1")
     site.up()
@@ -78,10 +84,12 @@ def built(site):
 
 
 def test_each_time_out_names_the_node_and_the_likely_cause(built):
-    no_boot, no_ntp, no_registry = built.time_outs
+    no_boot, no_ntp, no_etcd, no_registry = built.time_outs
     assert "waiting for cp-1 to boot: nothing answers at 10.0.0.11:50000" in no_boot
     assert "waiting for cp-1 to be able to start etcd" in no_ntp
     assert "cannot reach an NTP server" in no_ntp
+    assert "waiting for etcd to start on cp-1: etcd is Preparing" in no_etcd
+    assert "unable to pull its image" in no_etcd
     assert "waiting for cp-1 to be Ready" in no_registry
     assert "that node cannot pull the image" in no_registry
 
@@ -89,7 +97,9 @@ def test_each_time_out_names_the_node_and_the_likely_cause(built):
 def test_each_run_went_on_where_the_last_one_stopped(built):
     built.run("just", "credentials")
     assert is_ready(built.kubectl("nodes")["cp-1"])
-    assert (events(built.log(), "bootstrap"), events(built.log(), "boot")) == (["cp-1"], ["cp-1"])
+    log = built.log()
+    assert (events(log, "bootstrap"), events(log, "second-etcd")) == (["cp-1"], [])
+    assert (events(log, "boot"), calls_of(log, "Bootstrap")) == (["cp-1"] * 2, ["cp-1"] * 2)
 
 
 def test_a_bootstrap_that_never_reached_the_state_is_not_repeated(built):

@@ -87,6 +87,8 @@ class FakeNode:
         return {at: Dialled(self.world, at).resources(kind) for at in addresses}
 
     def resources(self, kind):
+        if kind == "staticpods":
+            return []
         if kind == "securitystate":
             return [{"spec": {"secureBoot": self.secure_boot}}]
         configs = zip(("v1alpha1", "persistent"), self.configs(), strict=True)
@@ -107,6 +109,8 @@ class FakeNode:
         return EtcdStatus(self.name, self.world.leader)
 
     def etcd_members(self):
+        if not self.world.leader:
+            raise TalosctlError("etcdserver: no leader")
         return [EtcdMember(node.name, node.name) for node in self.world.control_planes]
 
     def save_snapshot(self, file):

@@ -87,8 +87,11 @@ class MortalNode(FakeNode):
 
     def service(self, name):
         if name == "etcd" and not self.is_member:
-            return Service("Preparing", False, "")
+            return Service("Failed" if "gave-up" in self.faults else "Preparing", False, "")
         return super().service(name)
+
+    def has_etcd_directory(self):
+        return self.is_member
 
     def etcd_status(self):
         if not self.is_member:
@@ -96,6 +99,8 @@ class MortalNode(FakeNode):
         return EtcdStatus(self.name, self.world.leader)
 
     def etcd_members(self):
+        if not self.world.leader:
+            raise TalosctlError("etcdserver: no leader")
         return [EtcdMember(name, name) for name in self.world.members]
 
     def leave_etcd(self):
@@ -110,6 +115,7 @@ class MortalNode(FakeNode):
         world = self.world
         if verb == "reset":
             self.has_data, self.boots = False, self.boots + 1
+            self.faults.discard("gave-up")
         elif verb == "bootstrap":
             assert not any(node.is_member for node in world.nodes.values() if node.is_up)
             world.members = [name for name in world.nodes if name.startswith("cp")]

@@ -276,6 +276,17 @@ def test_a_forced_restore_wipes_the_living_and_rebuilds_the_dead(build):
     assert (world.events("build"), world.events("bootstrap")) == (["cp-2", "worker-3"], ["cp-1"])
 
 
+def test_a_restore_that_goes_on_much_later_gets_every_etcd_to_try_again(build):
+    world = build()
+    kill(world, *PLANES)
+    world.triggers["build", "cp-3"] = interrupt
+    with pytest.raises(Failed, match="again to go on"):
+        restore_from(world)
+    world.triggers["reset", "cp-2"] = lambda: world.nodes["cp-2"].faults.add("gave-up")
+    restore_from(world)
+    assert (world.events("reset").count("cp-2"), world.events("bootstrap")) == (2, ["cp-1"])
+
+
 def test_a_cluster_that_only_seems_lost_is_not_wiped(build):
     world = build()
     for name in PLANES[1:]:

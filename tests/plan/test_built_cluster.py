@@ -222,9 +222,19 @@ def test_a_new_control_plane_does_not_become_the_founder(project, built):
 
 def test_bootstrap_is_never_created_once_a_control_plane_has_had_etcd(project, built):
     interrupted = with_stack(built, bootstrap=Bootstrap.UNCERTAIN)
-    assert project.plan(interrupted).bootstrap
+    interrupted = with_stack(interrupted, api_answered=False)
+    assert (project.plan(interrupted).bootstrap, project.plan(interrupted).bootstrap_again) == (
+        False,
+        True,
+    )
     assert "second bootstrap" in project.problem(without_answer(interrupted, "cp-1")).remedy
     interrupted.nodes["cp-3"] = replace(interrupted.nodes["cp-3"], runs_etcd=True)
-    assert not project.plan(interrupted).bootstrap
+    assert not project.plan(interrupted).bootstrap_again
     all_down = without_answer(with_stack(built, bootstrap=Bootstrap.UNRECORDED), *built.nodes)
     assert not project.plan(all_down).bootstrap
+
+
+def test_only_a_cluster_that_has_never_worked_is_bootstrapped_again(project, built):
+    assert not project.plan(built).bootstrap_again
+    assert project.plan(with_stack(built, api_answered=False)).bootstrap_again
+    assert not project.plan().bootstrap_again

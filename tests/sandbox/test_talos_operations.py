@@ -151,7 +151,7 @@ def test_live_patches_can_break_a_node(site, lab):
     site.apply(lab.worker, lab.config(lab.worker, machine__kubelet=flag))
     assert "going to restart forever" in site.talosctl(lab.worker, "service", "kubelet").stdout
     site.apply(lab.cp3, lab.config(lab.cp3, cluster__apiServer__extraArgs={"no-such": "x"}))
-    assert "unknown flag: --no-such" in site.talosctl(lab.cp3, "dmesg").stdout
+    eventually(lambda: "unknown flag: --no-such" in site.talosctl(lab.cp3, "dmesg").stdout)
     assert not site.answers(address(3), 6443)
     assert not lab.is_up(lab.cp3)
     pod = ("pod", "-n", "kube-system", "kube-apiserver-cp-3")

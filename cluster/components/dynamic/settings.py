@@ -8,7 +8,7 @@ import pulumi
 from pulumi import dynamic
 
 from cluster.clients.kubernetes import Kubernetes
-from cluster.clients.talosctl import Change, TalosctlError, TalosNode, talos_node
+from cluster.clients.talosctl import Change, TalosctlError, TalosNode, configs_in, talos_node
 from cluster.clients.waiting import wait_for
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import ClusterPlan, NodePlan, api_url
@@ -32,7 +32,7 @@ class SettingsProvider(Converging):
         with talos_node(inputs["address"], inputs["talosconfig"]) as node:
             try:
                 sight = _look(node, inputs) if previous else _first_look(node, inputs)
-                _deliver(node, inputs, sight)
+                _deliver(node, inputs, sight, is_new=not previous)
             except TalosctlError as error:
                 raise Failed(f"{name} did not take its config: {error}") from None
 
@@ -41,12 +41,16 @@ class _Sight(NamedTuple):
     active: str
     stored: str | None
     change: Change
+    shows_stored: bool
+    """After a boot from disk, Talos does not show the stored config until the next commit."""
 
 
 def _look(node: TalosNode, inputs: Props) -> _Sight:
-    active, stored = node.configs()
-    is_same = active == inputs["config"]
-    return _Sight(active, stored, Change.NONE if is_same else node.rehearse(inputs["config"]))
+    resources = node.resources("machineconfig")
+    active, stored = configs_in(resources)
+    change = Change.NONE if active == inputs["config"] else node.rehearse(inputs["config"])
+    shows_stored = any(each["metadata"]["id"] == "persistent" for each in resources)
+    return _Sight(active, stored, change, shows_stored)
 
 
 def _first_look(node: TalosNode, inputs: Props) -> _Sight:
@@ -61,9 +65,9 @@ def _first_look(node: TalosNode, inputs: Props) -> _Sight:
     return sights[-1]
 
 
-def _deliver(node: TalosNode, inputs: Props, sight: _Sight) -> None:
+def _deliver(node: TalosNode, inputs: Props, sight: _Sight, is_new: bool) -> None:
     config, guarded = inputs["config"], bool(inputs["kubeconfig"])
-    active, stored, change = sight
+    active, stored, change, shows_stored = sight
     if MachineConfig(active).encrypted_volumes != MachineConfig(config).encrypted_volumes:
         raise Failed(
             f"A patch changes which volumes of {inputs['node']} are encrypted, and it would not "
@@ -71,10 +75,9 @@ def _deliver(node: TalosNode, inputs: Props, sight: _Sight) -> None:
         )
     if change is Change.NONE:
         # An edit that was taken back is still staged, or a killed run left this one on trial.
-        if stored is not None:
-            if guarded:
-                _await_health(node, inputs)
-            node.apply(config, "no-reboot")
+        # Where Talos does not show the stored config, such a trial looks like a commit.
+        if stored is not None or (not shows_stored and (guarded or not is_new)):
+            _keep(node, active, inputs, check_health=guarded and not (is_new and stored is None))
     elif change is Change.NEEDS_REBOOT or inputs["moving"] or _acts_at_boot(active, inputs):
         node.apply(config, "staged")
         print(f"{inputs['node']}: staged; pending until `just restart`.", file=sys.stderr)
@@ -82,6 +85,17 @@ def _deliver(node: TalosNode, inputs: Props, sight: _Sight) -> None:
         _try_then_keep(node, active, inputs)
     else:
         node.apply(config, "no-reboot")
+
+
+def _keep(node: TalosNode, active: str, inputs: Props, check_health: bool) -> None:
+    """Commit the config that the node runs. A new node has no health to check yet."""
+    if check_health:
+        _await_health(node, inputs)
+        # The trial may have ended meanwhile, and then that was the health of the old config.
+        if (now := node.machine_config()) != active:
+            _try_then_keep(node, now, inputs)
+            return
+    node.apply(inputs["config"], "no-reboot")
 
 
 def _acts_at_boot(active: str, inputs: Props) -> bool:
@@ -121,6 +135,7 @@ def _await_health(node: TalosNode, inputs: Props) -> None:
         if control_plane:
             conditions.service_is_healthy(node, "etcd")
             conditions.api_is_ready(api)
+            conditions.control_plane_is_current(node, api, inputs["node"])
 
     awaited = f"{inputs['node']} to be healthy after the edit"
     wait_for(awaited, is_healthy, inputs["health_seconds"], sustained=inputs["settle_seconds"])

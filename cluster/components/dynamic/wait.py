@@ -16,7 +16,7 @@ _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
     "boot": lambda node, it: conditions.node_has_booted(node, it["vm"], it["advice"]),
     "etcd": lambda node, _: conditions.etcd_can_start(node),
     "secure-boot": lambda node, _: conditions.secure_boot_is_on(node),
-    "member": lambda node, _: conditions.service_is_healthy(node, "etcd"),
+    "member": lambda node, it: conditions.etcd_has_joined(node, it["advice"]),
 }
 _KUBERNETES_CHECKS: dict[str, Callable[[Kubernetes, Props], None]] = {
     "api": lambda api, _: conditions.api_is_ready(api),

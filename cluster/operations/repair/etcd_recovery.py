@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
-from cluster.clients.waiting import NotYet
+from cluster.clients.waiting import Hopeless, NotYet
 from cluster.operations import gates
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
@@ -14,6 +14,7 @@ from cluster.operations.repair.rebuild import unfinished
 from cluster.operations.repair.retire import delete_node
 from cluster.operations.snapshots import backup_folder, take_snapshot, timestamp
 from cluster.spec.problems import Failed
+from cluster.survey import conditions
 
 _UPLOAD_SECONDS = 900
 _WIPE = ("--graceful=false", "--reboot", "--system-labels-to-wipe=EPHEMERAL", "--wait=false")
@@ -21,7 +22,7 @@ _WIPE_ROUNDS = 3
 
 
 def etcd_state(cluster: LiveCluster, node: Node) -> str | None:
-    """`Preparing` while it has no data. None if the node does not answer."""
+    """Return the state of its service, or None if the node does not answer."""
     try:
         return cluster.talos(node).service("etcd").state
     except TalosctlError:
@@ -49,7 +50,7 @@ def wipe(cluster: LiveCluster, nodes: Sequence[Node]) -> None:
             return
         cluster.say(f"Wiping the data of {', '.join(node.name for node in nodes)}")
         at_once(lambda node: _reset(cluster, node), nodes)
-        nodes = [node for node in nodes if _settled_state(cluster, node) != "Preparing"]
+        nodes = [node for node in nodes if _has_data(cluster, node)]
     if nodes:
         raise Failed(f"{nodes[0].name} keeps finding an etcd to join. Stop that etcd's members.")
 
@@ -64,19 +65,25 @@ def _reset(cluster: LiveCluster, node: Node) -> None:
     gates.await_new_boot(cluster, node, boot, cluster.timeouts.boot)
 
 
-def _settled_state(cluster: LiveCluster, node: Node) -> str | None:
-    def check() -> None:
-        if (state := etcd_state(cluster, node)) not in ("Preparing", "Running"):
-            raise NotYet(f"etcd is {state}; see `talosctl service etcd`" if state else "no answer")
+def _has_data(cluster: LiveCluster, node: Node) -> bool:
+    answers = []
 
-    cluster.wait(f"{node.name} to be able to start etcd", check, cluster.timeouts.boot)
-    return etcd_state(cluster, node)
+    def ask() -> None:
+        answers.append(conditions.has_etcd_data(cluster.talos(node)))
+
+    cluster.wait(f"{node.name} to be able to start etcd", ask, cluster.timeouts.boot)
+    return answers[-1]
 
 
 def await_empty(cluster: LiveCluster) -> None:
     for node in cluster.control_planes:
-        if _settled_state(cluster, node) != "Preparing":
+        if _has_data(cluster, node):
             raise Failed(f"{node.name} runs an etcd already, and a second would split the cluster.")
+    # One that has waited for half an hour would not join before its next boot.
+    for node in cluster.control_planes:
+        if etcd_state(cluster, node) == "Failed":
+            cluster.say(f"{node.name}: its etcd has given up waiting, so it is wiped again")
+            _reset(cluster, node)
 
 
 def start_from(cluster: LiveCluster, snapshot: Path) -> None:
@@ -85,11 +92,9 @@ def start_from(cluster: LiveCluster, snapshot: Path) -> None:
 
     def attempt() -> None:
         # The reply to an earlier attempt may have been lost.
-        if etcd_state(cluster, node) == "Preparing":
+        if not conditions.has_etcd_data(machine := cluster.talos(node)):
             arguments = ("bootstrap", "--recover-from", str(snapshot))
-            cluster.talos(node).command(*arguments, seconds=_UPLOAD_SECONDS)
-        elif etcd_state(cluster, node) != "Running":
-            raise NotYet("see `talosctl service etcd`")
+            machine.command(*arguments, seconds=_UPLOAD_SECONDS)
 
     cluster.wait(f"{node.name} to take the snapshot", attempt, cluster.timeouts.bootstrap)
 
@@ -97,6 +102,11 @@ def start_from(cluster: LiveCluster, snapshot: Path) -> None:
 def await_members(cluster: LiveCluster) -> None:
     def check() -> None:
         etcd = look_at_etcd(cluster)
+        for node in cluster.control_planes:
+            if node.name in etcd.troubles and etcd_state(cluster, node) == "Failed":
+                failure = cluster.talos(node).service("etcd").last_event
+                cure = f"; `just restart {node.name}` makes it try again" if etcd.has_quorum else ""
+                raise Hopeless(f"etcd has given up on {node.name} ({failure}){cure}")
         if etcd.troubles or not etcd.has_quorum:
             raise NotYet(f"{etcd}; see `talosctl logs etcd`")
         cluster.kubernetes.check_ready()

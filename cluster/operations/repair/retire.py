@@ -10,7 +10,7 @@ from cluster.clients.talosctl import TalosctlError
 from cluster.operations import power
 from cluster.operations.drain import cordon, drain
 from cluster.operations.drain_rehearsal import rehearse_drains
-from cluster.operations.etcd import Etcd, look_at_etcd
+from cluster.operations.etcd import Etcd, look_at_etcd, may_have_etcd_data
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import Lock
 from cluster.operations.repair.etcd_exit import NO_QUORUM, leave_etcd, members_of
@@ -80,11 +80,7 @@ class Retirement:
         refuse_errors(problem for each in self.departures for problem in each.obstacles)
         if any(each.node.is_control_plane for each in self.departures):
             etcd = look_at_etcd(self.cluster)
-            started = self.cluster.state.stack.bootstrap in (
-                Bootstrap.RECORDED,
-                Bootstrap.UNRECORDED,
-            )
-            self.etcd = etcd if started or etcd.members else None
+            self.etcd = etcd if etcd.members or self._etcd_may_have_started() else None
         if self.cluster.state.stack.api_answered:
             self.lock = Lock(self.cluster.kubernetes, self.recipe)
         # The broken first, since their going costs nothing. The leader last, for one election.
@@ -92,6 +88,20 @@ class Retirement:
         self.departures.sort(
             key=lambda d: (self.serves(d), d.node.is_control_plane, d.node.name == leader)
         )
+
+    def _etcd_may_have_started(self) -> bool:
+        """A recorded bootstrap does not show that, and without a leader no members are listed."""
+        stack = self.cluster.state.stack
+        if stack.api_answered or stack.bootstrap is Bootstrap.NOT_TRIED:
+            return stack.api_answered
+        # A VM that is left on a dead host may come back, with its data.
+        lost = {
+            each.node.name
+            for each in self.departures
+            if not each.alive and each.vm.fate in (Fate.DELETED, Fate.GONE)
+        }
+        asked = [node for node in self.cluster.control_planes if node.name not in lost]
+        return any(may_have_etcd_data(self.cluster, node) for node in asked)
 
     def serves(self, departure: Departure) -> bool:
         if departure.node.is_control_plane and self.etcd:

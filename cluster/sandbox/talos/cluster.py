@@ -23,6 +23,7 @@ class Cluster:
     def __init__(self, new_kubernetes: Callable[[], Kubernetes]) -> None:
         self._new_kubernetes = new_kubernetes
         self._nodes: list[Node] = []
+        self._founding: set[Node] = set()
         self.etcds: list[Etcd] = []
         """More than one after a recovery, or a bootstrap too many."""
 
@@ -37,11 +38,23 @@ class Cluster:
     def etcd_on(self, node: Node) -> Etcd | None:
         return next((etcd for etcd in self.etcds if etcd.member_on(node)), None)
 
-    def bootstrap(self, node: Node) -> None:
-        node.tell("second-etcd" if self.etcds else "bootstrap")
-        self._found(node, self._new_kubernetes())
+    async def obey_bootstrap(self, node: Node) -> None:
+        """Act on the node's bootstrap request, if it has one and etcd can start."""
+        request = node.bootstrap_request
+        if request is None or node in self._founding or not node.running or trouble(node):
+            return
+        self._founding.add(node)
+        try:
+            if request.recover_etcd:
+                await self._recover(node, check_hash=not request.recover_skip_hash_check)
+            else:
+                node.tell("second-etcd" if self.etcds else "bootstrap")
+                self._found(node, self._new_kubernetes())
+        finally:
+            self._founding.remove(node)
+            node.bootstrap_request = None
 
-    async def recover(self, node: Node, check_hash: bool) -> None:
+    async def _recover(self, node: Node, check_hash: bool) -> None:
         kubernetes = self._new_kubernetes()
         try:
             await kubernetes.restore(node.uploaded_snapshot, check_hash)
@@ -73,6 +86,8 @@ class Cluster:
             etcd.observe(self.control_planes)
         for node in sorted(nodes, key=lambda each: not each.is_control_plane):
             node.authority = node.authority or self._authority_for(node)
+            if node.bootstrap_request is not None and not trouble(node):
+                node.site.tasks.start(self.obey_bootstrap(node))
         if (working := self.working_etcd) and working.accepts_members:
             # A second round, since one node's return can clear the way for another's.
             for node in self.control_planes * 2:
@@ -141,7 +156,8 @@ class Cluster:
         site.changed()
 
     def _join(self, etcd: Etcd, node: Node) -> None:
-        if node.disk.etcd_member or node.sequence or trouble(node):
+        is_founder = node.bootstrap_request is not None
+        if node.disk.etcd_member or node.sequence or is_founder or trouble(node):
             return
         if not any(map(etcd.member_on, self._known_to(node))):
             return

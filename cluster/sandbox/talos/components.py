@@ -3,6 +3,7 @@
 import functools
 import re
 import subprocess
+from collections import Counter
 from ipaddress import ip_network
 
 from cluster.sandbox.kubernetes.settings import StaticPod
@@ -27,10 +28,11 @@ def node_name(node: Node) -> str:
     return re.sub(r"[^a-z0-9.-]", "", node.network.hostname.lower().replace("_", "-"))
 
 
-def image_of(node: Node, component: str) -> str:
+def image_of(node: Node, component: str, config: MachineConfig | None = None) -> str:
     registry = "ghcr.io/siderolabs" if component == "kubelet" else "registry.k8s.io"
     version = _DEFAULT_KUBERNETES.get(node.minor, _NEWEST_DEFAULT_KUBERNETES)
-    given = node.config and node.config.get(f"{COMPONENTS[component]}.image")
+    config = config or node.config
+    given = config and config.get(f"{COMPONENTS[component]}.image")
     return str(given or f"{registry}/{component}:{version}")
 
 
@@ -51,8 +53,8 @@ def kubelet_trouble(node: Node, config: MachineConfig) -> services.Condition | N
         return services.waiting_for(blocker)
     if not kubelet_addresses(node, config):
         return services.waiting_for("kubelet spec")
-    if failure := node.site.uplink.pull(node, image_of(node, "kubelet")):
-        return services.failed_to_prepare(failure)
+    if node.site.uplink.pull(node, image_of(node, "kubelet")):
+        return services.PREPARING
     if reason := _kubelet_crash(config):
         node.tell_once("crash", program="kubelet", reason=reason)
         return services.crashing("kubelet")
@@ -61,12 +63,20 @@ def kubelet_trouble(node: Node, config: MachineConfig) -> services.Condition | N
     return None
 
 
+def control_plane_pods(
+    node: Node, config: MachineConfig, revisions: Counter[str]
+) -> list[Document]:
+    names = [name for name in COMPONENTS if name != "kubelet"] if config.is_control_plane else []
+    return [_pod(name, image_of(node, name, config), revisions[name]) for name in names]
+
+
 def static_pods(node: Node) -> list[StaticPod]:
-    config = node.config
+    """Return those that the kubelet runs, which lag behind the config."""
+    config = node.kubelet_config
     if config is None or node.blocker():
         return []
-    names = [name for name in COMPONENTS if name != "kubelet"] if config.is_control_plane else []
-    pods = [(_pod(node, name), _crash(config, name)) for name in names]
+    own = control_plane_pods(node, config, node.kubelet_revisions)
+    pods = [(pod, _crash(config, pod["metadata"]["name"])) for pod in own]
     pods += [(pod, None) for pod in config.get("machine.pods", []) if dig(pod, "metadata.name")]
     for pod, crash in pods:
         if crash:
@@ -85,18 +95,18 @@ def _pull(node: Node, pod: Document) -> str | None:
     return next(filter(None, failures), None)
 
 
-def _pod(node: Node, name: str) -> Document:
+def _pod(name: str, image: str, revision: int) -> Document:
     return {
         "metadata": {
             "name": name,
             "namespace": "kube-system",
             "labels": {"k8s-app": name, "component": name, "tier": "control-plane"},
-            "annotations": {"talos.dev/config-version": str(node.revisions[name])},
+            "annotations": {"talos.dev/config-version": str(revision)},
         },
         "spec": {
             "hostNetwork": True,
             "priorityClassName": "system-cluster-critical",
-            "containers": [{"name": name, "image": image_of(node, name)}],
+            "containers": [{"name": name, "image": image}],
         },
     }
 

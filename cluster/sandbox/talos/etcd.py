@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.kubernetes.cluster import Kubernetes
 from cluster.sandbox.talos import services
+from cluster.sandbox.talos.deadlines import JOIN_SECONDS, PULL_SECONDS
 from cluster.sandbox.talos.node import Node
 
 VERSION = "3.6.12"
 NO_LEADER = "etcdserver: no leader"
 _UNHEALTHY = "etcdserver: unhealthy cluster"
+_NOT_JOINED = "failed to build initial etcd cluster: failed to build cluster arguments: timeout"
 
 
 class EtcdError(Exception):
@@ -142,11 +144,36 @@ def trouble(node: Node) -> services.Condition | None:
     node.etcd_address = node.etcd_address or node.network.address_within(subnets)
     if node.etcd_address is None:
         return services.waiting_for("etcd spec")
-    image = node.config.get("cluster.etcd.image", f"registry.k8s.io/etcd:v{VERSION}")
-    if failure := node.site.uplink.pull(node, image):
-        return services.failed_to_prepare(failure)
+    if node.etcd_ended:
+        return node.etcd_ended
+    if _pull(node):
+        return services.PREPARING
     if node.has_fault("etcd-down"):
         return services.crashing("etcd")
     if node.etcd_address not in node.network.addresses:
         return services.unhealthy("context deadline exceeded")
-    return node.etcd_ended
+    return None
+
+
+def keep_deadlines(node: Node, condition: services.Condition) -> None:
+    """Talos retries a pull, and then a join, for a while. After that etcd is Failed for good."""
+
+    def give_up(reason: str) -> None:
+        node.etcd_ended, node.bootstrap_request = services.failed_to_prepare(reason), None
+        node.tell("etcd-failed", reason=reason)
+
+    if condition != services.PREPARING:
+        node.deadlines.cancel("pull", "join")
+    elif failure := _pull(node):
+        node.deadlines.start("pull", PULL_SECONDS, lambda: give_up(failure))
+    else:
+        node.deadlines.cancel("pull")
+        node.deadlines.start("join", JOIN_SECONDS, lambda: give_up(_NOT_JOINED))
+
+
+def _pull(node: Node) -> str | None:
+    assert node.config
+    image = node.config.get("cluster.etcd.image", f"registry.k8s.io/etcd:v{VERSION}")
+    is_blocked = node.has_fault("no-etcd-image") and image not in node.disk.pulled
+    failure = "i/o timeout" if is_blocked else node.site.uplink.pull(node, image)
+    return failure and f'failed to pull image "{image}": {failure}'

@@ -7,9 +7,12 @@ CATALOGUE = {
     "etcd-down": "The node's etcd crashes",
     "flap": "The node's kubelet is healthy and unhealthy in turns",
     "flap-on-boot": "The same, from the node's next boot",
+    "half-hour": "Half an hour passes for the time-outs of the node's etcd and of its boot",
     "hang": "The node freezes until it is power-cycled; connections to it hang",
     "no-bgp": "The routers refuse the node's BGP sessions",
+    "no-api": "The node's next boot gets its address, and never opens the Talos API",
     "no-boot": "The node dies and does not boot again, while its VM runs",
+    "no-etcd-image": "The node cannot pull etcd's image",
     "no-ntp": "From its first config or next boot, the node's time never syncs",
     "no-registry": "The node cannot pull new pods' images or an installer",
     "slow-boot": "The node's boots take a few seconds longer",
@@ -33,5 +36,5 @@ class Faults:
             raise ValueError(f"the fault {name} needs the name of a VM")
         if name == "heal":
             self[vm_name].clear()
-        else:
+        elif name != "half-hour":
             self[vm_name].add(name)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Protocol
 from cluster.sandbox.calls import CallLog
 from cluster.sandbox.hardware import BootDisk, Machine
 from cluster.sandbox.kubernetes.tasks import Tasks
-from cluster.sandbox.pace import SERVICES_START_SECONDS, Pace
+from cluster.sandbox.pace import SERVICES_START_SECONDS, STATIC_POD_POLL_SECONDS, Pace
 from cluster.sandbox.pki import KeyPair
 from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos import services
 from cluster.sandbox.talos.config import MachineConfig
+from cluster.sandbox.talos.deadlines import BOOT_SECONDS, Deadlines
 from cluster.sandbox.talos.disks import disks_of
 from cluster.sandbox.talos.faults import Faults
 from cluster.sandbox.talos.firmware import Boot
@@ -77,6 +78,11 @@ class Node:
         """Only an apply makes that resource. A boot from disk does not."""
         self.revisions = Counter[str]()
         """How often the whole config, and each of the `COMPONENTS`, has changed."""
+        self.kubelet_config: MachineConfig | None = None
+        """The config from which the static pods were made that the kubelet last fetched."""
+        self.kubelet_revisions = Counter[str]()
+        self.deadlines = Deadlines(self.after)
+        self.opens_api = True
         self.network = network_of(machine, self.image.platform, None)
         self.volumes: dict[str, Volume] = {}
         self.services = services.Services()
@@ -91,6 +97,8 @@ class Node:
         self.etcd_address: str | None = None
         """etcd keeps the one that it started with."""
         self.etcd_ended: services.Condition | None = None
+        self.bootstrap_request: api.BootstrapRequest | None = None
+        """One that was accepted, and on which etcd has not been able to act yet."""
         self.uploaded_snapshot: bytes | None = None
         self._told: set[str] = set()
         self._rollback: asyncio.TimerHandle | None = None
@@ -146,8 +154,13 @@ class Node:
             provision(self, config)
         if previous is None:
             self.stage = api.BOOTING
+            self._fetch_static_pods()
             self._start_runtime()
-        elif previous.get("machine.ca") != config.get("machine.ca"):
+            self.deadlines.start("boot", BOOT_SECONDS, self._give_up_booting)
+            return
+        poll_seconds = self.site.pace.seconds(*STATIC_POD_POLL_SECONDS)
+        self.deadlines.start("static pods", poll_seconds, self._fetch_static_pods)
+        if previous.get("machine.ca") != config.get("machine.ca"):
             self.authority = None
 
     def replug(self, machine: Machine) -> None:
@@ -188,6 +201,14 @@ class Node:
                 self.site.changed()
 
         return asyncio.get_running_loop().call_later(seconds, fire)
+
+    def _fetch_static_pods(self) -> None:
+        self.kubelet_config, self.kubelet_revisions = self.config, self.revisions.copy()
+
+    def _give_up_booting(self) -> None:
+        if self.stage == api.BOOTING:
+            self.tell("sequence-failed", sequence="boot", reason="context deadline exceeded")
+            self.site.reboot(self, "failed boot")
 
     def _restarts_containerd(self, old: MachineConfig, new: MachineConfig) -> bool:
         """From 1.14 on, Talos does so when its config file changes, which holds the logins."""

@@ -91,6 +91,8 @@ class Nodes:
                 self.frozen[machine.vmid] = node
             elif node and name in ("flap", "heal"):
                 self._flap(node, name == "flap")
+            elif node and name == "half-hour":
+                node.deadlines.skip(30 * 60)
         self.changed()
 
     async def close(self) -> None:
@@ -164,6 +166,8 @@ class Nodes:
             "boot", machine.name, version=image.version, schematic=image.schematic, **facts
         )
         node = self.running[machine.vmid] = Node(machine, boot, self)
+        node.opens_api = "no-api" not in faults
+        faults.discard("no-api")
         self._flap(node, bool(faults & {"flap", "flap-on-boot"}))
         self.changed()
 

@@ -96,6 +96,16 @@ def component(name: str) -> Callable[[Node], Entries]:
     return entries
 
 
+def static_pods(node: Node) -> Entries:
+    """Yield those that Talos offers to the kubelet, which may not have fetched them yet."""
+    if node.config:
+        for pod in components.control_plane_pods(node, node.config, node.revisions):
+            # On the wire it has the shape of one item of a manifest.
+            spec = api.ManifestSpec.Item()
+            spec.object.update(pod)
+            yield Entry(pod["metadata"]["name"], pod, spec)
+
+
 def static_pod_statuses(node: Node) -> Entries:
     cluster = node.site.cluster_of(node)
     unready = status.unready_static_pods(node, cluster) if cluster else []
@@ -199,10 +209,6 @@ def routes(node: Node) -> Entries:
         }
         parts = [*prefix, family, route.gateway, route.destination, str(route.metric)]
         yield Entry("/".join(parts), described)
-
-
-def nothing(_: Node) -> Entries:
-    yield from ()
 
 
 def singular(type_: str) -> str:

@@ -91,7 +91,7 @@ _KINDS = (
     Kind("EtcdMembers.etcd.talos.dev", "etcd", kinds.etcd_member, "", "memberID"),
     Kind("Nodenames.kubernetes.talos.dev", "k8s", kinds.nodename, "", "nodename"),
     Kind("Manifests.kubernetes.talos.dev", "controlplane", kinds.manifests, sensitive=True),
-    Kind("StaticPods.kubernetes.talos.dev", "k8s", kinds.nothing),
+    Kind("StaticPods.kubernetes.talos.dev", "k8s", kinds.static_pods),
     Kind("StaticPodStatuses.kubernetes.talos.dev", "k8s", kinds.static_pod_statuses, "podstatus"),
     _component("APIServerConfigs", "kube-apiserver"),
     _component("ControllerManagerConfigs", "kube-controller-manager"),

@@ -15,7 +15,8 @@ class Condition:
 
 HEALTHY = Condition("Running", "Health check successful", healthy=True)
 UNCHECKED = Condition("Running", "Started task")
-# etcd stays here while it waits to join. Talos says why only in the kernel log.
+# A service stays here while it pulls its image, and etcd while it waits to join. Talos says why
+# only in the kernel log.
 PREPARING = Condition("Preparing", "Running pre state")
 FINISHED = Condition("Finished", "Service finished successfully")
 
@@ -60,6 +61,10 @@ class Services:
         service.health.healthy = bool(condition.healthy)
         service.health.last_message = condition.health_message
         service.health.last_change.GetCurrentTime()
+
+    def unload(self, name: str) -> None:
+        self._conditions.pop(name, None)
+        self._services.pop(name, None)
 
     def running(self) -> dict[str, Condition]:
         return {name: each for name, each in self._conditions.items() if each.state == "Running"}

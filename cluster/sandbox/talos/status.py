@@ -3,6 +3,7 @@
 from cluster.sandbox.talos import api_pb2 as api
 from cluster.sandbox.talos import components
 from cluster.sandbox.talos.cluster import Cluster
+from cluster.sandbox.talos.etcd import keep_deadlines
 from cluster.sandbox.talos.node import Node
 from cluster.sandbox.talos.services import HEALTHY, UNCHECKED, Condition, waiting_for
 from cluster.sandbox.talos.validation import image_version
@@ -58,7 +59,9 @@ def _report_services(node: Node, cluster: Cluster | None) -> None:
     node.services.set("cri", HEALTHY if node.runtime_up else waiting_for(awaited))
     if node.is_control_plane:
         node.services.set("trustd", HEALTHY if node.time_synced else waiting_for("time sync"))
-        node.services.set("etcd", cluster.etcd_condition(node))
+        condition = cluster.etcd_condition(node)
+        node.services.set("etcd", condition)
+        keep_deadlines(node, condition)
     node.services.set("kubelet", _kubelet(node, cluster))
 
 

@@ -62,7 +62,7 @@ class Switchboard:
             return "frozen"
         if port != TALOS_PORT:
             return self._kubernetes_port(node)
-        if node.config and not node.authority:
+        if not node.opens_api or (node.config and not node.authority):
             return None
         return node.authority and node.authority.certificate, certificate_names(node)
 

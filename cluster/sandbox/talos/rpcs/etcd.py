@@ -4,7 +4,7 @@ from grpclib import GRPCError, Status
 
 from cluster.sandbox.kubernetes.snapshots import SnapshotError
 from cluster.sandbox.talos import api_pb2 as api
-from cluster.sandbox.talos.etcd import NO_LEADER, VERSION, Etcd, EtcdError, Member, trouble
+from cluster.sandbox.talos.etcd import NO_LEADER, VERSION, Etcd, EtcdError, Member
 from cluster.sandbox.talos.rpcs.call import WAIT_SECONDS, Call, Replies
 
 _CHUNK_BYTES = 1 << 16
@@ -12,6 +12,7 @@ _CHUNK_BYTES = 1 << 16
 
 async def bootstrap(call: Call, request: api.BootstrapRequest) -> Replies:
     node = call.node
+    node.journal.print("bootstrap request received")
     if not node.runtime_up:
         raise GRPCError(Status.FAILED_PRECONDITION, "bootstrap is not available yet")
     cluster = call.control_plane("bootstrap")
@@ -20,13 +21,13 @@ async def bootstrap(call: Call, request: api.BootstrapRequest) -> Replies:
         raise GRPCError(Status.FAILED_PRECONDITION, "time is not in sync yet")
     if node.disk.etcd_member:
         raise GRPCError(Status.ALREADY_EXISTS, "etcd data directory is not empty")
-    node.etcd_ended = None
-    # Talos answers before etcd starts, so also when it never will.
-    if not trouble(node):
-        if request.recover_etcd:
-            await cluster.recover(node, check_hash=not request.recover_skip_hash_check)
-        else:
-            cluster.bootstrap(node)
+    # Talos loads the service anew, whatever its state. It answers before etcd starts, so also
+    # when it never will.
+    node.services.unload("etcd")
+    node.deadlines.cancel("pull", "join")
+    node.etcd_ended, node.bootstrap_request = None, request
+    await cluster.obey_bootstrap(node)
+    node.site.changed()
     yield api.Empty()
 
 

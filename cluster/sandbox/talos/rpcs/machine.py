@@ -57,6 +57,8 @@ async def read(call: Call, request: api.ReadRequest) -> Replies:
         "/proc/sys/kernel/random/boot_id": call.node.boot_id,
         "/proc/cmdline": kernel_command_line(call.node),
     }
+    if request.path == "/var/lib/etcd/member" and call.node.disk.etcd_member:
+        raise GRPCError(Status.UNKNOWN, "path must be a regular file")
     if request.path not in files:
         raise GRPCError(Status.NOT_FOUND, f"stat {request.path}: no such file or directory")
     yield api.Data(content=f"{files[request.path]}\n".encode())
