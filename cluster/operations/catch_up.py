@@ -16,10 +16,11 @@ from cluster.spec.load import Spec
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
 from cluster.survey import prepare, site
-from cluster.survey.state import RELEASE_TYPE, VM_TYPE, Resource, read_state
+from cluster.survey.state import DYNAMIC_MODULE, RELEASE_TYPE, VM_TYPE, Resource, read_state
 
 _LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
 _BEFORE_THE_INSTALL = ("vm", "disks", "lease", "boots")
+_UNINSTALL_TYPE = f"pulumi-python:dynamic/{DYNAMIC_MODULE}:Uninstall"
 _UNFINISHED_REVISIONS = ("pending-install", "pending-upgrade", "pending-rollback")
 
 
@@ -37,7 +38,8 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
     moved, unfinished, failed = _moved(observed), _unfinished(observed), _failed(observed)
     # Calico's CRDs have left their release. The program alone needs two runs to let go of it.
     outgrown = _urns(export, [CALICO_CRDS], ["release"])
-    if not (moved or unfinished or failed or outgrown or _interrupted(export)):
+    uninstalls = _lone_uninstalls(export)
+    if not (moved or unfinished or failed or outgrown or uninstalls or _interrupted(export)):
         return []
     clear_dead_lock(stack, export)
     _mend_releases(stack, export)
@@ -46,6 +48,8 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
         for vm in filter(lambda each: each["type"] == VM_TYPE, resources_in(state)):
             if host := moved.get(name_of(vm).removesuffix("-vm")):
                 vm["inputs"]["nodeName"] = vm["outputs"]["nodeName"] = host
+        for uninstall in _lone_uninstalls(state):
+            _renew_kubeconfig(uninstall, state)
         state["deployment"].pop("pending_operations", None)
         if failed and observed.site:
             state = with_proxmox_inputs(state, endpoint=observed.site.url)
@@ -112,6 +116,20 @@ def _failed(observed: Observed) -> list[str]:
 def _urns(export: Export, nodes: Collection[str], parts: Collection[str]) -> list[str]:
     names = {f"{node}-{part}" for node in nodes for part in parts}
     return [r["urn"] for r in resources_in(export) if r.get("custom") and name_of(r) in names]
+
+
+def _lone_uninstalls(export: Export) -> list[Resource]:
+    """List the `Uninstall` resources whose release has left the state, or never reached it."""
+    resources = resources_in(export)
+    installed = {each.get("parent") for each in resources if each["type"] == RELEASE_TYPE}
+    return [r for r in resources if r["type"] == _UNINSTALL_TYPE and r["parent"] not in installed]
+
+
+def _renew_kubeconfig(uninstall: Resource, export: Export) -> None:
+    """The run that began the uninstall may also have moved the API or renewed the certificate."""
+    for provider in resources_in(export):
+        if provider["urn"] == uninstall.get("deletedWith"):
+            uninstall["outputs"]["kubeconfig"] = provider["inputs"]["kubeconfig"]
 
 
 def _interrupted(export: Export) -> list[Resource]:

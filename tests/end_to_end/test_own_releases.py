@@ -10,6 +10,7 @@ from tests.support import ONE_NODE, Project
 
 pytestmark = pytest.mark.sandbox
 
+VIP = "proxmox/network/cluster/kubeapi_vip"
 MINE = {"source": "charts", "version": "0.1.0", "namespace": "default"}
 NOWHERE = {
     "restartPolicy": "Never",
@@ -31,7 +32,7 @@ def site(tmp_path_factory):
     hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-delete"}
     (chart / "templates/hook.yaml").write_text(json.dumps(hook))
     addons = {"proxmox-csi": {"enabled": False}, "releases": {"mine": MINE | {"enabled": False}}}
-    project.edit(ONE_NODE | QUICK | {"addons": addons})
+    project.edit(ONE_NODE | QUICK | {"addons": addons, VIP: "10.0.0.10"})
     with rehearsing(project.config_file, project.versions_file) as site:
         site.run("cp", "-r", str(chart.parent), "config/")
         site.up()
@@ -69,8 +70,10 @@ def test_its_last_value_can_be_taken_out_and_a_new_deadline_upgrades_no_other(si
     assert revisions(site) - before == {"sh.helm.release.v1.mine.v2"}
 
 
-def test_a_hook_that_cannot_run_ends_the_uninstall_with_a_remedy(site):
-    site.edit({"addons/releases": {}})
+def test_an_uninstall_outlasts_a_moved_api_and_ends_at_a_hook_that_cannot_run(site):
+    site.edit({"addons/releases": {}, VIP: "10.0.0.9"})
+    assert "Run `just up` again" in one_line(site.up(status=1))
+    site.run("just", "credentials")
     failure = one_line(site.up(status=1))
     remedy = "helm uninstall mine -n default --no-hooks"
     assert remedy in failure

@@ -114,6 +114,9 @@ class UninstallProvider(Converging):
         with plainly():
             try:
                 helm.uninstall(name, namespace, _props["kubeconfig"], int(_props["seconds"]))
+            except KubernetesError as error:
+                message = f"{name} could not be uninstalled: {error}. Run `just up` again."
+                raise Failed(message) from None
             except helm.HelmError as error:
                 raise Failed(
                     f"{name} could not be uninstalled: {error}. If a hook of its chart cannot "
