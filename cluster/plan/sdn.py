@@ -41,7 +41,9 @@ def plan_overlay(
     zone = find(seen.objects, "zone", built.name)
     standing = zone.settings if zone else {}
     mtus = plan_mtus(sdn.mtu, int(standing.get("mtu", built.usual_mtu)), observed)
-    exits = sdn.exits_among(config.proxmox.nodes) or tuple(sorted(site.hosts if site else ()))
+    members = sdn.nodes or tuple(filter(None, standing.get("nodes", "").split(",")))
+    hosts = members or (site.hosts if site else ())
+    exits = sdn.exits_among(config.proxmox.nodes) or tuple(sorted(hosts))
     overlay = Overlay(
         **built.model_dump(exclude={"usual_mtu"}),
         cluster=record.name,
@@ -58,9 +60,8 @@ def plan_overlay(
     problems = list(check_mtus(spec, mtus, seen))
     if site and site.sdn:
         resuming = bool(observed.stack.record and observed.stack.record.overlay)
-        members = sdn.nodes or tuple(filter(None, standing.get("nodes", "").split(",")))
         problems += check_conflicts(spec, overlay, site, resuming, to_apply)
-        problems += _hosts(spec, sdn, overlay, site)
+        problems += _hosts(spec, sdn, overlay, members, site)
         problems += _outsiders(spec, members, nodes, site)
         problems += () if to_apply else _bridges(overlay, seen, nodes)
         problems += _unreachable(overlay, observed)
@@ -74,7 +75,9 @@ def route_advice(overlay: Overlay) -> str:
     )
 
 
-def _hosts(spec: Spec, sdn: Sdn, overlay: Overlay, site: Site) -> Iterator[Problem]:
+def _hosts(
+    spec: Spec, sdn: Sdn, overlay: Overlay, members: Sequence[str], site: Site
+) -> Iterator[Problem]:
     known = sorted(site.hosts)
     named = {
         "nodes": sdn.nodes,
@@ -85,6 +88,10 @@ def _hosts(spec: Spec, sdn: Sdn, overlay: Overlay, site: Site) -> Iterator[Probl
         for host in hosts:
             if host and host not in known:
                 message, remedy = f"Proxmox has no host {host}.", f"It has {', '.join(known)}."
+                yield spec.config_source.problem((*SDN, key), message, remedy)
+            elif host and members and host not in members and getattr(sdn, key):
+                message = f"{host} is outside the SDN zone, which has {', '.join(members)}."
+                remedy = "List it with those under `sdn.nodes`, or do without it."
                 yield spec.config_source.problem((*SDN, key), message, remedy)
 
 

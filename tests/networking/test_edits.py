@@ -131,6 +131,18 @@ def test_removing_the_mtu_or_the_hosts_unsets_nothing(project):
     assert (plan.sdn.outdated, plan.cni_mtu) == (False, 8950)
 
 
+def test_a_zone_that_keeps_its_hosts_gets_no_exit_node_outside_them(project):
+    on_pve2 = {"proxmox/nodes": GONE, "controlplane/host": "pve2", "workers/apps/host": "pve2"}
+    built = standing(example(project, "sdn").edit(on_pve2 | {SDN: {"nodes": ["pve2", "pve3"]}}))
+    sdn = project.edit({SDN: {}}).plan(built).sdn
+    assert (sdn.overlay.exit_nodes, sdn.overlay.primary_exit_node) == (("pve2", "pve3"), "pve2")
+    assert not sdn.outdated
+    for key, value in {"exit_nodes": ["pve1"], "primary_exit_node": "pve1"}.items():
+        problem = project.edit({SDN: {key: value}}).problem(built)
+        assert problem.key.endswith(key)
+        assert "pve1 is outside the SDN zone" in problem.message
+
+
 def test_the_zone_cannot_lose_a_host_that_holds_a_node(project):
     built = standing(example(project, "sdn"))
     fewer = {f"{SDN}/nodes": ["pve1", "pve3"], "proxmox/nodes": ["pve1", "pve3"]}
