@@ -239,15 +239,6 @@ SETTINGS = [
         True,
     ),
     pool("memory_floor", "3GiB", option(WORKER, "balloon"), "2048", "3072"),
-    # This is the only edit to its VM, so no other can carry its update along.
-    pool(
-        "cpu_units",
-        50,
-        lambda site: site.option(CP, "cpuunits") or "100",
-        "100",
-        "50",
-        at="controlplane",
-    ),
     pool("labels", MARKS, labels(WORKER), [], sorted(MARKS)),
     pool("labels", MARKS, labels(CP), [], sorted(MARKS), at="controlplane"),
     pool("taints", ["a=b:NoSchedule"], lambda site: site.taints(WORKER), set(), {"a"}),
@@ -469,6 +460,15 @@ SWITCHES = [
         lambda site: site.taints(CP),
         set(),
         {"node-role.kubernetes.io/control-plane"},
+    ),
+    # Each of these two is the only edit to its VM, so no other carries its update along.
+    pool(
+        "cpu_units",
+        50,
+        lambda site: site.option(CP, "cpuunits") or "100",
+        "100",
+        "50",
+        at="controlplane",
     ),
     pool(
         "start_order",
