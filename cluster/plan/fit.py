@@ -70,9 +70,8 @@ def _listed_hosts(spec: Spec, new: list[NodePlan], site: Site) -> Iterator[Probl
 
 def without_statistics(host: str) -> Problem:
     return Problem(
-        f"{host} is a member, but sends no statistics, so Proxmox shows it as unknown.",
-        "The CCM and CSI rely on them. Look for a dead share there, "
-        "and run: systemctl restart pvestatd",
+        f"{host} sends no statistics, so Proxmox shows it as unknown. The CCM relies on them.",
+        "Look for a dead share on that host, and run there: systemctl restart pvestatd",
         warning=True,
     )
 
@@ -135,6 +134,9 @@ def _host(spec: Spec, node: NodePlan, site: Site) -> Iterator[Problem]:
     elif not host.online:
         message = f"{name} is offline, so {node.name} cannot be made."
         yield spec.config_source.problem(path, message, "Start the host, or pick another.")
+    elif not host.has_statistics and spec.config.addons.ccm.enabled:
+        message = f"{name} sends no statistics, so the CCM would not find the VM of {node.name}."
+        yield spec.config_source.problem(path, message, without_statistics(name).remedy)
     else:
         yield from _storages(spec, node, host)
         yield from _bridges(spec, name, host)

@@ -163,6 +163,9 @@ def test_a_node_leaves_the_dead_host_that_pulumi_talked_to(site):
     site.fault("host-off", "pve1")
     site.edit({"proxmox/url": "https://pve2.example.net:8006"})
     site.edit({"workers/general/nodes/worker-1": {"host": "pve2", "vmid": 211, "ip": "10.0.0.21"}})
+    plan = one_line(site.run("just", "replace", "worker-1", "--dry-run"))
+    assert "For five minutes after pve1 went down" in plan
+    site.fault("no-statistics", "pve1")
     said = one_line(site.run("just", "replace", "worker-1", "--yes"))
     assert "the VM starts and claims 10.0.0.21" in said
     assert "qm destroy 111" in said

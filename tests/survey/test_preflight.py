@@ -150,10 +150,12 @@ def test_an_offline_host_blocks_only_a_new_vm_there(visit, project):
     assert "so cp-1 cannot be made" in str(refusal(site))
 
 
-def test_a_host_without_statistics_takes_vms_and_keeps_its_vote(visit, project):
+def test_a_host_without_statistics_keeps_its_vote_and_takes_vms_that_need_no_ccm(visit, project):
     site = visit()
     usual = site.plan().site.hosts["pve1"].storages["local-lvm"]
     site.do("no_statistics", "pve1")
+    assert "the CCM would not find the VM of cp-1" in str(refusal(site))
+    project.edit({"addons/proxmox-ccm/enabled": False, "addons/proxmox-csi/enabled": False})
     plan = site.plan()
     assert plan.site.hosts["pve1"].storages["local-lvm"] == usual
     assert ("pvestatd" in said(plan.warnings), "offline" in said(plan.warnings)) == (True, False)

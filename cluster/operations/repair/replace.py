@@ -23,6 +23,7 @@ from cluster.operations.repair.repairing import (
     without_images,
 )
 from cluster.operations.repair.retire import Departure, Retirement, inspect_nodes
+from cluster.operations.repair.vm_removal import Fate
 from cluster.operations.repair.volume_loss import VolumeLoss, volume_label
 from cluster.operations.selection import select_node
 from cluster.plan.model import ClusterPlan, api_url
@@ -133,6 +134,12 @@ def plan_replacement(
     _add_volumes(outline, retirement.loss, departures, plan)
     outline.lines.append("The building is a `just up`, which applies your other edits too.")
     outline.warnings += [*troubles, *rebuild.other_work(plan, [*names, *progress.deleted])]
+    dead_hosts = sorted({each.vm.host for each in departures if each.vm.fate is Fate.LEFT})
+    if dead_hosts and cluster.spec.config.addons.ccm.enabled:
+        outline.lines.append(
+            f"For five minutes after {', '.join(dead_hosts)} went down, the CCM still asks for the "
+            "old VMs there, so a new node may take that long to become Ready."
+        )
     outline.leftovers += [*filter(None, (each.vm.clean_up() for each in departures))]
     outline.leftovers += image_clean_up(stranded)
     turns = [broken] if broken or progress.deleted else []

@@ -21,7 +21,6 @@ from cluster.sandbox.proxmox.tasks import Tasks
 from cluster.sandbox.proxmox.vm import Vm
 
 _OWN_NETWORK = IPv4Network("192.0.2.0/24")
-STATISTICS_SECONDS = 300
 
 
 @dataclass
@@ -42,15 +41,14 @@ class Host:
     """After power-on, until it may start the VMs that start on boot."""
     sends_statistics: bool = True
     """Whether its pvestatd works, or did when the host lost power."""
-    stopped_at: float = 0
+    statistics_expire: float = 0
+    """The cluster keeps those of a dead host for a while."""
     last_running: frozenset[int] = frozenset()
     """The VMs that ran when it lost power."""
 
     @property
     def has_statistics(self) -> bool:
-        """The cluster keeps those of a dead host for five minutes."""
-        is_recent = self.is_on or time.time() - self.stopped_at < STATISTICS_SECONDS
-        return self.sends_statistics and is_recent
+        return self.sends_statistics and (self.is_on or time.time() < self.statistics_expire)
 
     @property
     def name(self) -> str:
@@ -98,6 +96,7 @@ class Datacenter:
         self.log = log
         self.access = AccessControl(self.major_version)
         self.tasks = Tasks(pace)
+        self.statistics_seconds = pace.seconds(300, 60)
         self.vms: dict[int, Vm] = {}
         self.ha = HighAvailability()
         self.dhcp = Dhcp(layout.dhcp)

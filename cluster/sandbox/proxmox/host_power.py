@@ -12,7 +12,7 @@ def switch_off(datacenter: Datacenter, host: Host) -> None:
     if not host.is_on:
         return
     host.is_on = host.awaits_quorum = False
-    host.stopped_at = time.time()
+    host.statistics_expire = time.time() + datacenter.statistics_seconds
     host.last_running = frozenset(vm.vmid for vm in datacenter.vms_on(host) if vm.is_running)
     datacenter.tasks.interrupt_on(host.name)
     for vm in datacenter.vms_on(host):
