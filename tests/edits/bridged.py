@@ -338,13 +338,6 @@ SETTINGS = [
     pin("proxmox-ccm", "0.2.27", "0.2.28"),
     pin("proxmox-csi", "0.5.9", "0.5.10"),
     pin("nvidia-device-plugin", "0.20.0", "0.20.1"),
-    Row(
-        "addons.releases",
-        {"addons/releases/extra": WEB},
-        exists(APPS, "deployments", "extra"),
-        False,
-        True,
-    ),
     # It is the release's only value, so the edit back leaves Helm none.
     key(
         "addons.releases.<web>.values",
@@ -596,6 +589,14 @@ RESTARTS = [
         lambda site: site.default_classes(),
         ["proxmox"],
         ["fast"],
+    ),
+    # A run that also moved the VIP would leave the uninstall to the next one.
+    Row(
+        "addons.releases",
+        {"addons/releases/extra": WEB},
+        exists(APPS, "deployments", "extra"),
+        False,
+        True,
     ),
     key(
         "addons.releases.<web>.chart",
