@@ -101,3 +101,22 @@ def test_metallb_runs_where_every_worker_is_tainted(cluster, trouble, project):
     upgrade = ["helm", "upgrade", "metallb", *source, "-n", metallb.namespace, "-f-"]
     cluster.run(*upgrade, stdin=json.dumps(metallb.values))
     eventually(lambda: not trouble("metallb", metallb.namespace))
+
+
+def test_without_coredns_only_a_newer_ccm_can_look_up_proxmox(cluster, project):
+    def install_ccm(version):
+        ccm = by_name(project.pin({"charts/proxmox-ccm": version}))["proxmox-ccm"]
+        secret = thing("Secret", ccm.name, stringData=ccm.secrets[ccm.name])
+        secret["metadata"]["namespace"] = ccm.namespace
+        cluster.apply(secret)
+        upgrade = ["helm", "upgrade", "-i", ccm.name, ccm.chart, "--version", version]
+        cluster.run(*upgrade, "-n", ccm.namespace, "-f-", stdin=json.dumps(ccm.values))
+
+    project.edit({"proxmox/url": "https://pve.invalid:8006"})
+    cluster.change(cluster_dns=False)
+    cluster.add_node("cp", "pve1")
+    install_ccm("0.2.27")
+    eventually(lambda: cluster.told("ccm-failed", "lookup pve.invalid"))
+    install_ccm("0.2.28")
+    # It gets as far as dialling, and the site has no such server.
+    eventually(lambda: cluster.told("ccm-failed", "GET https://pve.invalid"))
