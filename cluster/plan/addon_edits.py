@@ -33,7 +33,7 @@ def departing_drivers(spec: Spec, stack: Stack) -> list[str]:
 
 
 def check_addon_edits(spec: Spec, observed: Observed) -> Iterator[Problem]:
-    yield from check_addons(spec)
+    yield from check_addons(spec, observed.stack.api_answered)
     yield from _steps(spec, observed.stack)
     yield from _fixed_settings(spec, observed.stack)
     yield from _running_images(spec, observed)

@@ -104,3 +104,17 @@ def test_a_new_node_inside_the_pool_is_warned_of(project):
     project.edit({"workers/general/nodes/worker-4": {"host": "pve1", "ip": "10.0.0.24"}})
     (warning,) = project.plan(observed).warnings
     assert "A Service that holds it will lose it" in warning.message
+
+
+def test_what_would_stop_a_first_build_is_a_warning_once_cluster_dns_runs(project, built):
+    project.edit(
+        {"controlplane/taints": ["a:NoSchedule"], "workers/general/taints": ["a:NoSchedule"]}
+    )
+    assert any("CoreDNS could not run" in each.message for each in project.plan(built).warnings)
+    assert (
+        "CoreDNS"
+        in project.edit({"workers/general/taints": ["a:NoExecute"]}).problem(built).message
+    )
+    project.edit({"talos/patches": [{"cluster": {"coreDNS": {"disabled": True}}}]})
+    project.edit({"proxmox/url": "https://pve.example.net:8006"})
+    assert any("hostAliases" in each.remedy for each in project.plan(built).warnings)

@@ -19,31 +19,36 @@ def ccm_can_skip_cluster_dns(spec: Spec) -> bool:
     return bool(pinned and Version.parse(pinned) >= Version.parse(_FIRST_CCM_WITH_DNS_POLICY))
 
 
-def check_cluster_dns(spec: Spec) -> Iterator[Finding]:
+def check_cluster_dns(spec: Spec, has_worked: bool) -> Iterator[Finding]:
+    """These stop a first build. A cluster that has worked may have its DNS running already."""
+
     def is_patched(key: str) -> bool:
         return any(patched(spec, m, key) for m in spec.members if m.role is Role.CONTROL_PLANE)
 
     if not is_patched("cluster.coreDNS.disabled"):
-        yield from _room_for_coredns(spec)
+        yield from _room_for_coredns(spec, has_worked)
     elif _ccm_asks_cluster_dns(spec):
+        # Talos installs these itself, and they may hold another DNS server.
+        has_manifests = any(map(is_patched, ("cluster.inlineManifests", "cluster.extraManifests")))
         yield Finding(
             ("proxmox", "url"),
             "is a name, which the CCM looks up in cluster DNS. A patch switches CoreDNS off, and "
             "your own releases come only after the CCM has labelled the nodes.",
             "Give the name's address under `addons.proxmox-ccm.values.hostAliases`, "
             f"or pin `proxmox-ccm` at {_FIRST_CCM_WITH_DNS_POLICY} or later.",
-            # Talos installs these itself, and they may hold another DNS server.
-            warning=any(map(is_patched, ("cluster.inlineManifests", "cluster.extraManifests"))),
+            warning=has_worked or has_manifests,
         )
 
 
-def _room_for_coredns(spec: Spec) -> Iterator[Finding]:
+def _room_for_coredns(spec: Spec, has_worked: bool) -> Iterator[Finding]:
     if spec.members and all(repels(member, _COREDNS_TOLERATES) for member in spec.members):
+        evicts = any(t.effect == "NoExecute" for m in spec.members for t in m.settings.taints)
         yield Finding(
             spec.members[0].where("taints"),
             "leaves no node without a taint, so CoreDNS could not run. Talos lets it tolerate "
             "none of yours.",
             "Leave one control plane or worker untainted, or use PreferNoSchedule.",
+            warning=has_worked and not evicts,
         )
 
 

@@ -1,6 +1,7 @@
 """Rules that tie the add-ons to each other, to the nodes and to versions.yaml."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from cluster.spec.addons.cluster_dns import check_cluster_dns
 from cluster.spec.addons.haproxy import HAPROXY_RELEASES
@@ -19,9 +20,9 @@ _OLDEST_CALICO = (3, 32)
 _LAST_CALICO_THAT_FLOODS = "v3.32.1"
 
 
-def check_addons(spec: Spec) -> Iterator[Problem]:
+def check_addons(spec: Spec, has_worked: bool) -> Iterator[Problem]:
     rules = (_cni, _storage, _own_releases, check_pools, check_values, check_haproxy)
-    for rule in (*rules, check_cluster_dns):
+    for rule in (*rules, partial(check_cluster_dns, has_worked=has_worked)):
         for found in rule(spec):
             yield spec.config_source.problem(found.path, found.message, found.remedy, found.warning)
     for name in EXTENSIONS.keys() & spec.config.addons.enabled():
