@@ -1,6 +1,7 @@
 """The reference build as something to edit, and sites to plan it against."""
 
 import copy
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -177,3 +178,10 @@ def with_live(observed, name, **changes):
 
 def said(problems):
     return "\n".join(map(str, problems))
+
+
+def expect_golden(file, text):
+    """`UPDATE_GOLDEN=1` writes the file anew."""
+    if os.environ.get("UPDATE_GOLDEN"):
+        file.write_text(text)
+    assert text == file.read_text()

@@ -3,7 +3,6 @@
 A changed URN replaces that resource in every stack, and a changed config is sent to every node.
 """
 
-import os
 import re
 from pathlib import Path
 
@@ -14,16 +13,10 @@ from cluster.render.addons import releases
 from cluster.spec.freeform import to_yaml
 from cluster.survey.machine_configs import MachineConfigs
 from tests.components.recording import declare
-from tests.support import TOKENS, empty_site, node_of
+from tests.support import TOKENS, empty_site, expect_golden, node_of
 
 GOLDEN = Path(__file__).parent / "golden"
 SECRET = re.compile(r"^( *(?:crt|key|token|id|secret|\w+Secret)): \S+$", re.MULTILINE)
-
-
-def expect(name, text):
-    if os.environ.get("UPDATE_GOLDEN"):
-        (GOLDEN / name).write_text(text)
-    assert text == (GOLDEN / name).read_text()
 
 
 @pytest.fixture
@@ -33,13 +26,13 @@ def plan(project):
 
 def test_resource_identities(plan):
     urns = (each.urn.split("::", 2)[2] for each in declare(plan).resources.values())
-    expect("urns.txt", "".join(f"{urn}\n" for urn in sorted(urns)))
+    expect_golden(GOLDEN / "urns.txt", "".join(f"{urn}\n" for urn in sorted(urns)))
 
 
 @pytest.mark.parametrize("name", ["cp-1", "worker-1"])
 def test_machine_configs(plan, name):
-    expect(
-        f"{name}.yaml",
+    expect_golden(
+        GOLDEN / f"{name}.yaml",
         SECRET.sub(r"\1: redacted", MachineConfigs(plan).render(node_of(plan, name))),
     )
 
@@ -57,8 +50,10 @@ def test_reordered_nodes_and_comments_change_nothing(project, built):
 
 
 def test_vm_inputs(plan):
-    expect("vm.yaml", yaml.safe_dump(declare(plan)["cp-1-vm"].inputs))
+    expect_golden(GOLDEN / "vm.yaml", yaml.safe_dump(declare(plan)["cp-1-vm"].inputs))
 
 
 def test_helm_values(plan):
-    expect("values.yaml", to_yaml({each.name: each.values for each in releases(plan, TOKENS)}))
+    expect_golden(
+        GOLDEN / "values.yaml", to_yaml({each.name: each.values for each in releases(plan, TOKENS)})
+    )

@@ -113,10 +113,10 @@ class Rehearsal:
         edit_yaml(self.box.project / "config/config.yml", changes)
 
     @contextlib.contextmanager
-    def edited(self, changes):
-        file = self.box.project / "config/config.yml"
+    def edited(self, changes, name="config/config.yml"):
+        file = self.box.project / name
         before = file.read_bytes()
-        self.edit(changes)
+        edit_yaml(file, changes)
         try:
             yield
         finally:

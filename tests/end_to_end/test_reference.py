@@ -17,7 +17,7 @@ from tests.end_to_end.rehearsal import (
     rehearsing,
     writes,
 )
-from tests.support import GONE, ROOT
+from tests.support import GONE, ROOT, expect_golden
 
 pytestmark = pytest.mark.sandbox
 
@@ -82,6 +82,33 @@ def test_the_stack_outputs_give_access(site):
     assert endpoints == ["10.0.0.11", "10.0.0.12", "10.0.0.13"]
     members = site.run("talosctl", "etcd", "members")
     assert all(name in members for name in CONTROL_PLANES)
+
+
+DRY_RUNS = {
+    "talos-upgrade": {"talos": "v1.13.10"},
+    "restart cp-1 worker-2": {},
+    "evacuate pve2": {},
+    "remove worker-3": {"workers/general/nodes/worker-3": GONE},
+    "replace cp-2 worker-1": {},
+    "backup": {},
+    "restore saved/latest --force": {},
+    "destroy": {},
+}
+
+
+@pytest.mark.parametrize("command", DRY_RUNS)
+def test_what_a_dry_run_prints_is_pinned_and_it_changes_nothing(site, command):
+    recipe = command.split()[0]
+    if recipe == "restore":
+        site.run("just", "backup", "--to=saved")
+        (file,) = (site.box.project / "saved").iterdir()
+        file.rename(file.with_name("latest"))
+    file = "versions.yaml" if recipe == "talos-upgrade" else "config/config.yml"
+    with site.edited(DRY_RUNS[command], file), site.watching() as meanwhile:
+        output = site.run("env", "COLUMNS=100", "talos-proxmox", *command.split(), "--dry-run")
+    assert writes(meanwhile) + applied(meanwhile) == []
+    timeless = re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "TIME", output)
+    expect_golden(ROOT / f"tests/end_to_end/dry_runs/{recipe}.txt", timeless)
 
 
 def test_a_second_run_changes_nothing_even_after_a_refresh(site):
