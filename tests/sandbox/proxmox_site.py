@@ -75,13 +75,21 @@ class RecordingGuests:
 
 
 class Site:
-    def __init__(self, folder, version, pace, layout):
+    def __init__(self, folder, version, pace, layout, cold_factory):
         self.log = CallLog(folder / "calls.jsonl")
         self.guests = RecordingGuests()
         self.factory = ImageFactory(self.log)
         self.authority = KeyPair.authority("test site")
         layout = replace(layout, root_ca=self.authority.certificate_pem.decode())
-        self.proxmox = Proxmox(layout, self.guests, self.factory.image, self.log, pace, version)
+        self.proxmox = Proxmox(
+            layout,
+            self.guests,
+            self.factory.image,
+            self.log,
+            pace,
+            version,
+            self.factory.must_build if cold_factory else lambda url: False,
+        )
         self.ca_file = folder / "ca.pem"
         self.ca_file.write_bytes(self.authority.certificate_pem)
         self.session = requests.Session()
@@ -194,9 +202,9 @@ class Site:
 
 
 @contextlib.contextmanager
-def running_site(folder, version="9.0", pace=Pace.INSTANT, **changes):
+def running_site(folder, version="9.0", pace=Pace.INSTANT, cold_factory=False, **changes):
     """`changes` are fields of the layout."""
-    site, ready = Site(folder, version, pace, replace(LAYOUT, **changes)), Future()
+    site, ready = Site(folder, version, pace, replace(LAYOUT, **changes), cold_factory), Future()
 
     def serve():
         try:
