@@ -1,5 +1,6 @@
 """The Proxmox CSI plugin, which makes and attaches disks with its own token."""
 
+import itertools
 import math
 import re
 
@@ -7,11 +8,13 @@ from cluster.sandbox.kubernetes.addons.csi_driver import CsiController, register
 from cluster.sandbox.kubernetes.addons.program import Program
 from cluster.sandbox.kubernetes.api import Manifest
 from cluster.sandbox.kubernetes.containers import Container, Crash
-from cluster.sandbox.kubernetes.kinds import NODE, name_of
+from cluster.sandbox.kubernetes.kinds import NODE, STORAGE_CLASS, Kind, name_of
 from cluster.sandbox.kubernetes.proxmox_client import ProxmoxError, Region, read_cloud_config
 from cluster.sandbox.kubernetes.view import View
 
 _REGION, _ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
+_DRIVER = Kind("storage.k8s.io/v1", "CSIDriver")
+_CAPACITY = Kind("storage.k8s.io/v1", "CSIStorageCapacity")
 _DEFAULT_OWNER = 9999
 _FILE_STORAGES = ("dir", "nfs", "cifs", "cephfs", "btrfs")
 
@@ -91,7 +94,35 @@ class ProxmoxCsiController(CsiController):
         for node in view.all(NODE):
             if vmid := re.fullmatch(r"proxmox://.+/(\d+)", node["spec"].get("providerID", "")):
                 self._vmids[name_of(node)] = int(vmid[1])
+        await self._publish_capacity(container, view)
         await super().lead(container, view)
+
+    async def _publish_capacity(self, container: Container, view: View) -> None:
+        """Where the driver's object says so, the scheduler picks no zone without such a record.
+
+        Each is made once. Upstream's follow the free space.
+        """
+        if not (view.named(_DRIVER, self.driver) or {}).get("spec", {}).get("storageCapacity"):
+            return
+        places = {_location(node["metadata"].get("labels", {})) for node in view.all(NODE)}
+        classes = [each for each in view.all(STORAGE_CLASS) if each["provisioner"] == self.driver]
+        for (region, zone), each in itertools.product(filter(all, places), classes):
+            name, storage = f"{name_of(each)}-{zone}".lower(), each["parameters"]["storage"]
+            known = view.named(_CAPACITY, name, container.namespace)
+            if known or not view.may("measure", name, self):
+                continue
+            try:
+                listed = await self._api(region).get(container, f"/nodes/{zone}/storage")
+            except ProxmoxError as error:
+                view.tell("csi-failed", container.placement.host.name, f"{name}: {error}")
+                continue
+            free = sum(it.get("avail", 0) for it in listed if it["storage"] == storage)
+            fields = {
+                "storageClassName": name_of(each),
+                "nodeTopology": {"matchLabels": {_REGION: region, _ZONE: zone}},
+                "capacity": str(free),
+            }
+            await view.ensure(_CAPACITY, _CAPACITY.new(name, container.namespace, **fields))
 
     async def _vm(self, api: Region, container: Container, node_name: str) -> str | None:
         vmid = self._vmids.get(node_name)

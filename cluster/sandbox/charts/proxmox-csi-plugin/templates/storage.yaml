@@ -11,7 +11,7 @@ apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
   name: {{ .Values.provisionerName }}
-spec: {attachRequired: true, podInfoOnMount: true}
+spec: {attachRequired: true, podInfoOnMount: true, storageCapacity: true}
 {{- range .Values.storageClass }}
 {{- $parameters := deepCopy (.extraParameters | default dict) }}
 {{- $_ := set $parameters "storage" (required "Proxmox Storage name must be provided." .storage) }}
