@@ -122,6 +122,23 @@ def test_an_interrupted_removal_goes_on(build, step):
     assert [node.name for node in world.cluster().control_planes] == ["cp-3"]
 
 
+def test_a_recorded_bootstrap_blocks_a_removal_only_if_some_node_may_have_its_data(build):
+    world = build()
+    world.state.held = [each for each in world.state.held if not each["urn"].endswith("::api")]
+    take_out(world, "cp-3")
+    for name in PLANES[1:]:
+        world.nodes[name].has_data = False
+    with refused(world, "no quorum"):
+        remove(world, "cp-3")
+    world.nodes["cp-1"].has_data = False
+    kill(world, "cp-2")
+    with refused(world, "no quorum"):
+        remove(world, "cp-3")
+    world.nodes["cp-2"].faults.clear()
+    remove(world, "cp-3")
+    assert world.events("delete-vm") == ["cp-3"]
+
+
 def test_from_three_to_one_the_dead_member_goes_first(build):
     world = build()
     kill(world, "cp-3")
