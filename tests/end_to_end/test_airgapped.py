@@ -51,7 +51,9 @@ def test_an_upgrade_takes_the_signed_installer_of_the_sites_factory(site):
     )
     site.run("just", "talos-upgrade", "--yes")
     assert [entry["version"] for entry in happenings(site, "upgrade")] == ["v1.13.10"] * 2
-    asked = [entry["params"]["image"] for entry in site.log() if entry.get("method") == "Upgrade"]
+    requests = [entry["params"] for entry in site.log() if entry.get("method") == "Upgrade"]
+    # talosctl 1.13 uses the lifecycle API, whose request names the image in `source`.
+    asked = [request.get("source", request)["image"] for request in requests]
     assert {image.rpartition("/")[0] for image in asked} == {
         f"{FACTORY}/metal-installer-secureboot"
     }

@@ -123,8 +123,12 @@ def test_a_patch_that_would_encrypt_a_used_volume_is_never_staged(built):
 
 def test_what_proxmox_rejected_along_with_a_bad_edit_is_made_by_the_next_run(built):
     built.edit({"controlplane/cores": 6})
-    with built.edited({"controlplane/vm": {"usbs": [{"mapping": "not-ours"}]}}):
-        built.up(status=1)
+    # To replace this device takes a privilege that no check of the config can foresee.
+    config = f"{built.vm_path('cp-1')}/config"
+    built.proxmox("PUT", config, usb0="mapping=not-ours")
+    with built.edited({"controlplane/vm": {"usbs": [{"host": "spice"}]}}):
+        assert "Mapping.Use" in built.up(status=1)
+    built.proxmox("PUT", config, delete="usb0")
     assert built.vm_config("cp-1")["cores"] == 4
     built.up()
     assert built.vm_config("cp-1")["cores"] == 6
