@@ -33,7 +33,7 @@ def planned() -> tuple["ClusterPlan", dict[str, "Token"]]:
             name = _stack_name()
             stack = _ReadAhead(name, revealed=pool.submit(PulumiStack(name).resources))
             # Before the threads part, so that no module is loaded by both at once.
-            importlib.import_module("cluster.survey.prepare")
+            importlib.import_module("cluster.preflight.prepare")
             preparing = pool.submit(contextvars.copy_context().run, _prepare, stack)
             for module in _SLOW_MODULES:
                 importlib.import_module(module)
@@ -81,13 +81,14 @@ class _Settings(Mapping[str, str | None]):
 
 
 def _prepare(stack: PulumiStack) -> tuple["ClusterPlan", dict[str, "Token"]]:
+    from cluster.observe.proxmox import check_plugin_trust
+    from cluster.preflight import addon_charts, helm_releases, prepare
     from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
-    from cluster.survey import addon_charts, helm_releases, prepare, site
 
     settings = _Settings((*prepare.FILE_KEYS, *TOKEN_KEYS))
     spec, tokens = prepare.load(*prepare.files(settings), settings)
     plan = prepare.live_plan(spec, tokens, stack)
-    site.check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
+    check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
     helm_releases.refuse_strangers(plan, tokens, prepare.read_stack(stack))
     addon_charts.fetch_copies(plan, tokens)
     return plan, tokens

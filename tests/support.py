@@ -133,7 +133,7 @@ def after_building(plan):
         },
         frozenset((image.host, image.volume) for image in plan.images),
         Bootstrap.RECORDED,
-        plan.founder.name,
+        plan.bootstrap_node.name,
         api_answered=True,
         endpoint=plan.endpoint,
         charts={

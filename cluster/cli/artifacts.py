@@ -10,12 +10,12 @@ import typer
 
 from cluster.cli import project
 from cluster.cli.operating import JsonOption
-from cluster.operations.deploy import FAILED
+from cluster.operations.actions.pulumi import FAILED
 from cluster.plan.observed import Observed
 from cluster.plan.planner import make_plan
+from cluster.preflight.artifacts.inventory import Artifact, take_inventory
+from cluster.preflight.machine_configs import MachineConfigs
 from cluster.spec.problems import refuse_errors
-from cluster.survey.artifacts import Artifact, take_inventory
-from cluster.survey.machine_configs import MachineConfigs
 
 _HEADINGS = {
     "boot": "Boot images",

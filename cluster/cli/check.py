@@ -13,13 +13,13 @@ from cluster.cli import project
 from cluster.cli.hosts import draw_hosts
 from cluster.cli.operating import JsonOption, warn
 from cluster.clients.stack import PulumiStack
-from cluster.operations.deploy import REFUSED
+from cluster.operations.actions.pulumi import REFUSED
 from cluster.plan.host_loss import planned_losses
 from cluster.plan.model import ClusterPlan
 from cluster.plan.observed import Observed
+from cluster.preflight import prepare
 from cluster.render.addons.router import router_instructions
 from cluster.spec.problems import Refused
-from cluster.survey import prepare
 
 
 def check(

@@ -7,7 +7,7 @@ import typer
 from cluster.cli import project
 from cluster.cli.operating import DryRunOption, YesOption
 from cluster.clients.stack import PulumiStack
-from cluster.operations import deploy
+from cluster.operations.actions import pulumi
 from cluster.spec.tokens import PROXMOX_TOKEN
 
 
@@ -23,6 +23,6 @@ def up(
     target = PulumiStack(stack)
     spec, tokens = project.load_live(target)
     if dry_run:
-        raise typer.Exit(deploy.run_pulumi(target, spec, ["preview", *(more or [])]))
+        raise typer.Exit(pulumi.run_pulumi(target, spec, ["preview", *(more or [])]))
     arguments = [*(["--yes"] if yes else []), *(more or [])]
-    raise typer.Exit(deploy.up(target, spec, tokens[PROXMOX_TOKEN], arguments))
+    raise typer.Exit(pulumi.up(target, spec, tokens[PROXMOX_TOKEN], arguments))

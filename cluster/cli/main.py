@@ -22,7 +22,7 @@ from cluster.cli import (
 from cluster.cli.bench.command import bench
 from cluster.cli.init.command import init
 from cluster.cli.operating import say
-from cluster.operations.deploy import FAILED, REFUSED
+from cluster.operations.actions.pulumi import FAILED, REFUSED
 from cluster.operations.lock import LockLost
 from cluster.spec.problems import Failed, Refused
 

@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from cluster.clients.stack import PASSPHRASE_VARIABLES, PulumiStack, stack_file
+from cluster.preflight import prepare
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.source import read_source
 from cluster.spec.tokens import Token
-from cluster.survey import prepare
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", help="The config file; by default the stack's.")

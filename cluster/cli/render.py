@@ -9,12 +9,12 @@ from cluster.cli import project
 from cluster.cli.check import show_warnings
 from cluster.clients.private import write_private
 from cluster.plan.observed import Observed
+from cluster.preflight import prepare
+from cluster.preflight.addon_charts import with_inline_addons
+from cluster.preflight.machine_configs import MachineConfigs
 from cluster.render.addons import releases
 from cluster.spec.freeform import to_yaml
 from cluster.spec.tokens import THROWAWAY_TOKENS
-from cluster.survey import prepare
-from cluster.survey.addon_charts import with_inline_addons
-from cluster.survey.machine_configs import MachineConfigs
 
 
 def render(

@@ -19,21 +19,21 @@ from cluster.cli.operating import (
     warn,
 )
 from cluster.clients.stack import PulumiStack
-from cluster.operations import snapshots
-from cluster.operations.repair import restore_state
-from cluster.operations.repair.backup import back_up, healthy_etcd
-from cluster.operations.repair.backup_file import read_backup
-from cluster.operations.repair.destroy import plan_destruction
-from cluster.operations.repair.remove import plan_removal
-from cluster.operations.repair.repairing import Outline
-from cluster.operations.repair.replace import plan_replacement
-from cluster.operations.repair.replace_lone import (
+from cluster.operations.actions import snapshots
+from cluster.operations.actions.repairing import Outline
+from cluster.operations.actions.volume_loss import DROP_FLAG
+from cluster.operations.backup_file import read_backup
+from cluster.operations.recipes.backup import back_up, healthy_etcd
+from cluster.operations.recipes.destroy import plan_destruction
+from cluster.operations.recipes.remove import plan_removal
+from cluster.operations.recipes.replace import plan_replacement
+from cluster.operations.recipes.replace_lone import (
     interrupted_lone_replacement,
     lone_control_plane,
     plan_lone_replacement,
 )
-from cluster.operations.repair.restore import planned_restoration
-from cluster.operations.repair.volume_loss import DROP_FLAG
+from cluster.operations.recipes.restore import state as restore_state
+from cluster.operations.recipes.restore.restore import planned_restoration
 from cluster.spec.problems import Problem, Refused
 
 NodesArgument = Annotated[list[str], typer.Argument(metavar="NODE...", help="Names or addresses.")]

@@ -10,11 +10,11 @@ import typer
 from cluster.cli.operating import JsonOption, NodesArgument, PoolOption, opened, say, show_table
 from cluster.cli.project import StackOption
 from cluster.clients.kubernetes_objects import is_cordoned, readiness
-from cluster.operations.deploy import FAILED, FINE
+from cluster.operations.actions.pulumi import FAILED, FINE
+from cluster.operations.recipes.upgrade import SHORT_ID
 from cluster.operations.reports.findings import findings
 from cluster.operations.reports.health import Health, NodeHealth, look_at_health
 from cluster.operations.reports.versions import compare_versions
-from cluster.operations.rolls.upgrade import SHORT_ID
 from cluster.operations.selection import select_nodes
 from cluster.spec.problems import Failed, Problem, errors_in
 

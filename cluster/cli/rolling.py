@@ -18,14 +18,14 @@ from cluster.cli.operating import (
 )
 from cluster.cli.project import StackOption
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.rolls import evacuate as evacuation
-from cluster.operations.rolls.preflight import Checked, check_roll
-from cluster.operations.rolls.restart import plan_restart
-from cluster.operations.rolls.restart_new import nodes_to_restart, restart_plainly
-from cluster.operations.rolls.rolling import Roller, Stopped
-from cluster.operations.rolls.steps import Roll
-from cluster.operations.rolls.upgrade import plan_upgrade
-from cluster.operations.rolls.upgrade_kubernetes import plan_kubernetes_upgrade
+from cluster.operations.recipes import evacuate as evacuation
+from cluster.operations.recipes.restart import plan_restart
+from cluster.operations.recipes.restart_new import nodes_to_restart, restart_plainly
+from cluster.operations.recipes.upgrade import plan_upgrade
+from cluster.operations.recipes.upgrade_kubernetes import plan_kubernetes_upgrade
+from cluster.operations.roll_checks import Checked, check_roll
+from cluster.operations.roll_steps import Roll
+from cluster.operations.roller import Roller, Stopped
 from cluster.spec.problems import Failed, Problem, Refused
 
 ParallelOption = Annotated[

@@ -12,12 +12,13 @@ import typer
 from cluster.cli import project
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
 from cluster.clients.stack import PulumiStack
+from cluster.observe.proxmox import connect, explain, major_version
 from cluster.operations.tokens import create_tokens
+from cluster.preflight import prepare
 from cluster.render.access import TOKEN_NAME, Scope, accounts, pveum_commands, scope_of
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import Token, parse_token
-from cluster.survey import prepare, site
 
 ADMIN_VARIABLE = "PROXMOX_ADMIN_TOKEN"
 
@@ -61,18 +62,18 @@ def _create(stack: PulumiStack, config: project.ConfigOption) -> None:
     project.unlock(stack)
     settings = stack.settings()
     spec, _ = prepare.load(*prepare.files(settings, config))
-    create_and_store(site.connect(spec, _admin_token()), spec, stack, settings)
+    create_and_store(connect(spec, _admin_token()), spec, stack, settings)
 
 
 def create_and_store(
     admin: Proxmox, spec: Spec, stack: PulumiStack, settings: Mapping[str, str]
 ) -> None:
     try:
-        scope = scope_of(spec, site.major_version(admin))
+        scope = scope_of(spec, major_version(admin))
         for outcome in create_tokens(admin, accounts(scope), stack, settings):
             print(outcome)
     except (Untrusted, Unreachable) as failure:
-        raise site.explain(spec, failure) from None
+        raise explain(spec, failure) from None
     except ProxmoxError as error:
         raise Failed(
             f"{error}\nThe administrator's token must be valid, and hold the Administrator "

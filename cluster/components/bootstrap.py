@@ -27,14 +27,14 @@ class Bootstrap(pulumi.ComponentResource):
         self, name: str, args: BootstrapArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         super().__init__("talos-proxmox:index:Bootstrap", name, None, opts)
-        plan, secrets, founder = args.plan, args.secrets, args.plan.founder
+        plan, secrets, bootstrap_node = args.plan, args.secrets, args.plan.bootstrap_node
         seconds = plan.spec.config.timeouts.bootstrap
         deadline = f"{seconds}s"
         etcd: pulumi.Resource = Wait(
             f"{name}-etcd-can-start",
-            awaited=f"{founder.name} to be able to start etcd",
+            awaited=f"{bootstrap_node.name} to be able to start etcd",
             condition="etcd",
-            subject={"node": founder.name, "address": founder.ip},
+            subject={"node": bootstrap_node.name, "address": bootstrap_node.ip},
             credentials=secrets.talosconfig,
             seconds=seconds,
             opts=pulumi.ResourceOptions(parent=self, depends_on=list(args.installs)),
@@ -42,7 +42,7 @@ class Bootstrap(pulumi.ComponentResource):
         if plan.bootstrap:
             etcd = talos.machine.Bootstrap(
                 f"{name}-etcd",
-                node=founder.ip,
+                node=bootstrap_node.ip,
                 client_configuration=secrets.client.apply(
                     lambda client: talos.machine.ClientConfigurationArgs(**client)
                 ),
@@ -64,7 +64,7 @@ class Bootstrap(pulumi.ComponentResource):
         )
         fetched = talos.cluster.Kubeconfig(
             f"{name}-kubeconfig",
-            node=(plan.spokesman or founder).ip,
+            node=(plan.kubeconfig_node or bootstrap_node).ip,
             client_configuration=secrets.client.apply(
                 lambda client: talos.cluster.KubeconfigClientConfigurationArgs(**client)
             ),

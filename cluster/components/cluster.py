@@ -15,11 +15,11 @@ from cluster.components.sdn import Sdn, SdnArgs
 from cluster.components.secrets import MachineSecrets
 from cluster.components.vm import Vm, VmArgs
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.preflight.merging import Merger
 from cluster.render.addons import releases
 from cluster.render.site_servers import login_documents
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
-from cluster.survey.merging import Merger
-from cluster.survey.state import CLUSTER_TYPE
+from cluster.state.read import CLUSTER_TYPE
 
 
 class TalosCluster(pulumi.ComponentResource):
@@ -126,7 +126,7 @@ class TalosCluster(pulumi.ComponentResource):
             upkeep = NodeUpkeep(node.name, args, self._child)
             if node.is_control_plane:
                 last_control_plane = [upkeep.settings]
-            elif node.built and not (node.hold_settings or node.sick):
+            elif node.built and not (node.hold_settings or node.was_unhealthy):
                 canaries.setdefault(node.member.pool, [upkeep.settings])
 
 

@@ -13,10 +13,10 @@ from cluster.components.dynamic.wait import Wait
 from cluster.components.secrets import MachineSecrets
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.sdn import route_advice
+from cluster.preflight.merging import Merger
 from cluster.render.documents import Document
 from cluster.render.talos import aescbc_patch, own_patch
 from cluster.spec.freeform import to_yaml
-from cluster.survey.merging import Merger
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class NodeUpkeep(pulumi.ComponentResource):
             config=args.config.text,
             talosconfig=args.talosconfig,
             # An edit that mends a failed first run must not wait for the bootstrap.
-            kubeconfig=args.kubeconfig if plan.has_worked and not node.sick else "",
+            kubeconfig=args.kubeconfig if plan.has_worked and not node.was_unhealthy else "",
             opts=pulumi.ResourceOptions(
                 parent=self,
                 depends_on=[install, *args.settings_after],

@@ -39,7 +39,7 @@ class MachineSecrets(pulumi.ComponentResource):
                 ),
                 # Never the VIP: it is gone when etcd is, which is when talosctl is needed.
                 endpoints=addresses,
-                nodes=[plan.founder.ip],
+                nodes=[plan.bootstrap_node.ip],
                 opts=pulumi.InvokeOptions(parent=self),
             ).talos_config
         )

@@ -12,9 +12,9 @@ from cluster.components.dynamic.first_boot import Lease
 from cluster.components.dynamic.records import NodeRecord
 from cluster.components.dynamic.vm_options import VmOptions
 from cluster.plan.model import ClusterPlan, NodePlan
+from cluster.preflight.vm_arguments import known_arguments
 from cluster.render.vm import vm_arguments
 from cluster.spec.tokens import Token
-from cluster.survey.vm_arguments import known_arguments
 
 _ALWAYS_IGNORED = [
     "disks",  # Any diff here makes the plugin detach every CSI volume.

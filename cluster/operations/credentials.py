@@ -14,7 +14,7 @@ from cluster.plan.observed import Observed
 from cluster.spec.freeform import to_yaml
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem, Refused
-from cluster.survey.state import NO_CLUSTER, Resource, read_state
+from cluster.state.read import NO_CLUSTER, Resource, read_state
 
 TALOSCONFIG, KUBECONFIG = "talosconfig", "kubeconfig"
 

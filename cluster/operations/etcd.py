@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from cluster.clients.machine import EtcdMember, EtcdStatus
 from cluster.clients.talosctl import TalosctlError
+from cluster.observe import conditions
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.spec.problems import Failed
-from cluster.survey import conditions
 
 
 def quorum_of(voters: int) -> int:

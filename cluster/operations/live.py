@@ -17,6 +17,7 @@ from cluster.clients.proxmox import Proxmox
 from cluster.clients.stack import PulumiStack
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import Clock, wait_for
+from cluster.observe.proxmox import connect, list_site
 from cluster.plan.images import Schematic
 from cluster.plan.model import api_url
 from cluster.plan.observed import Guest, Observed
@@ -27,8 +28,7 @@ from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import Token
-from cluster.survey import site
-from cluster.survey.state import NO_CLUSTER, Resource, State, read_state
+from cluster.state.read import NO_CLUSTER, Resource, State, read_state
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -121,7 +121,7 @@ class LiveCluster:
 
     def vms(self) -> dict[str, Guest]:
         """The nodes' VMs as they are now, wherever they are. Only those with our id tag."""
-        observed = Observed(self.state.stack, site.list_site(self.proxmox))
+        observed = Observed(self.state.stack, list_site(self.proxmox))
         return {name: vm for name in self.nodes if (vm := observed.own_vm(name))}
 
     def wait(
@@ -157,7 +157,7 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
             resources,
             state,
             record,
-            connect_proxmox=lambda: site.connect(spec, token),
+            connect_proxmox=lambda: connect(spec, token),
             dial_talos=lambda address: Machine(address, talosconfig),
             dial_kubernetes=lambda first=None, *others: Kubernetes(kubeconfig, first, others),
             register_schematic=lambda schematic: factory.register_schematic(

@@ -35,7 +35,7 @@ class NodePlan:
     """Leave the VM's hardware as it is for now."""
     hold_settings: bool = False
     """Leave the node's machine config as it is for now."""
-    sick: bool = False
+    was_unhealthy: bool = False
     """It was unhealthy before this run, so an edit cannot be judged by its health."""
     created_after: str | None = None
     """The node whose VM must be made first, to spare their storage's lock."""
@@ -81,21 +81,21 @@ class ClusterPlan:
     nodes: tuple[NodePlan, ...]
     """Control planes, then workers, each by name."""
     images: tuple[BootImage, ...]
-    founder: NodePlan
+    bootstrap_node: NodePlan
     bootstrap: bool
     """Whether the stack holds, or is to create, the Bootstrap resource."""
     has_worked: bool
     """Whether the Kubernetes API has ever answered."""
     warnings: tuple[Problem, ...]
     site: Site | None = None
-    spokesman: NodePlan | None = None
-    """Hands out the kubeconfig in the founder's place."""
+    kubeconfig_node: NodePlan | None = None
+    """Hands out the kubeconfig in the bootstrap node's place."""
     inline_addons: dict[str, tuple[Manifest, ...]] = field(default_factory=dict, repr=False)
     """The objects that the machine config carries, tokens among them. helm has to render them."""
     sdn: OverlayPlan | None = None
     installed_charts: dict[str, InstalledChart] = field(default_factory=dict, repr=False)
     bootstrap_again: bool = False
-    """Whether the founder is to get another request, should no control plane have etcd's data."""
+    """Whether to ask the bootstrap node again, should no control plane have etcd's data."""
 
     @property
     def keeps_kube_proxy(self) -> bool:

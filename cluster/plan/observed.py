@@ -65,7 +65,7 @@ class Stack:
     images: frozenset[tuple[str, str]] = frozenset()
     """Host and volume of each download."""
     bootstrap: Bootstrap = Bootstrap.NOT_TRIED
-    founder: str | None = None
+    bootstrap_node: str | None = None
     """The control plane that etcd was, or was about to be, started on."""
     api_answered: bool = False
     endpoint: str | None = None
@@ -182,7 +182,7 @@ class LiveNode:
     """Where it answered."""
     staged: bool = False
     """Its next boot will use another config."""
-    sick: str | None = None
+    unhealthy_service: str | None = None
     """The vital service that is not healthy."""
     lacks_secure_boot: bool = False
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 from cluster.plan import addresses, edits, links
 from cluster.plan.addon_edits import check_addon_edits
 from cluster.plan.capacity import check_capacity
-from cluster.plan.devices import check_devices, data_disk_records
-from cluster.plan.downloads import Downloads
-from cluster.plan.fit import check_fit
-from cluster.plan.holds import (
-    Holds,
+from cluster.plan.deferred import (
+    DeferredEdits,
     check_bootstrap,
     check_secure_boot,
-    find_holds,
+    find_deferred_edits,
     may_bootstrap,
     may_bootstrap_again,
 )
+from cluster.plan.devices import check_devices, data_disk_records
+from cluster.plan.downloads import Downloads
 from cluster.plan.host_loss import check_spread
+from cluster.plan.host_requirements import check_fit
 from cluster.plan.images import Flavor, installed_schematic
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.observed import Observed, StackNode
@@ -26,7 +26,7 @@ from cluster.plan.records import NodeRecord
 from cluster.plan.sdn import plan_overlay
 from cluster.plan.software import check_pins, first_system, running_software
 from cluster.plan.vm_options import check_pools, with_vm_options
-from cluster.plan.wishes import endpoint_of, wanted_cluster, wanted_node
+from cluster.plan.wanted import endpoint_of, wanted_cluster, wanted_node
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Problem, refuse_errors
@@ -56,7 +56,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
 
     hosts = place(spec, observed)
     running = running_software(spec, observed)
-    holds = find_holds(observed)
+    deferred = find_deferred_edits(observed)
     images = Downloads(record.name, observed)
     planned = []
     for member in members:
@@ -65,8 +65,10 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         refusals = list(edits.check_node(spec, member, known, wanted)) if known else []
         awaits_rebuild = observed.rebuilding and bool(refusals)
         problems += (replace(problem, warning=awaits_rebuild) for problem in refusals)
-        hold_vm = awaits_rebuild or name in holds.vms
-        hold_settings = awaits_rebuild or running.kubernetes_is_mixed or holds.holds_settings(name)
+        hold_vm = awaits_rebuild or name in deferred.vms
+        hold_settings = (
+            awaits_rebuild or running.kubernetes_is_mixed or deferred.holds_settings(name)
+        )
         if known:
             node_record = _kept_record(member, known, wanted)
             # The cloud-init drive and the config both hold the address, and move together.
@@ -97,7 +99,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
                 host=hosts[name],
                 hold_vm=hold_vm,
                 hold_settings=hold_settings,
-                sick=name in holds.sick,
+                was_unhealthy=name in deferred.unhealthy,
             )
         )
     nodes = tuple(in_turns(planned, spec, observed))
@@ -109,7 +111,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     problems += check_fit(spec, record, nodes, observed)
     problems += check_capacity(spec, nodes, observed)
     problems += check_devices(spec, nodes, observed)
-    problems += check_bootstrap(observed, holds)
+    problems += check_bootstrap(observed, deferred)
     problems += check_secure_boot(observed)
     problems += check_pins(spec, running)
     problems += check_spread(spec, nodes, observed.site)
@@ -118,9 +120,9 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     problems += sdn_problems
     nodes = tuple(with_vm_options(node, sdn, observed) for node in nodes)
     problems += check_pools(nodes)
-    problems += holds.warnings()
+    problems += deferred.warnings()
     problems += pending_restarts(nodes, observed)
-    founder = _founder(nodes, observed)
+    bootstrap_node = _bootstrap_node(nodes, observed)
     plan = ClusterPlan(
         spec=spec,
         record=record,
@@ -128,13 +130,13 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         kubernetes=min(running.kubernetes),
         nodes=nodes,
         images=tuple(images.declared),
-        founder=founder,
+        bootstrap_node=bootstrap_node,
         bootstrap=may_bootstrap(observed),
         bootstrap_again=may_bootstrap_again(observed),
         has_worked=stack.api_answered,
         warnings=tuple(dict.fromkeys(p for p in (*spec.problems, *problems) if p.warning)),
         site=observed.site,
-        spokesman=_spokesman(founder, nodes, observed, holds),
+        kubeconfig_node=_kubeconfig_node(bootstrap_node, nodes, observed, deferred),
         sdn=sdn,
         installed_charts=stack.charts,
     )
@@ -147,16 +149,19 @@ def _kept_record(member: Member, known: StackNode, wanted: NodeRecord) -> NodeRe
     return known.record.model_copy(update={"host": wanted.host} if asked_for else {})
 
 
-def _founder(nodes: tuple[NodePlan, ...], observed: Observed) -> NodePlan:
+def _bootstrap_node(nodes: tuple[NodePlan, ...], observed: Observed) -> NodePlan:
     """The recorded one; after its removal, one that has been there before this run."""
     control_planes = (node for node in nodes if node.is_control_plane)
-    return min(control_planes, key=lambda n: (n.name != observed.stack.founder, not n.built))
+    return min(control_planes, key=lambda n: (n.name != observed.stack.bootstrap_node, not n.built))
 
 
-def _spokesman(
-    founder: NodePlan, nodes: tuple[NodePlan, ...], observed: Observed, holds: Holds
+def _kubeconfig_node(
+    bootstrap_node: NodePlan,
+    nodes: tuple[NodePlan, ...],
+    observed: Observed,
+    deferred: DeferredEdits,
 ) -> NodePlan | None:
-    """A dead founder must not fail the run that renews the kubeconfig."""
-    if not (observed.stack.kubeconfig_is_due and founder.name in holds.silent):
+    """A dead bootstrap node must not fail the run that renews the kubeconfig."""
+    if not (observed.stack.kubeconfig_is_due and bootstrap_node.name in deferred.silent):
         return None
     return next((n for n in nodes if n.is_control_plane and n.name in observed.nodes), None)

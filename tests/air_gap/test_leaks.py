@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from cluster.plan.observed import Observed
+from cluster.preflight.air_gap.perimeter import Perimeter, host_of
+from cluster.preflight.air_gap.pulls import CHART_REGISTRIES
+from cluster.preflight.prepare import checked_plan
 from cluster.spec.problems import Refused
-from cluster.survey.air_gap.perimeter import Perimeter, host_of
-from cluster.survey.air_gap.pulls import CHART_REGISTRIES
-from cluster.survey.prepare import checked_plan
 from tests.support import GONE, ONE_NODE, ROOT, SHARED, after_building, empty_site
 
 pytestmark = pytest.mark.sandbox

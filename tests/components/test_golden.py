@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cluster.preflight.machine_configs import MachineConfigs
 from cluster.render.addons import releases
 from cluster.spec.freeform import to_yaml
-from cluster.survey.machine_configs import MachineConfigs
 from tests.components.recording import declare
 from tests.support import TOKENS, empty_site, expect_golden, node_of
 

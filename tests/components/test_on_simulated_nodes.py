@@ -10,9 +10,9 @@ from cluster.clients.machine import Machine
 from cluster.clients.waiting import NotYet, wait_for
 from cluster.components.dynamic.etcd_start import EtcdStarter
 from cluster.components.dynamic.settings import SettingsProvider
+from cluster.observe import conditions
 from cluster.sandbox.talos import node as simulated
 from cluster.spec.problems import Failed
-from cluster.survey import conditions
 from tests.sandbox.talos_site import (
     Configs,
     Site,
@@ -133,11 +133,11 @@ def test_nothing_is_sent_while_another_control_plane_might_have_etcd(planes):
 
 def test_an_etcd_that_has_given_up_takes_a_bootstrap_but_joins_only_after_a_boot(planes):
     planes.add("cp-1", "cp-2")
-    founder, other = planes.machines.values()
+    bootstrap_node, other = planes.machines.values()
     for name in planes.machines:
         planes.site.fault("half-hour", name)
-    assert founder.service("etcd").state == "Failed"
-    conditions.etcd_can_start(founder)
+    assert bootstrap_node.service("etcd").state == "Failed"
+    conditions.etcd_can_start(bootstrap_node)
     planes.start_etcd()
 
     def await_join():

@@ -6,7 +6,7 @@ import pytest
 
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import NotYet
-from cluster.survey.conditions import node_has_booted
+from cluster.observe.conditions import node_has_booted
 from tests.components.recording import SECRET_MARK, declare
 from tests.networking.examples import example
 from tests.networking.test_edits import standing

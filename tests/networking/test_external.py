@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from cluster.preflight.machine_configs import MachineConfigs
 from cluster.render.talos import own_patch
-from cluster.survey.machine_configs import MachineConfigs
 from tests.networking.examples import EXTERNAL, LINK, example, of_kind
 from tests.support import GONE, SHARED, said
 

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cluster.components.dynamic import sdn_steps
+from cluster.observe.proxmox import connect, list_site
+from cluster.observe.proxmox_details import with_details
+from cluster.observe.sdn import CLAIM_TYPE, check_removable
 from cluster.plan.observed import Observed, Stack
 from cluster.render.access import accounts, pveum_commands, scope_of
 from cluster.sandbox.layout import BridgeLayout
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import parse_token
-from cluster.survey.sdn import CLAIM_TYPE, check_removable
-from cluster.survey.site import connect, list_site
-from cluster.survey.site_details import with_details
 from tests.networking.examples import SDN, example
 from tests.sandbox.proxmox_site import running_site
 from tests.support import GONE, said

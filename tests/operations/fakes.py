@@ -15,7 +15,7 @@ from cluster.render.certificates import Authorities, Authority
 from cluster.spec.freeform import to_yaml
 from cluster.spec.problems import Failed
 from cluster.spec.versions import Version
-from cluster.survey.state import State
+from cluster.state.read import State
 from tests.support import after_building
 
 REBOOT_SECONDS = 40

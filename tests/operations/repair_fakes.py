@@ -8,11 +8,11 @@ from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.machine import EtcdMember, EtcdStatus
 from cluster.clients.stack import resources_in
 from cluster.clients.talosctl import Service, TalosctlError
+from cluster.observe.proxmox import list_site
 from cluster.operations.live import LiveCluster
 from cluster.plan.observed import LiveNode, Observed, Software
 from cluster.plan.planner import make_plan
-from cluster.survey import site
-from cluster.survey.state import read_state
+from cluster.state.read import read_state
 from tests.operations.fakes import FakeKubernetes, FakeNode, FakeProxmox, World
 from tests.support import empty_site
 
@@ -193,7 +193,7 @@ class MortalWorld(World):
             self.left_behind.append(self.nodes.pop(node.name))
 
     def live_plan(self, spec, _tokens, stack, assuming=lambda seen: seen):
-        listed, known = site.list_site(self.proxmox), read_state(stack.resources()).stack
+        listed, known = list_site(self.proxmox), read_state(stack.resources()).stack
         hosts = {
             name: replace(host, online=listed.hosts[name].online)
             for name, host in empty_site().site.hosts.items()

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from cluster.operations.repair.backup_file import Manifest, read_backup, write_backup
+from cluster.operations.backup_file import Manifest, read_backup, write_backup
 from cluster.spec.problems import Refused
 
 DATABASE = bytes(range(256)) * 4

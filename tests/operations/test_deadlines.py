@@ -1,5 +1,5 @@
 from cluster.operations.live import LiveCluster
-from cluster.operations.rolls.upgrade import plan_upgrade
+from cluster.operations.recipes.upgrade import plan_upgrade
 from tests.edits.table import DEADLINES_OF_AN_UPGRADE
 
 

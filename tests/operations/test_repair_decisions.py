@@ -7,26 +7,27 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cluster.operations import deploy
-from cluster.operations.repair import restore
-from cluster.operations.repair.backup import back_up, healthy_etcd
-from cluster.operations.repair.backup_file import SNAPSHOT, STATE, Backup, Manifest, read_backup
-from cluster.operations.repair.destroy import plan_destruction
-from cluster.operations.repair.remove import plan_removal
-from cluster.operations.repair.replace import plan_replacement
-from cluster.operations.repair.replace_lone import (
+from cluster.observe.proxmox import list_site
+from cluster.operations.actions import pulumi
+from cluster.operations.backup_file import SNAPSHOT, STATE, Backup, Manifest, read_backup
+from cluster.operations.recipes.backup import back_up, healthy_etcd
+from cluster.operations.recipes.destroy import plan_destruction
+from cluster.operations.recipes.remove import plan_removal
+from cluster.operations.recipes.replace import plan_replacement
+from cluster.operations.recipes.replace_lone import (
     interrupted_lone_replacement,
     plan_lone_replacement,
 )
-from cluster.operations.repair.restore_state import (
+from cluster.operations.recipes.restore import restore
+from cluster.operations.recipes.restore.state import (
     Destination,
     changes_since,
     find_destination,
     stack_for,
 )
+from cluster.preflight import prepare
 from cluster.spec.problems import Failed, Refused
-from cluster.survey import prepare, site
-from cluster.survey.state import read_state
+from cluster.state.read import read_state
 from tests.operations.fakes import flat
 from tests.operations.repair_fakes import MortalWorld, resource
 from tests.support import COUNTED, GONE, ONE_NODE, TOKENS, empty_site
@@ -43,7 +44,7 @@ def build(project, authority, monkeypatch):
         world = MortalWorld(project.edit(edits or {}), authority)
         monkeypatch.setattr(prepare, "live_plan", world.live_plan)
         monkeypatch.setattr(prepare, "load", lambda *_: (project.spec(), TOKENS))
-        monkeypatch.setattr(deploy, "up", world.up)
+        monkeypatch.setattr(pulumi, "up", world.up)
         monkeypatch.setattr(
             restore, "live_cluster", lambda *_: contextlib.nullcontext(world.cluster())
         )
@@ -357,7 +358,7 @@ def test_an_old_state_learns_of_nodes_that_came_and_went_but_takes_no_clone(buil
     world.left_behind.append(type(original)(world, clone, *[None] * 3, "pve1", ""))
 
     known = read_state(old["deployment"]["resources"]).stack
-    changes = changes_since(world.project.spec(), known, site.list_site(world.proxmox))
+    changes = changes_since(world.project.spec(), known, list_site(world.proxmox))
     world.state.replace_state(changes.applied(old))
     plan = world.live_plan(world.project.spec(), {}, world.state)
     assert {node.name: node.record.vmid for node in plan.nodes if node.built} == {
@@ -411,8 +412,8 @@ def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failur
     build, monkeypatch
 ):
     world, statuses = build(), [1, 0]
-    monkeypatch.setattr(site, "connect", lambda *_: world.proxmox)
-    monkeypatch.setattr(deploy, "run_pulumi", lambda *_: statuses.pop(0))
+    monkeypatch.setattr("cluster.operations.recipes.destroy.connect", lambda *_: world.proxmox)
+    monkeypatch.setattr(pulumi, "run_pulumi", lambda *_: statuses.pop(0))
     world.lose_host("pve3")
     world.nodes["cp-1"].powered = False
     del world.nodes["cp-2"]
@@ -435,7 +436,7 @@ def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failur
 
 def test_an_addon_that_is_newer_than_the_backup_is_applied_again(build, monkeypatch):
     world, runs = build(), []
-    monkeypatch.setattr(deploy, "run_pulumi", lambda *call: runs.append(call[2]))
+    monkeypatch.setattr(pulumi, "run_pulumi", lambda *call: runs.append(call[2]))
     kind = "kubernetes:helm.sh/v3:Release"
     old, new = (resource(kind, name, name=name) | {"modified": "1"} for name in ("old", "new"))
     backup = backup_of(world)

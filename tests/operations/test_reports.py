@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cluster.cli.reports import health_report, show_health
-from cluster.operations.drain import cordon
+from cluster.operations.actions.drain import cordon
 from cluster.operations.reports import findings, health, talos_sight
 from cluster.operations.reports.versions import compare_versions
 from cluster.spec.versions import Version

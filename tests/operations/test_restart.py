@@ -2,9 +2,9 @@
 
 import pytest
 
-from cluster.operations.rolls import evacuate
-from cluster.operations.rolls.restart import plan_restart
-from cluster.operations.rolls.rolling import Stopped
+from cluster.operations.recipes import evacuate
+from cluster.operations.recipes.restart import plan_restart
+from cluster.operations.roller import Stopped
 from cluster.spec.problems import Refused
 from tests.support import GONE
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from cluster.operations.drain import cordon
+from cluster.operations.actions.drain import cordon
 from cluster.operations.lock import LEASE_SECONDS
-from cluster.operations.rolls.restart import plan_restart
-from cluster.operations.rolls.rolling import Stopped
-from cluster.operations.rolls.upgrade import plan_upgrade
+from cluster.operations.recipes.restart import plan_restart
+from cluster.operations.recipes.upgrade import plan_upgrade
+from cluster.operations.roller import Stopped
 from cluster.spec.problems import Failed, Refused
 from tests.operations.fakes import flat
 from tests.support import GONE, ONE_NODE

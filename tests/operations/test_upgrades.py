@@ -1,9 +1,9 @@
 import pytest
 
 from cluster.clients import talosctl_releases
-from cluster.operations.rolls.rolling import Stopped
-from cluster.operations.rolls.upgrade import plan_upgrade
-from cluster.operations.rolls.upgrade_kubernetes import plan_kubernetes_upgrade
+from cluster.operations.recipes.upgrade import plan_upgrade
+from cluster.operations.recipes.upgrade_kubernetes import plan_kubernetes_upgrade
+from cluster.operations.roller import Stopped
 from cluster.plan.images import Schematic
 from cluster.spec.problems import Refused
 from tests.operations.fakes import flat

@@ -6,14 +6,14 @@ import pytest
 
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
-from cluster.operations.repair.rebuild import vacated
-from cluster.operations.repair.repairing import missing_images
-from cluster.operations.repair.vm_removal import Fate, delete_vm, inspect_vm
+from cluster.observe.proxmox import list_site
+from cluster.operations.actions.delete_vm import Fate, delete_vm, inspect_vm
+from cluster.operations.actions.rebuild import vacated
+from cluster.operations.actions.repairing import missing_images
 from cluster.plan.observed import Stack
 from cluster.sandbox.layout import StorageLayout
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import parse_token
-from cluster.survey.site import list_site
 from tests.sandbox.proxmox_site import ENDPOINT, LAYOUT, running_site
 
 pytestmark = pytest.mark.sandbox

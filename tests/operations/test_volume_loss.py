@@ -5,11 +5,11 @@ import copy
 import pytest
 
 from cluster.clients.kubernetes import KubernetesError
-from cluster.operations.longhorn import API
-from cluster.operations.repair.remove import plan_removal
-from cluster.operations.repair.replace import plan_replacement
-from cluster.operations.repair.replace_lone import plan_lone_replacement
-from cluster.operations.repair.volume_loss import ATTACHMENTS
+from cluster.operations.actions.longhorn import API
+from cluster.operations.actions.volume_loss import ATTACHMENTS
+from cluster.operations.recipes.remove import plan_removal
+from cluster.operations.recipes.replace import plan_replacement
+from cluster.operations.recipes.replace_lone import plan_lone_replacement
 from cluster.operations.reports.addon_records import stale_records
 from cluster.operations.reports.health import look_at_health
 from cluster.spec.problems import Failed, Refused

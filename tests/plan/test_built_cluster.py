@@ -160,13 +160,13 @@ def test_new_hardware_is_reported_as_pending_until_the_vm_runs_with_it(project, 
 
 
 def test_a_sick_control_plane_alone_takes_edits_since_one_may_cure_it(project, built):
-    plan = project.plan(with_live(built, "cp-2", sick="etcd"))
-    assert (held(plan), node_of(plan, "cp-2").sick) == (["cp-1", "cp-3"], True)
+    plan = project.plan(with_live(built, "cp-2", unhealthy_service="etcd"))
+    assert (held(plan), node_of(plan, "cp-2").was_unhealthy) == (["cp-1", "cp-3"], True)
 
 
 def test_a_dead_founder_does_not_block_the_kubeconfigs_renewal(project, built):
     due = with_stack(without_answer(built, "cp-1"), kubeconfig_is_due=True)
-    assert project.plan(due).spokesman.name == "cp-2"
+    assert project.plan(due).kubeconfig_node.name == "cp-2"
 
 
 def test_the_contract_and_the_issuer_stay_as_they_began(project):
@@ -217,7 +217,7 @@ def test_the_config_may_follow_a_migration(project, built):
 
 def test_a_new_control_plane_does_not_become_the_founder(project, built):
     project.edit({"controlplane/nodes/cp-0": {"host": "pve1", "ip": "10.0.0.9"}})
-    assert project.plan(built).founder.name == "cp-1"
+    assert project.plan(built).bootstrap_node.name == "cp-1"
 
 
 def test_bootstrap_is_never_created_once_a_control_plane_has_had_etcd(project, built):

@@ -5,8 +5,8 @@ import pytest
 from cluster.plan.images import Schematic
 from cluster.plan.observed import Storage
 from cluster.plan.software import wanted_installer
+from cluster.preflight import boot_media
 from cluster.sandbox.factory import id_of
-from cluster.survey import boot_media
 from tests.support import (
     COUNTED,
     after_building,

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from cluster.plan.longhorn_edits import ALWAYS_SENT
+from cluster.preflight.artifacts.addon_artifacts import charts_needed, images_in_doubt
 from cluster.render.addons.router import router_instructions
 from cluster.render.talos import own_patch
-from cluster.survey.addon_artifacts import charts_needed, images_in_doubt
 from tests.addons import (
     BGP,
     CALICO,

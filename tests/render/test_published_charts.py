@@ -5,8 +5,8 @@ import os
 import pytest
 import yaml
 
+from cluster.preflight.addon_charts import renderings
 from cluster.render.addons import releases
-from cluster.survey.addon_charts import renderings
 from tests.support import ROOT, TOKENS
 
 pytestmark = pytest.mark.skipif(

@@ -64,7 +64,8 @@ def test_a_worker_sets_only_what_it_may(project):
     marks = {"labels": LABELS, "taints": ["dedicated=ai:NoSchedule"]}
     for pool in ("controlplane", "workers/general"):
         project.edit({f"{pool}/{key}": value for key, value in marks.items()})
-    plan = project.plan()
+    # CoreDNS needs one node without a taint.
+    plan = project.edit({"workers/general/nodes/worker-3/taints": []}).plan()
     worker, control_plane = (documents(plan, name)[0]["machine"] for name in ("worker-1", "cp-1"))
     assert list(split_labels(node_of(plan, "worker-1"))[1]) == sorted(list(LABELS)[:2])
     assert list(worker["nodeLabels"]) == sorted(list(LABELS)[2:])

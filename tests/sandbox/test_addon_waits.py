@@ -7,8 +7,8 @@ import pytest
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.waiting import NotYet
+from cluster.observe.workloads import release_runs
 from cluster.sandbox.kubernetes.settings import Taint
-from cluster.survey.workloads import release_runs
 from tests.addons import METALLB, by_name, thing
 from tests.sandbox.bare_cluster import bare_cluster
 from tests.sandbox.talos_site import eventually

@@ -8,11 +8,11 @@ import yaml
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.waiting import NotYet
+from cluster.observe.addon_conditions import api_takes, daemon_set_runs
+from cluster.preflight.addon_charts import fetch_copies
+from cluster.preflight.artifacts.addon_artifacts import images_needed
 from cluster.sandbox.pki import KeyPair
 from cluster.spec.problems import Refused
-from cluster.survey.addon_artifacts import images_needed
-from cluster.survey.addon_charts import fetch_copies
-from cluster.survey.addon_conditions import api_takes, daemon_set_runs
 from tests.addons import BGP, CALICO, IPV6, METALLB, NVIDIA, by_name, thing, with_longhorn_and_a_gpu
 from tests.sandbox.bare_cluster import bare_cluster
 from tests.sandbox.talos_site import eventually

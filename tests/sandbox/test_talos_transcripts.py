@@ -10,7 +10,7 @@ import pytest
 from cluster.clients import talosctl as client
 from cluster.clients.machine import Machine
 from cluster.clients.waiting import NotYet
-from cluster.survey import conditions
+from cluster.observe import conditions
 from tests.sandbox.talos_site import (
     Configs,
     Site,

@@ -227,4 +227,7 @@ def test_every_example_plans_without_a_surprise(tmp_path, example):
     expected = (
         ("when that host goes down.", "all of its memory at all times.") if on_one_host else ()
     )
+    if example.stem == "airgapped":
+        # The pinned Calico is noisy under SecureBoot.
+        expected += ("The network works all the same.",)
     assert [each for each in project.plan().warnings if not each.message.endswith(expected)] == []

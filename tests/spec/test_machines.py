@@ -3,9 +3,9 @@
 import pytest
 
 from cluster.plan.observed import Observed
+from cluster.preflight.vm_arguments import check_vm_arguments
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import parse_logins
-from cluster.survey.vm_arguments import check_vm_arguments
 from tests.support import GUEST_AGENT_SCHEMATIC, said
 
 POOL = "workers/general"

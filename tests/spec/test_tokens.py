@@ -1,9 +1,9 @@
 import pytest
 
+from cluster.preflight.prepare import load
 from cluster.spec.addons import Addons
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import parse_token, parse_tokens
-from cluster.survey.prepare import load
 from tests.support import TOKENS
 
 GOOD = {key: token.reveal() for key, token in TOKENS.items()}

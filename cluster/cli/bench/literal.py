@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cluster.cli import project
 from cluster.clients.stack import PulumiStack
-from cluster.survey import prepare
+from cluster.preflight import prepare
 
 FOLDER = "literal"
 PLAN_FILE = "plan.pickle"

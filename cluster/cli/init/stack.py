@@ -12,10 +12,10 @@ from cluster.cli.init.flags import Flags
 from cluster.cli.init.interview import BadAnswer, Interview
 from cluster.cli.operating import say
 from cluster.clients.stack import PASSPHRASE_VARIABLES, PulumiStack, short_name, stack_file
+from cluster.preflight.prepare import FILE_KEYS
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.source import read_source
-from cluster.survey.prepare import FILE_KEYS
-from cluster.survey.state import read_state
+from cluster.state.read import read_state
 
 _LOCAL_BACKEND = "file://~"
 _BACKEND_VARIABLE = "PULUMI_BACKEND_URL"

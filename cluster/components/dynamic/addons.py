@@ -9,10 +9,10 @@ from pulumi import dynamic
 
 from cluster.clients.kubernetes import Kubernetes, KubernetesError
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
+from cluster.observe import addon_conditions
 from cluster.render.addons.release import Release
 from cluster.spec.addons.files import Manifest
-from cluster.survey import addon_conditions
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 
 class ServedProvider(Converging):

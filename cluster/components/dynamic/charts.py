@@ -7,13 +7,13 @@ from cluster.clients import helm
 from cluster.clients.kubernetes import SERVER_ERROR, Kubernetes, KubernetesError
 from cluster.clients.waiting import wait_for
 from cluster.components.dynamic.base import Converging, Props, plainly
+from cluster.observe.addon_conditions import collection_of
+from cluster.preflight.helm_releases import stranger
 from cluster.render.addons.release import Release
 from cluster.spec.addons.files import Manifest, identity, objects_in
 from cluster.spec.problems import Failed
 from cluster.spec.source import parse_source
-from cluster.survey.addon_conditions import collection_of
-from cluster.survey.helm_releases import stranger
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 _FIELD_MANAGER = "talos-proxmox"
 _CHART_KEYS = ("name", "namespace", "chart", "version", "repository", "digest")

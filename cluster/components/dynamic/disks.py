@@ -11,7 +11,7 @@ from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.vm import BOOT_DISK
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 HELD_INPUTS = ["size_gib", "data_disks"]
 

@@ -14,9 +14,9 @@ from cluster.clients.private import private_file
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import NotYet
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
+from cluster.observe import conditions
 from cluster.plan.model import ClusterPlan
-from cluster.survey import conditions
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 
 class EtcdStartProvider(Converging):
@@ -32,29 +32,35 @@ class EtcdStartProvider(Converging):
             return
         with private_file(inputs["talosconfig"]) as file:
             machines = {name: Machine(at, file) for name, at in inputs["control_planes"].items()}
-            start = EtcdStarter(inputs["founder"], machines, inputs["may_ask"])
-            wait_in_turn(f"etcd to start on {inputs['founder']}", start.attempt, inputs["seconds"])
+            start = EtcdStarter(inputs["bootstrap_node"], machines, inputs["may_ask"])
+            wait_in_turn(
+                f"etcd to start on {inputs['bootstrap_node']}", start.attempt, inputs["seconds"]
+            )
 
 
 class EtcdStarter:
-    """Asks at most once, and only the founder, which any earlier request of ours went to."""
+    """Asks at most once, and only the bootstrap node, which any earlier request of ours went to."""
 
-    def __init__(self, founder: str, control_planes: Mapping[str, Machine], may_ask: bool) -> None:
-        self._founder = control_planes[founder]
-        self._others = {name: each for name, each in control_planes.items() if name != founder}
+    def __init__(
+        self, bootstrap_node: str, control_planes: Mapping[str, Machine], may_ask: bool
+    ) -> None:
+        self._bootstrap_node = control_planes[bootstrap_node]
+        self._others = {
+            name: each for name, each in control_planes.items() if name != bootstrap_node
+        }
         self._may_ask = may_ask
 
     def attempt(self) -> None:
         """Return once a control plane has etcd's data, and raise NotYet until then."""
-        if conditions.has_etcd_data(self._founder):
+        if conditions.has_etcd_data(self._bootstrap_node):
             return
         if self._may_ask:
             if self._has_started_elsewhere():
                 return
-            self._founder.bootstrap()
+            self._bootstrap_node.bootstrap()
             self._may_ask = False
         # With a request in hand, etcd waits for no other member, and only the pull takes time.
-        raise NotYet(conditions.service_trouble("etcd", self._founder.service("etcd")))
+        raise NotYet(conditions.service_trouble("etcd", self._bootstrap_node.service("etcd")))
 
     def _has_started_elsewhere(self) -> bool:
         """Raise NotYet unless it is certain that no other control plane starts an etcd."""
@@ -85,7 +91,7 @@ class EtcdStart(dynamic.Resource, module=DYNAMIC_MODULE, name="EtcdStart"):
         opts: pulumi.ResourceOptions,
     ) -> None:
         inputs: Props = {
-            "founder": plan.founder.name,
+            "bootstrap_node": plan.bootstrap_node.name,
             "control_planes": {node.name: node.ip for node in plan.control_planes},
             "has_worked": plan.has_worked,
             "may_ask": plan.bootstrap_again,

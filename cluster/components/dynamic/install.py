@@ -10,7 +10,7 @@ from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import NodePlan
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed, Problem, Refused
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 
 class InstallProvider(Converging):

@@ -10,11 +10,11 @@ from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.waiting import wait_for
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
+from cluster.observe import conditions
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons.ccm import UNINITIALIZED
 from cluster.render.node_metadata import split_labels
-from cluster.survey import conditions
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 _MARK_SECONDS = 60
 

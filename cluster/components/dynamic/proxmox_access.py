@@ -5,10 +5,10 @@ import pulumi
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
 from cluster.components.dynamic.base import Props
+from cluster.observe.proxmox import list_site
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import PROXMOX_TOKEN, Token, parse_token
-from cluster.survey.site import list_site
 
 # Named as in the Proxmox provider, so that one edit of the state redirects both.
 ACCESS_KEYS = ("endpoint", "apiToken", "insecure", "ca")

@@ -5,7 +5,7 @@ from pulumi import dynamic
 
 from cluster.components.dynamic.base import Converging, Props
 from cluster.plan import records
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 
 class RecordProvider(Converging):

@@ -11,7 +11,7 @@ from cluster.components.dynamic.proxmox_access import ACCESS_KEYS, access, conne
 from cluster.plan import overlay
 from cluster.plan.model import ClusterPlan, OverlayPlan
 from cluster.spec.tokens import Token
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 
 class OverlayClaimProvider(Converging):

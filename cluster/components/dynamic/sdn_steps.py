@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from cluster.clients.proxmox import Proxmox, ProxmoxError
 from cluster.clients.waiting import NotYet, wait_for
+from cluster.observe.proxmox import list_site
+from cluster.observe.sdn import SDN_API, bridge_trouble, host_addresses, list_sdn, undisputed_sdn
 from cluster.plan.overlay import Overlay, OverlayClaim, SdnObject, find
 from cluster.spec.problems import Failed
-from cluster.survey.sdn import SDN_API, bridge_trouble, host_addresses, list_sdn, undisputed_sdn
-from cluster.survey.site import list_site
 
 _APPLY_SECONDS = 300
 

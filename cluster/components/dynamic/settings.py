@@ -11,11 +11,11 @@ from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.talosctl import Change, TalosctlError, TalosNode, configs_in, talos_node
 from cluster.clients.waiting import wait_for
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
+from cluster.observe import conditions
 from cluster.plan.model import ClusterPlan, NodePlan, api_url
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed
-from cluster.survey import conditions
-from cluster.survey.state import DYNAMIC_MODULE, stored_software
+from cluster.state.read import DYNAMIC_MODULE, stored_software
 
 HELD_INPUTS = ["config", "software"]
 

@@ -7,7 +7,7 @@ from cluster.components.dynamic.base import Converging, Props
 from cluster.components.dynamic.proxmox_access import find_vm, vm_access
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.spec.tokens import Token
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.state.read import DYNAMIC_MODULE
 
 
 class VmOptionsProvider(Converging):

@@ -9,8 +9,8 @@ from pulumi import dynamic
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.talosctl import TalosNode, talos_node
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
-from cluster.survey import addon_conditions, conditions, workloads
-from cluster.survey.state import DYNAMIC_MODULE
+from cluster.observe import addon_conditions, conditions, workloads
+from cluster.state.read import DYNAMIC_MODULE
 
 _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
     "boot": lambda node, it: conditions.node_has_booted(node, it["vm"], it["advice"]),

@@ -10,10 +10,10 @@ from typing import Any
 
 from cluster.clients import probe
 from cluster.clients.proxmox import Proxmox, ProxmoxError
+from cluster.observe.proxmox import list_site
 from cluster.plan.model import TALOS_PORT
 from cluster.plan.observed import Site, Storage
 from cluster.spec.rules import CSI_DEFAULT_OWNER
-from cluster.survey.site import list_site
 
 _PROBES_AT_ONCE = 32
 _MOST_PROBES = 512

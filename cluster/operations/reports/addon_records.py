@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cluster.operations.longhorn import Longhorn
+from cluster.operations.actions.longhorn import Longhorn
 from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from cluster.clients.kubernetes_objects import condition, is_cordoned, readiness
-from cluster.operations.drain import cordoned_by
-from cluster.operations.marks import UPGRADING_KUBERNETES, mark_on
+from cluster.operations.actions.annotations import UPGRADING_KUBERNETES, mark_on
+from cluster.operations.actions.drain import cordoned_by
 from cluster.operations.reports.addon_records import stale_records
 from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
-from cluster.operations.rolls.steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
-from cluster.plan.fit import without_statistics
+from cluster.operations.roll_steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
+from cluster.plan.host_requirements import without_statistics
 from cluster.plan.observed import Guest, Site
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem

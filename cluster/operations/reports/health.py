@@ -10,20 +10,21 @@ from typing import Any, TypeVar
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.kubernetes_objects import NODES, readiness
+from cluster.observe import addon_conditions, proxmox_details, workloads
+from cluster.observe.proxmox import list_site
+from cluster.operations.actions.gates import weak_volumes
+from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.etcd import Etcd, look_at_etcd
-from cluster.operations.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import current_holder
-from cluster.operations.longhorn import Longhorn, look_at_longhorn
+from cluster.operations.recipes.restart import pending
 from cluster.operations.reports.expiry import Expiry, expiries
 from cluster.operations.reports.talos_sight import TalosSight, look_at_talos
-from cluster.operations.rolls.restart import pending
 from cluster.operations.running import Configured
 from cluster.plan.host_loss import HostLoss, host_losses
 from cluster.plan.observed import Guest, Observed, Site
 from cluster.spec.problems import Failed
-from cluster.survey import addon_conditions, site, site_details, workloads
-from cluster.survey.state import RELEASE_TYPE, Resource
+from cluster.state.read import RELEASE_TYPE, Resource
 
 T = TypeVar("T")
 
@@ -102,16 +103,16 @@ def _version(cluster: LiveCluster, configured: Configured, manifest: Any) -> str
 
 def _look_at_proxmox(cluster: LiveCluster) -> Site:
     proxmox = cluster.proxmox
-    listed = site.list_site(proxmox)
+    listed = list_site(proxmox)
     observed = Observed(cluster.state.stack, listed)
     running = {
         node.record.vmid: vm
         for name, node in cluster.nodes.items()
         if (vm := observed.own_vm(name)) and vm.status == "running"
     }
-    vms = at_once(lambda vmid: site_details.with_options(proxmox, vmid, running[vmid]), running)
+    vms = at_once(lambda vmid: proxmox_details.with_options(proxmox, vmid, running[vmid]), running)
     guests = listed.guests | dict(zip(running, vms, strict=True))
-    return site_details.with_votes(proxmox, replace(listed, guests=guests))
+    return proxmox_details.with_votes(proxmox, replace(listed, guests=guests))
 
 
 def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from cluster.clients.kubernetes_objects import NODES, readiness
 from cluster.clients.machine import Machine
 from cluster.clients.talosctl import TalosctlError, configs_in, secure_boot_in
+from cluster.observe.relaying import ask_in_groups
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.running import Configured
 from cluster.plan.model import api_url
 from cluster.spec.problems import Failed
-from cluster.survey.relaying import ask_in_groups
 
 _FEW_NODES = 15
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cluster.clients.kubernetes_objects import NODES, kubelet_version
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.rolls.upgrade import Target
+from cluster.operations.recipes.upgrade import Target
 from cluster.operations.running import read_systems
 from cluster.spec.problems import Failed
 

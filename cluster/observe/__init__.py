@@ -1,0 +1,1 @@
+"""Questions to Proxmox, the nodes and Kubernetes. Nothing here changes them."""

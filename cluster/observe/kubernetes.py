@@ -1,0 +1,23 @@
+"""Which volumes the cluster holds."""
+
+from collections import defaultdict
+
+from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.state.read import State
+
+
+def volumes_by_driver(state: State) -> dict[str, tuple[str, ...]] | None:
+    """Each by its claim, where it has one. None if Kubernetes does not say."""
+    if not (state.authorities and state.stack.endpoint):
+        return None
+    api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint))
+    try:
+        volumes = api.get("/api/v1/persistentvolumes")["items"]
+    except KubernetesError:
+        return None
+    names = defaultdict[str, tuple[str, ...]](tuple)
+    for volume in volumes:
+        spec, claim = volume["spec"], volume["spec"].get("claimRef")
+        name = f"{claim['namespace']}/{claim['name']}" if claim else volume["metadata"]["name"]
+        names[spec.get("csi", {}).get("driver", "")] += (name,)
+    return dict(names)

@@ -1,0 +1,214 @@
+"""Taking a node out of service and deleting its VM, for `remove` and `replace` alike."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
+from cluster.clients.kubernetes_objects import NODES
+from cluster.clients.talosctl import TalosctlError
+from cluster.operations.actions import power
+from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
+from cluster.operations.actions.drain import cordon, drain
+from cluster.operations.actions.drain_rehearsal import rehearse_drains
+from cluster.operations.actions.etcd_exit import NO_QUORUM, leave_etcd, members_of
+from cluster.operations.actions.longhorn_records import forget_node
+from cluster.operations.actions.repairing import claim_state
+from cluster.operations.actions.snapshots import snapshot_before
+from cluster.operations.actions.volume_loss import (
+    ATTACHMENTS,
+    DROP_FLAG,
+    VolumeLoss,
+    foresee_loss,
+    stuck_attachments,
+)
+from cluster.operations.etcd import Etcd, look_at_etcd, may_have_etcd_data
+from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.lock import Lock
+from cluster.plan.model import api_url
+from cluster.plan.observed import Bootstrap, Site
+from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
+
+
+@dataclass(frozen=True)
+class NodeToDelete:
+    node: Node
+    vm: DoomedVm
+    alive: bool
+    """Whether Talos answers with the cluster's certificates."""
+
+    @property
+    def obstacles(self) -> Iterator[Problem]:
+        yield from self.vm.obstacles
+        if self.alive and self.vm.fate is not Fate.DELETED and not self.vm.obstacles:
+            address = self.node.addresses[0]
+            yield Problem(
+                f"it answers at {address}, but Proxmox offers no VM of ours that we could stop.",
+                f"Mend that first, or run: talosctl -e {address} -n {address} shutdown --force",
+                key=self.node.name,
+            )
+
+
+def inspect_nodes(cluster: LiveCluster, site: Site, nodes: Sequence[Node]) -> list[NodeToDelete]:
+    def inspect(node: Node) -> NodeToDelete:
+        vm = inspect_vm(cluster.proxmox, site, cluster.record, node.record)
+        try:
+            cluster.talos(node).version()
+        except TalosctlError:
+            return NodeToDelete(node, vm, alive=False)
+        return NodeToDelete(node, vm, alive=True)
+
+    return at_once(inspect, nodes)
+
+
+@dataclass
+class Retirement:
+    """On a cluster whose first run never got that far, it leaves etcd and Kubernetes out."""
+
+    cluster: LiveCluster
+    recipe: str
+    to_delete: list[NodeToDelete]
+    drains: bool = True
+    drops_last_replicas: bool = False
+    loss: VolumeLoss = field(default_factory=VolumeLoss)
+    """What the rehearsal found, and so what the user has agreed to lose."""
+    etcd: Etcd | None = None
+    """None unless a control plane departs from an etcd that has been started."""
+    lock: Lock | None = None
+
+    def __post_init__(self) -> None:
+        refuse_errors(problem for each in self.to_delete for problem in each.obstacles)
+        if any(each.node.is_control_plane for each in self.to_delete):
+            etcd = look_at_etcd(self.cluster)
+            self.etcd = etcd if etcd.members or self._etcd_may_have_started() else None
+        if self.cluster.state.stack.api_answered:
+            self.lock = Lock(self.cluster.kubernetes, self.recipe)
+        # The broken first, since their going costs nothing. The leader last, for one election.
+        leader = self.etcd.leader if self.etcd else None
+        self.to_delete.sort(
+            key=lambda d: (self.serves(d), d.node.is_control_plane, d.node.name == leader)
+        )
+
+    def _etcd_may_have_started(self) -> bool:
+        """A recorded bootstrap does not show that, and without a leader no members are listed."""
+        stack = self.cluster.state.stack
+        if stack.api_answered or stack.bootstrap is Bootstrap.NOT_TRIED:
+            return stack.api_answered
+        # A VM that is left on a dead host may come back, with its data.
+        lost = {
+            each.node.name
+            for each in self.to_delete
+            if not each.alive and each.vm.fate in (Fate.DELETED, Fate.GONE)
+        }
+        asked = [node for node in self.cluster.control_planes if node.name not in lost]
+        return any(may_have_etcd_data(self.cluster, node) for node in asked)
+
+    def serves(self, doomed: NodeToDelete) -> bool:
+        if doomed.node.is_control_plane and self.etcd:
+            return doomed.node.name in self.etcd.healthy
+        return doomed.alive
+
+    def steps(self, doomed: NodeToDelete) -> Iterator[str]:
+        if self.lock and self.drains and doomed.alive:
+            yield "drain it"
+        if self.etcd and members_of(self.etcd, doomed.node):
+            yield "take it out of etcd"
+        if self.lock:
+            yield "delete its Node"
+        yield from doomed.vm.steps()
+
+    def rehearse(self, together: bool) -> list[str]:
+        """Find the volumes that would be lost, and return warnings of what else is in the way."""
+        if self.lock is None:
+            return []
+        api, names = self.cluster.kubernetes, [each.node.name for each in self.to_delete]
+        drained = [each.node.name for each in self.to_delete if each.alive and self.drains]
+        try:
+            self.lock.check_free()
+            self.loss = foresee_loss(self.cluster, names, together)
+            if not self.drops_last_replicas:
+                self.loss.refuse_last_replicas()
+            left = [each.node.name for each in self.to_delete if each.vm.fate is Fate.LEFT]
+            return [*rehearse_drains(api, drained, together), *stuck_attachments(api, left)]
+        except KubernetesError as error:
+            raise Refused(Problem(f"Kubernetes does not answer: {error}.", NO_QUORUM)) from None
+
+    def command(self, names: Sequence[str]) -> str:
+        """Return the command that goes on with this run."""
+        return " ".join([self.recipe, *names, *([DROP_FLAG] if self.drops_last_replicas else [])])
+
+    @contextlib.contextmanager
+    def begun(self) -> Iterator[None]:
+        claim_state(self.cluster.stack)
+        with self.lock.held() if self.lock else contextlib.nullcontext():
+            if self.etcd:
+                snapshot_before(self.cluster, self.etcd, self.recipe)
+            yield
+
+    def retire(self, doomed: NodeToDelete) -> None:
+        cluster, node, vm = self.cluster, doomed.node, doomed.vm
+        is_member = bool(self.etcd) and node.is_control_plane
+        if self.lock:
+            self._clear(doomed, self.lock)
+        if is_member:
+            cluster.say(f"{node.name}: leaving etcd")
+            leave_etcd(cluster, node, is_down=not doomed.alive)
+        # Off before its Node goes, so that no pod of it can run twice.
+        shut_down(cluster, doomed)
+        if is_member and doomed.alive:
+            # Had it rebooted in between, it would have joined again.
+            leave_etcd(cluster, node, is_down=True)
+        if self.lock:
+            delete_node(cluster, node.name)
+        if vm.fate is Fate.DELETED:
+            cluster.say(f"{node.name}: deleting VM {node.record.vmid}")
+        delete_vm(cluster.proxmox, cluster.record, vm)
+        if self.lock:
+            forget_node(cluster, node.name)
+
+    def _clear(self, doomed: NodeToDelete, lock: Lock) -> None:
+        cluster, name = self.cluster, doomed.node.name
+        for address in doomed.node.addresses if doomed.node.is_control_plane else ():
+            cluster.kubernetes.avoid(api_url(address))
+        cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
+        cordon(cluster, name, self.recipe)
+        if doomed.alive and self.drains:
+            cluster.say(f"{name}: draining")
+            try:
+                drain(cluster, name)
+            except Failed as failure:
+                raise Failed(
+                    f"{failure}\n{name} is cordoned, and otherwise as it was. --no-drain lets its "
+                    f"pods die with it; `kubectl uncordon {name}` puts it back to work."
+                ) from None
+        self.loss.check_again(cluster, name)
+        cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
+
+
+def shut_down(cluster: LiveCluster, doomed: NodeToDelete) -> None:
+    """Cleanly if it can, so that it unmounts the volumes that outlive it."""
+    if doomed.alive and doomed.node.name in cluster.vms():
+        with contextlib.suppress(Failed):
+            power.shut_down(cluster, doomed.node, force=True)
+    stop_vm(cluster.proxmox, cluster.record, doomed.vm)
+
+
+def delete_node(cluster: LiveCluster, name: str) -> None:
+    """With its VolumeAttachments, or a successor of that name would seem to have its volumes."""
+    api = cluster.kubernetes
+
+    def attempt() -> None:
+        _delete(api, f"{NODES}/{name}")
+        for attachment in api.get(ATTACHMENTS)["items"]:
+            if attachment["spec"]["nodeName"] == name:
+                _delete(api, f"{ATTACHMENTS}/{attachment['metadata']['name']}")
+
+    cluster.wait(f"the Node {name} to be deleted", attempt, cluster.timeouts.health)
+
+
+def _delete(api: Kubernetes, path: str) -> None:
+    try:
+        api.delete(path)
+    except KubernetesError as error:
+        if error.status != NOT_FOUND:
+            raise

@@ -1,0 +1,100 @@
+"""What must hold before a roll goes on to the next node."""
+
+from collections.abc import Collection
+from typing import Any
+
+from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.kubernetes_objects import NODES, condition, controller_of, readiness
+from cluster.clients.waiting import NotYet
+from cluster.observe import conditions
+from cluster.operations.actions.drain import pods_on
+from cluster.operations.etcd import look_at_etcd
+from cluster.operations.live import LiveCluster, Node
+from cluster.plan.model import api_url
+
+_LONGHORN_VOLUMES = "/apis/longhorn.io/v1beta2/volumes"
+
+
+def await_new_boot(cluster: LiveCluster, node: Node, old_boot: str, seconds: float) -> None:
+    def check() -> None:
+        if cluster.talos(node).boot_id() == old_boot:
+            raise NotYet("it has not rebooted yet; see `talosctl dmesg`")
+
+    cluster.wait(f"{node.name} to come back", check, seconds)
+
+
+def await_health(cluster: LiveCluster, node: Node, daemons: Collection[str] = ()) -> None:
+    """Until it has been healthy for `timeouts.settle` on end, and runs these DaemonSets."""
+    last: tuple[str, str] | None = None
+    relapses = 0
+
+    def check() -> None:
+        nonlocal last, relapses
+        previous, last = last, None
+        try:
+            last = _check_health(cluster, node, daemons)
+            # It may have failed and recovered between two looks.
+            if previous not in (None, last):
+                raise NotYet("it rebooted or was not Ready for a moment")
+        except NotYet as trouble:
+            relapses += previous is not None
+            if relapses:
+                raise NotYet(f"it flaps between healthy and not; last, {trouble}") from None
+            raise
+
+    timeouts = cluster.timeouts
+    cluster.wait(f"{node.name} to stay healthy", check, timeouts.health, timeouts.settle)
+
+
+def _check_health(cluster: LiveCluster, node: Node, daemons: Collection[str]) -> tuple[str, str]:
+    """Return what changes when it goes down: its boot, and since when it is Ready."""
+    machine = cluster.talos(node)
+    conditions.service_is_healthy(machine, "kubelet")
+    if node.is_control_plane:
+        others = cluster.nodes.keys() - {node.name}
+        if trouble := look_at_etcd(cluster, skip=others).troubles.get(node.name):
+            raise NotYet(f"it {trouble}")
+        own_api = cluster.dial_kubernetes(api_url(machine.address))
+        conditions.api_is_ready(own_api)
+        conditions.control_plane_is_current(machine, own_api, node.name)
+    boot, manifest = machine.boot_id(), cluster.kubernetes.find(f"{NODES}/{node.name}")
+    # After a quick reboot, the Node still says what the last kubelet wrote.
+    if not manifest or manifest["status"].get("nodeInfo", {}).get("bootID") != boot:
+        raise NotYet("its kubelet has not reported since the boot; see `talosctl logs kubelet`")
+    ready = condition(manifest, "Ready")
+    if ready.get("status") != "True":
+        raise NotYet(f"its Node is not Ready ({ready.get('message')})")
+    if missing := sorted(set(daemons) - ready_daemons(cluster.kubernetes, node.name)):
+        raise NotYet(f"it has no ready pod of {', '.join(missing)}, as it had before")
+    return boot, ready.get("lastTransitionTime", "")
+
+
+def ready_daemons(api: Kubernetes, name: str) -> set[str]:
+    return {
+        f"{pod['metadata']['namespace']}/{controller_of(pod)['name']}"
+        for pod in pods_on(api, name)
+        if controller_of(pod).get("kind") == "DaemonSet" and readiness(pod) == "True"
+    }
+
+
+def await_volumes(cluster: LiveCluster) -> None:
+    def check() -> None:
+        if weak := weak_volumes(cluster.kubernetes):
+            raise NotYet(f"{', '.join(weak[:3])}; --skip-longhorn goes on regardless")
+
+    cluster.wait("Longhorn's volumes to be healthy", check, cluster.timeouts.upgrade)
+
+
+def weak_volumes(api: Kubernetes) -> list[str]:
+    """Longhorn's volumes that lack a replica. Empty where it does not run."""
+    volumes = (api.find(_LONGHORN_VOLUMES) or {}).get("items", [])
+    return [
+        f"{volume['metadata']['name']} is {_robustness(volume)}"
+        for volume in volumes
+        if _robustness(volume) in ("degraded", "faulted")
+    ]
+
+
+def _robustness(volume: Any) -> str | None:
+    status: dict[str, str] = volume.get("status", {})
+    return status.get("robustness")

@@ -1,0 +1,101 @@
+"""A node's VM: on, off, and round again. Each call finds the VM anew, since it may move."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from cluster.clients.waiting import NotYet
+from cluster.observe import proxmox_details
+from cluster.operations.live import LiveCluster, Node
+from cluster.plan.observed import Guest
+from cluster.spec.problems import Failed, Problem
+
+# A guest that is known to hang gets this long before its power is cut.
+_GRACE_SECONDS = 60
+_TASK_SLACK_SECONDS = 60
+
+
+def own_vm(cluster: LiveCluster, node: Node) -> Guest:
+    vm = cluster.vms().get(node.name)
+    if vm is None:
+        raise Failed(f"Proxmox has no VM {node.record.vmid} with this cluster's id tag.")
+    return vm
+
+
+def vm_path(cluster: LiveCluster, node: Node) -> tuple[str | int, ...]:
+    """Raises Failed unless the VM is ours."""
+    return "nodes", own_vm(cluster, node).host, "qemu", node.record.vmid
+
+
+def pending_options(cluster: LiveCluster, node: Node, vm: Guest) -> tuple[str, ...]:
+    return proxmox_details.read_options(cluster.proxmox, node.record.vmid, vm).pending
+
+
+def obstacles(cluster: LiveCluster, nodes: Collection[Node]) -> Iterator[Problem]:
+    """Yield what would keep Proxmox from stopping these VMs, or from starting them again."""
+    if not nodes:
+        return
+    if not proxmox_details.has_quorum(cluster.proxmox):
+        message = "Proxmox has no quorum, so a VM that stops could not start again."
+        yield Problem(message, "Start more of its hosts.")
+    vms = cluster.vms()
+    for node in nodes:
+        if (vm := vms.get(node.name)) and vm.lock:
+            yield Problem(
+                f"the VM of {node.name} is locked ({vm.lock}).",
+                f"Wait for that task. If it has died, run: qm unlock {node.record.vmid}",
+            )
+
+
+def is_running(cluster: LiveCluster, node: Node) -> bool:
+    # The cluster-wide list lags by up to ten seconds; the host itself does not.
+    status = cluster.proxmox.get(*vm_path(cluster, node), "status", "current")
+    return bool(status["status"] == "running")
+
+
+def start(cluster: LiveCluster, node: Node) -> None:
+    try:
+        if not is_running(cluster, node):
+            _task(cluster, node, "start", "start")
+    except Failed:
+        # HA, or a reboot that we asked for earlier, may have been quicker.
+        if not is_running(cluster, node):
+            raise
+    _await_power(cluster, node, True)
+
+
+def shut_down(cluster: LiveCluster, node: Node, force: bool = False) -> None:
+    """Cleanly. With `force`, the power is cut if the guest does not react within a minute."""
+    if is_running(cluster, node):
+        timeout = _GRACE_SECONDS if force else cluster.timeouts.boot
+        _task(cluster, node, "shutdown", "shut down", timeout=timeout, forceStop=int(force))
+    _await_power(cluster, node, False)
+
+
+def power_cycle(cluster: LiveCluster, node: Node) -> None:
+    """Proxmox does both halves itself, so the VM starts again even if we die in between."""
+    _task(cluster, node, "reboot", "reboot", timeout=cluster.timeouts.boot)
+
+
+def starts_with_host(cluster: LiveCluster, node: Node) -> bool:
+    return bool(int(cluster.proxmox.get(*vm_path(cluster, node), "config").get("onboot", 0)))
+
+
+def set_starts_with_host(cluster: LiveCluster, node: Node, wanted: bool) -> None:
+    cluster.proxmox.put(*vm_path(cluster, node), "config", onboot=int(wanted))
+
+
+def _task(cluster: LiveCluster, node: Node, action: str, verb: str, **params: Any) -> None:
+    upid = cluster.proxmox.post(*vm_path(cluster, node), "status", action, **params)
+    seconds = cluster.timeouts.boot + _TASK_SLACK_SECONDS
+    cluster.proxmox.finish(upid, f"the VM of {node.name} to {verb}", seconds)
+
+
+def _await_power(cluster: LiveCluster, node: Node, wanted: bool) -> None:
+    """For a VM under HA, the task only files a request."""
+
+    def check() -> None:
+        if is_running(cluster, node) != wanted:
+            raise NotYet("it has not; if HA manages it, see `ha-manager status`")
+
+    awaited = f"the VM of {node.name} to {'start' if wanted else 'stop'}"
+    cluster.wait(awaited, check, cluster.timeouts.boot + _TASK_SLACK_SECONDS)

@@ -1,0 +1,106 @@
+"""What the recipes that delete nodes share."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from cluster.clients.proxmox import Proxmox
+from cluster.clients.stack import Export, PulumiStack, resources_in
+from cluster.observe.proxmox import explain, list_site
+from cluster.observe.proxmox_details import with_details
+from cluster.operations.actions.sync_state import clear_dead_lock
+from cluster.operations.live import LiveCluster, Node
+from cluster.plan.observed import Observed, Site, Stack
+from cluster.spec.load import Spec
+from cluster.spec.problems import Failed, Problem, Refused
+from cluster.state.edit import without
+from cluster.state.read import IMAGE_TYPE, downloaded_image
+
+Image = tuple[str, str]
+"""Its host and its volume."""
+
+
+@dataclass
+class Outline:
+    """A plan, as the user sees it."""
+
+    lines: list[str] = field(default_factory=list)
+    warnings: list[object] = field(default_factory=list)
+    leftovers: list[Problem] = field(default_factory=list)
+    """Shown before and after: what the user must clean up."""
+
+    def add(self, heading: str, steps: Iterable[str]) -> None:
+        self.lines += [heading, *(f"  - {step}" for step in steps)]
+
+
+def survey_site(proxmox: Proxmox, spec: Spec, stack: Stack) -> Site:
+    with ThreadPoolExecutor() as pool:
+        return with_details(proxmox, spec, Observed(stack, list_site(proxmox)), pool)
+
+
+def look_around(cluster: LiveCluster) -> Site:
+    """Proxmox as it is now. `cluster.nodes` gains those whose VM never reached the state."""
+    try:
+        seen = survey_site(cluster.proxmox, cluster.spec, cluster.state.stack)
+    except Failed as failure:
+        raise explain(cluster.spec, failure) from None
+    members = {member.name: member for member in cluster.spec.members}
+    for name, known in Observed(cluster.state.stack, seen).built.items():
+        cluster.nodes.setdefault(name, Node(known.record, members.get(name)))
+    return seen
+
+
+def claim_state(stack: PulumiStack) -> None:
+    """A running `pulumi up` must stop us now, and not once a VM is deleted."""
+    try:
+        clear_dead_lock(stack, stack.export())
+    except Failed as failure:
+        raise Refused(Problem(str(failure), "Wait for that run, then try again.")) from None
+
+
+@contextlib.contextmanager
+def resumable(command: str) -> Iterator[None]:
+    way = f"Run `just {command}` again to go on from here."
+    try:
+        yield
+    except Failed as failure:
+        raise Failed(f"{failure}\n{way}") from None
+    except KeyboardInterrupt:
+        raise Failed(f"Interrupted. {way}") from None
+
+
+def stranded_images(seen: Site, stack: Stack, leaving: Collection[str]) -> set[Image]:
+    """Those that Pulumi would fail to delete: no other node needs them, and their host is off."""
+    assert stack.record
+    staying = (node.record for name, node in stack.nodes.items() if name not in leaving)
+    needed = {(node.image_host, node.image(stack.record.name).volume) for node in staying}
+    return {image for image in stack.images - needed if not seen.is_online(image[0])}
+
+
+def missing_images(proxmox: Proxmox, seen: Site, stack: Stack) -> set[Image]:
+    """Those that are in the state alone, as after a host was installed anew."""
+    missing = set()
+    for host, volume in stack.images:
+        storage, _, path = volume.partition(":")
+        if host in seen.hosts and storage in seen.hosts[host].storages:
+            # A list with the storage's backups in it may take too long.
+            content = path.partition("/")[0]
+            listed = proxmox.get("nodes", host, "storage", storage, "content", content=content)
+            if all(each["volid"] != volume for each in listed):
+                missing.add((host, volume))
+    return missing
+
+
+def image_clean_up(images: Iterable[Image]) -> list[Problem]:
+    return [
+        Problem(f"An image stays on {host}.", f"Run there: pvesm free {volume}", warning=True)
+        for host, volume in sorted(images)
+    ]
+
+
+def without_images(export: Export, images: Collection[Image]) -> Export:
+    files = (each for each in resources_in(export) if each["type"] == IMAGE_TYPE)
+    return without(
+        export, [file["urn"] for file in files if downloaded_image(file["inputs"]) in images]
+    )

@@ -1,0 +1,147 @@
+"""The data that goes with a node's disks: local volumes, and Longhorn's last replicas."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.clients.waiting import NotYet
+from cluster.operations.actions.drain_rehearsal import local_volumes
+from cluster.operations.actions.gates import weak_volumes
+from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
+from cluster.operations.actions.repairing import Outline
+from cluster.operations.live import LiveCluster
+from cluster.spec.addons import CSI_DRIVERS
+from cluster.spec.addons.nodes import longhorn_nodes
+from cluster.spec.problems import Failed, Problem, Refused
+
+ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
+DROP_FLAG = "--drop-last-replica"
+
+_REMEDY = (
+    "Give each volume a healthy replica on a node that stays, or bring back the node that has "
+    f"one. Longhorn rebuilds only volumes that are attached. To lose the data, pass {DROP_FLAG}."
+)
+
+
+@dataclass(frozen=True)
+class VolumeLoss:
+    local: list[Any] = field(default_factory=list)
+    """The PersistentVolumes that no other node can reach."""
+    last_replicas: dict[str, str] = field(default_factory=dict)
+    """The Longhorn volumes that no other node can serve, each with its label."""
+
+    @property
+    def on_proxmox(self) -> list[Any]:
+        """These are detached from a VM before it is deleted."""
+        driver = CSI_DRIVERS["proxmox-csi"]
+        return [each for each in self.local if each["spec"].get("csi", {}).get("driver") == driver]
+
+    def refuse_last_replicas(self) -> None:
+        if labels := ", ".join(self.last_replicas.values()):
+            raise Refused(Problem(f"Longhorn would lose the last replica of {labels}.", _REMEDY))
+
+    def add_to(self, outline: Outline) -> None:
+        if lost := [volume for volume in self.local if volume not in self.on_proxmox]:
+            outline.add("The data of these local volumes will be lost:", map(volume_label, lost))
+        if self.last_replicas:
+            heading = "These Longhorn volumes will lose their last replica, and so their data:"
+            outline.add(heading, self.last_replicas.values())
+
+    def check_again(self, cluster: LiveCluster, name: str) -> None:
+        """Just before a node goes: it may have come to hold a last replica since the plan."""
+        longhorn = await_longhorn(cluster)
+        if unplanned := sorted(longhorn.volumes_lost_with([name]) - self.last_replicas.keys()):
+            labels = ", ".join(map(longhorn.label, unplanned))
+            raise Failed(
+                f"{name} now has the last replica of {labels}, so it was only cordoned. {_REMEDY}"
+            )
+
+    def await_rebuilds(self, cluster: LiveCluster) -> None:
+        """Wait until Longhorn can spare another node. A volume that was given up never heals."""
+
+        def check() -> None:
+            weak = weak_volumes(cluster.kubernetes)
+            if awaited := [each for each in weak if each.split()[0] not in self.last_replicas]:
+                raise NotYet(", ".join(awaited[:3]))
+
+        cluster.wait("Longhorn's volumes to be healthy", check, cluster.timeouts.upgrade)
+
+
+def foresee_loss(cluster: LiveCluster, names: Sequence[str], together: bool) -> VolumeLoss:
+    """Without `together`, each node is rebuilt before the next one goes."""
+    api, longhorn = cluster.kubernetes, look_at_longhorn(cluster.kubernetes)
+    groups = [names] if together else [[name] for name in names]
+    local = [
+        volume
+        for group in groups
+        for volume in local_volumes(api, [_as_node(cluster, name) for name in group])
+    ]
+    lost = {volume for group in groups for volume in longhorn.volumes_lost_with(group)}
+    # Between two nodes, Longhorn rebuilds only the volumes that are attached.
+    lost |= {each for each in longhorn.volumes_lost_with(names) if not longhorn.is_attached(each)}
+    return VolumeLoss(local, {volume: longhorn.label(volume) for volume in sorted(lost)})
+
+
+def stuck_attachments(api: Kubernetes, names: Collection[str]) -> list[str]:
+    """Return a warning for each of these nodes, whose VMs stay on dead hosts, that has CSI volumes.
+
+    Their attachments are not forced away: the old VM would write to those disks if it returned."""
+    attached = defaultdict[str, list[str]](list)
+    for attachment in api.get(ATTACHMENTS)["items"]:
+        spec = attachment["spec"]
+        if spec["nodeName"] in names and spec["attacher"] == CSI_DRIVERS["proxmox-csi"]:
+            attached[spec["nodeName"]].append(spec["source"]["persistentVolumeName"])
+    return [
+        f"{name}: CSI cannot detach {', '.join(volumes)} from a VM on a dead host. No pod can use "
+        "them until that VM is cleaned up."
+        for name, volumes in attached.items()
+    ]
+
+
+def warn_of_wiped_replicas(cluster: LiveCluster, names: Collection[str], outline: Outline) -> None:
+    """For `restore`, which often has no Kubernetes to ask, and must not depend on one."""
+    if not (holders := longhorn_among(cluster, names)):
+        return
+    at_risk = ""
+    with contextlib.suppress(KubernetesError):
+        longhorn = look_at_longhorn(cluster.kubernetes)
+        if lost := sorted(longhorn.volumes_lost_with(holders)):
+            at_risk = f" No other node can serve {', '.join(map(longhorn.label, lost))}."
+    outline.warnings.append(
+        f"Longhorn's replicas on {', '.join(holders)} are lost, except on the data disks of a "
+        f"node that is only wiped. A volume with no replica elsewhere loses its data.{at_risk}"
+    )
+
+
+def longhorn_among(cluster: LiveCluster, names: Collection[str]) -> list[str]:
+    """Return those on which the config runs Longhorn."""
+    members = longhorn_nodes(cluster.spec) if cluster.spec.config.addons.longhorn.enabled else []
+    return [member.name for member in members if member.name in names]
+
+
+def await_longhorn(cluster: LiveCluster) -> Longhorn:
+    seen = []
+    cluster.wait(
+        "Longhorn's replicas to be listed",
+        lambda: seen.append(look_at_longhorn(cluster.kubernetes)),
+        cluster.timeouts.health,
+    )
+    return seen[-1]
+
+
+def volume_label(volume: Any) -> str:
+    claim = volume["spec"]["claimRef"]
+    return f"{volume['metadata']['name']} (claim {claim['namespace']}/{claim['name']})"
+
+
+def _as_node(cluster: LiveCluster, name: str) -> Any:
+    """What stands for a Node that an earlier run or the CCM has deleted."""
+    labels = {
+        "kubernetes.io/hostname": name,
+        "topology.kubernetes.io/region": cluster.record.region,
+        "topology.kubernetes.io/zone": cluster.nodes[name].record.host,
+    }
+    return {"metadata": {"name": name, "labels": labels}}

@@ -1,0 +1,1 @@
+"""One module per recipe. Each turns what it sees into a plan."""

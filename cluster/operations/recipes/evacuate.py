@@ -1,0 +1,84 @@
+"""`evacuate`: a host's nodes out of service, and back."""
+
+from cluster.observe.proxmox import list_site
+from cluster.operations import roll_checks
+from cluster.operations.actions import gates, power
+from cluster.operations.etcd import look_at_etcd
+from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.roll_steps import EVACUATE, Effect, Roll, Step
+from cluster.operations.running import read_systems
+from cluster.spec.parse import closest
+from cluster.spec.problems import Problem, Refused
+
+
+def nodes_on(cluster: LiveCluster, host: str) -> list[Node]:
+    """Where the VMs are now, which a migration may have changed."""
+    hosts = list_site(cluster.proxmox).hosts
+    if host not in hosts:
+        meant = closest(host, hosts)
+        remedy = f"Did you mean `{meant}`?" if meant else f"The hosts are {', '.join(hosts)}."
+        raise Refused(Problem(f"there is no host {host!r}.", remedy))
+    if not hosts[host].online:
+        raise Refused(Problem(f"{host} is offline.", "Start it, and run this again."))
+    return [cluster.nodes[name] for name, vm in cluster.vms().items() if vm.host == host]
+
+
+def plan_evacuation(cluster: LiveCluster, host: str) -> Roll:
+    running = [node for node in nodes_on(cluster, host) if power.is_running(cluster, node)]
+    if running:
+        roll_checks.let_reboots_end(cluster, roll_checks.begin(cluster, EVACUATE), running)
+    return Roll(EVACUATE, [_stop_step(cluster, node) for node in running])
+
+
+def _stop_step(cluster: LiveCluster, node: Node) -> Step:
+    def act() -> None:
+        # Maintenance may reboot the host several times.
+        power.set_starts_with_host(cluster, node, False)
+        hangs = not read_systems(cluster, [node])
+        power.shut_down(cluster, node, force=hangs)
+
+    return Step(node, "shut down", Effect.STOPS, act, stops_vm=True)
+
+
+def missed_control_planes(cluster: LiveCluster, host: str) -> list[Node]:
+    """The host's stopped control planes, if etcd cannot work without them. There is no lock to
+    take until they are back."""
+    nodes = (node for node in nodes_on(cluster, host) if node.is_control_plane)
+    stopped = [node for node in nodes if not power.is_running(cluster, node)]
+    if stopped and look_at_etcd(cluster, [node.name for node in stopped]).has_quorum:
+        return []
+    return stopped
+
+
+def bring_back_api(cluster: LiveCluster, control_planes: list[Node]) -> None:
+    at_once(lambda node: power.start(cluster, node), control_planes, cluster.stop)
+    seconds = cluster.timeouts.boot + cluster.timeouts.health
+    cluster.wait("the Kubernetes API", cluster.kubernetes.check_ready, seconds)
+
+
+def plan_return(cluster: LiveCluster, host: str) -> Roll:
+    nodes = nodes_on(cluster, host)
+    start = roll_checks.begin(cluster, EVACUATE)
+    steps = []
+    for node in nodes:
+        stopped = not power.is_running(cluster, node)
+        if stopped or start.cordoned_by(node) == EVACUATE or _must_set_start(cluster, node):
+            steps.append(_return_step(cluster, node, stopped))
+    return Roll(EVACUATE, steps)
+
+
+def _must_set_start(cluster: LiveCluster, node: Node) -> bool:
+    """The state knows whether the VM started with its host before."""
+    vms = (r.get("outputs") or {} for r in cluster.resources if r["type"].endswith(":VmLegacy"))
+    wanted = all(vm.get("onBoot", True) for vm in vms if int(vm["vmId"]) == node.record.vmid)
+    return wanted and not power.starts_with_host(cluster, node)
+
+
+def _return_step(cluster: LiveCluster, node: Node, stopped: bool) -> Step:
+    def act() -> None:
+        if _must_set_start(cluster, node):
+            power.set_starts_with_host(cluster, node, True)
+        power.start(cluster, node)
+        gates.await_new_boot(cluster, node, "", cluster.timeouts.boot)
+
+    return Step(node, "start and uncordon" if stopped else "uncordon", Effect.RETURNS, act)

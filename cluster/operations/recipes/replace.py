@@ -1,0 +1,209 @@
+"""`replace`: deleting nodes' VMs, and having `up` make them anew."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cluster.clients.stack import Export
+from cluster.operations.actions import rebuild
+from cluster.operations.actions.delete_node import NodeToDelete, Retirement, inspect_nodes
+from cluster.operations.actions.delete_vm import Fate
+from cluster.operations.actions.etcd_exit import after_exits
+from cluster.operations.actions.gates import await_health
+from cluster.operations.actions.longhorn_records import adopt_rebuilt
+from cluster.operations.actions.repairing import (
+    Image,
+    Outline,
+    image_clean_up,
+    look_around,
+    missing_images,
+    resumable,
+    stranded_images,
+    without_images,
+)
+from cluster.operations.actions.store_state import edit_state
+from cluster.operations.actions.volume_loss import VolumeLoss, volume_label
+from cluster.operations.journal import Journal
+from cluster.operations.live import LiveCluster, Node
+from cluster.operations.selection import select_node
+from cluster.plan.model import ClusterPlan, api_url
+from cluster.plan.observed import Observed, Site
+from cluster.spec.problems import Problem, Refused, refuse_errors
+from cluster.spec.tokens import Token
+
+
+class ReplaceJournal(Journal):
+    """A new VM looks like an old one, and a rerun must not delete it again."""
+
+    file_name = "replace.json"
+
+    wanted: list[str] = []  # noqa: RUF012
+    deleted: list[str] = []  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class Replacement:
+    outline: Outline
+    retirement: Retirement
+    tokens: Mapping[str, Token]
+    plan: ClusterPlan
+    turns: list[list[NodeToDelete]]
+    """Each is followed by an `up`. One may be empty, for a rerun that only finishes."""
+    images: set[Image]
+    journal: ReplaceJournal
+    command: str
+
+    def carry_out(self) -> None:
+        cluster = self.retirement.cluster
+        with resumable(self.command), self.retirement.begun():
+            for turn in self.turns:
+                for doomed in turn:
+                    self._delete(doomed)
+                self._build()
+                if self.retirement.lock:
+                    self.retirement.lock.api = cluster.kubernetes
+                    adopt_rebuilt(cluster, self.journal.deleted)
+                    self._await_health(turn, more_follow=turn is not self.turns[-1])
+            self.journal.discard(cluster.record)
+        cluster.say(f"Rebuilt {', '.join(self.journal.deleted)}.")
+
+    def _delete(self, doomed: NodeToDelete) -> None:
+        cluster, name = self.retirement.cluster, doomed.node.name
+        self.retirement.retire(doomed)
+        edit = partial(_without, [doomed], self.images)
+        if copy := edit_state(cluster.stack, cluster.record, "replace", edit):
+            cluster.say(f"The state as it was: {copy}")
+        del cluster.nodes[name]
+        self.journal.deleted = sorted({*self.journal.deleted, name})
+        self.journal.write(cluster.record)
+
+    def _build(self) -> None:
+        cluster, plan = self.retirement.cluster, self.plan
+        holder = next((n.name for n in plan.nodes if api_url(n.ip) == plan.endpoint), None)
+        if self.retirement.lock and holder and holder not in cluster.nodes:
+            # Pulumi's Kubernetes provider looks for the endpoint once, when it starts.
+            rebuild.run_up(cluster, self.tokens, machines_only=True)
+            api, seconds = cluster.dial_kubernetes(plan.endpoint), cluster.timeouts.bootstrap
+            cluster.wait(f"the Kubernetes API of {holder}", api.check_ready, seconds)
+        rebuild.run_up(cluster, self.tokens)
+
+    def _await_health(self, turn: list[NodeToDelete], more_follow: bool) -> None:
+        cluster = self.retirement.cluster
+        for name in [each.node.name for each in turn] or self.journal.deleted:
+            await_health(cluster, cluster.nodes[name])
+        if more_follow:
+            self.retirement.loss.await_rebuilds(cluster)
+
+
+def plan_replacement(
+    cluster: LiveCluster,
+    tokens: Mapping[str, Token],
+    words: Sequence[str],
+    drains: bool = True,
+    again: bool = False,
+    drops_last_replicas: bool = False,
+) -> Replacement:
+    site, outline = look_around(cluster), Outline()
+    journal = _journal(cluster, words, again)
+    named = [cluster.nodes[name] for name in journal.wanted if name not in journal.deleted]
+    # `up` refuses to run while any node's VM is missing.
+    others = [node for node in _vanished(cluster, site) if node not in named]
+    refuse_errors(_unconfigured(named))
+    to_delete = inspect_nodes(cluster, site, named + others)
+    retirement = Retirement(cluster, "replace", to_delete, drains, drops_last_replicas)
+    broken = [each for each in to_delete if not (retirement.lock and retirement.serves(each))]
+    _check_etcd(retirement, broken)
+
+    names, stack = [each.node.name for each in to_delete], cluster.state.stack
+    stranded = stranded_images(site, stack, names)
+    images = stranded | missing_images(cluster.proxmox, site, stack)
+    state = _without(to_delete, images, rebuild.as_export(cluster.resources))
+    plan = rebuild.rehearse_up(cluster, tokens, state, [each.vm for each in to_delete])
+    troubles = retirement.rehearse(together=False)
+
+    if journal.deleted:
+        outline.lines.append(
+            f"An earlier run has deleted the old {', '.join(journal.deleted)}; this one goes on "
+            "from there. --again would start over."
+        )
+    for each in to_delete:
+        name = each.node.name
+        why = ", whose VM is gone too" if each.node in others else ""
+        steps = [*retirement.steps(each), rebuild.building_step(plan, name)]
+        outline.add(f"Replace {name}{why}:", steps)
+    _add_volumes(outline, retirement.loss, to_delete, plan)
+    outline.lines.append("The building is a `just up`, which applies your other edits too.")
+    outline.warnings += [*troubles, *rebuild.other_work(plan, [*names, *journal.deleted])]
+    dead_hosts = sorted({each.vm.host for each in to_delete if each.vm.fate is Fate.LEFT})
+    if dead_hosts and cluster.spec.config.addons.ccm.enabled:
+        outline.lines.append(
+            f"For five minutes after {', '.join(dead_hosts)} went down, the CCM still asks for the "
+            "old VMs there, so a new node may take that long to become Ready."
+        )
+    outline.leftovers += [*filter(None, (each.vm.clean_up() for each in to_delete))]
+    outline.leftovers += image_clean_up(stranded)
+    turns = [broken] if broken or journal.deleted else []
+    turns += [[each] for each in to_delete if each not in broken]
+    command = retirement.command(journal.wanted)
+    return Replacement(outline, retirement, tokens, plan, turns, images, journal, command)
+
+
+def _journal(cluster: LiveCluster, words: Sequence[str], again: bool) -> ReplaceJournal:
+    earlier = ReplaceJournal.read(cluster.record)
+    members = [member for member in cluster.spec.members if member.name in earlier.deleted]
+    begun = {word: m.name for m in members for word in (m.name, str(m.settings.ip))}
+    wanted = sorted({begun.get(word) or select_node(cluster, word).name for word in words})
+    # `just up` may have finished that run long ago.
+    is_open = rebuild.unfinished(cluster.resources, begun.values()) or (
+        wanted == earlier.wanted and not set(wanted) <= set(earlier.deleted)
+    )
+    deleted = [
+        member.name
+        for member in members
+        if member.name in wanted and (member.name not in cluster.nodes or (is_open and not again))
+    ]
+    return ReplaceJournal(wanted=wanted, deleted=deleted)
+
+
+def _vanished(cluster: LiveCluster, site: Site) -> list[Node]:
+    observed = Observed(cluster.state.stack, site)
+    nodes = cluster.nodes.values()
+    return [node for node in nodes if node.member and not observed.own_vm(node.name)]
+
+
+def _unconfigured(nodes: Sequence[Node]) -> Iterator[Problem]:
+    for node in nodes:
+        if node.member is None:
+            remedy = f"Put it back, or run `just remove {node.name}`."
+            yield Problem(f"{node.name} is no longer in the config.", remedy)
+
+
+def _check_etcd(retirement: Retirement, broken: Sequence[NodeToDelete]) -> None:
+    """Those that serve go one at a time, each once the last has joined."""
+    if retirement.etcd is None:
+        return
+    left = after_exits(retirement.etcd, [d.node for d in broken if d.node.is_control_plane])
+    if down := [m.name or m.id for m in left.members if m.name not in left.healthy]:
+        remedy = (
+            f"Bring it back, or name it in the same command. A member that is no node goes with "
+            f"`talosctl etcd remove-member ID`. Down: {', '.join(down)}."
+        )
+        raise Refused(Problem(f"etcd takes no new member while one is down: {left}.", remedy))
+    serving = [d.node for d in retirement.to_delete if d.node.name in left.healthy]
+    if serving and left.voters == 1 and not any(d.node.is_control_plane for d in broken):
+        message = f"{serving[0].name} is etcd's only member, so it takes a backup and a restore."
+        raise Refused(Problem(message, f"Run `just replace {serving[0].name}` by itself."))
+
+
+def _without(to_delete: Sequence[NodeToDelete], images: set[Image], export: Export) -> Export:
+    return without_images(rebuild.unbuilt(export, [each.vm for each in to_delete]), images)
+
+
+def _add_volumes(
+    outline: Outline, loss: VolumeLoss, to_delete: Sequence[NodeToDelete], plan: ClusterPlan
+) -> None:
+    loss.add_to(outline)
+    moves = any(rebuild.planned(plan, d.node.name).host != d.vm.host for d in to_delete)
+    if loss.on_proxmox and moves:
+        heading = "These CSI volumes keep their data, but cannot follow a node to another host:"
+        outline.add(heading, map(volume_label, loss.on_proxmox))

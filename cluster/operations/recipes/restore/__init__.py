@@ -1,0 +1,1 @@
+"""`restore`: bringing back the state, the control planes, or both."""

@@ -1,0 +1,197 @@
+"""Which stack a backup belongs in, and bringing that stack back."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import yaml
+
+from cluster.clients.stack import Export, PulumiStack, resources_in, short_name, stack_file
+from cluster.operations.actions.rebuild import is_kind
+from cluster.operations.actions.store_state import save_copy
+from cluster.operations.backup_file import SETTINGS, STATE, Backup
+from cluster.plan.observed import Observed, Site, Stack
+from cluster.plan.placement import wanted_vmid
+from cluster.plan.planner import draft_plan
+from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.preflight.prepare import FILE_KEYS
+from cluster.spec.load import Spec
+from cluster.spec.problems import Failed, Problem, Refused
+from cluster.spec.source import read_source
+from cluster.state.edit import name_of, node_urns, without
+from cluster.state.read import Resource, read_state
+
+_PROJECT_FILE = Path("Pulumi.yaml")
+_OWN_ID_DIGITS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Destination:
+    stack: PulumiStack
+    settings: dict[str, str] = field(repr=False)
+    resources: list[Resource] = field(repr=False)
+    """The stack's own if it has the cluster, which are the newer ones; or else the backup's."""
+    state: Export | None = field(default=None, repr=False)
+    """What to import, if anything."""
+    lacking: frozenset[str] = frozenset()
+    """The settings that only the backup has."""
+    exists: bool = True
+    secrets_provider: str | None = None
+
+    def bring_back(self, record: ClusterRecord) -> Path | None:
+        """Return the copy of the state that it replaced, if there was one."""
+        if self.state is None:
+            return None
+        if not self.exists:
+            self.stack.create(self.secrets_provider)
+        for key in sorted(self.lacking):
+            store = self.stack.set_plain if key in FILE_KEYS else self.stack.set_secret
+            store(key, self.settings[key])
+        before = self.stack.export()
+        kept = save_copy(before, record, "restore") if resources_in(before) else None
+        self.stack.replace_state(self.state)
+        return kept
+
+
+def stack_for(backup: Backup, named: str | None) -> PulumiStack:
+    """A selected stack counts as meant, so that the wrong file cannot wipe another cluster."""
+    if not _PROJECT_FILE.exists():
+        raise Refused(Problem("there is no Pulumi.yaml here.", "Run this in the project."))
+    manifest = backup.manifest
+    try:
+        name = named or PulumiStack().selected()
+    except Failed:
+        if manifest is None:
+            raise
+        name = manifest.stack
+    if manifest and short_name(name) != short_name(manifest.stack):
+        message = f"is a backup of the stack {manifest.stack}, not of {name}."
+        remedy = f"If you mean that one, pass --stack {manifest.stack}."
+        raise Refused(Problem(message, remedy, file=str(backup.file)))
+    return PulumiStack(name)
+
+
+def as_project(backup: Backup) -> Path:
+    """The backup's folder as a Pulumi project, in which its secrets can be read."""
+    if backup.manifest:
+        name = str(read_source(_PROJECT_FILE).documents[0]["name"])
+        (backup.folder / _PROJECT_FILE).write_text(
+            yaml.safe_dump({"name": name, "runtime": "python"})
+        )
+        settings = (backup.folder / SETTINGS).read_bytes()
+        (backup.folder / stack_file(backup.manifest.stack)).write_bytes(settings)
+    return backup.folder
+
+
+def find_destination(backup: Backup, stack: PulumiStack, take_state: bool) -> Destination:
+    """Changes nothing. With `take_state`, the backup's state wins over the stack's."""
+    manifest, exists = backup.manifest, stack.exists()
+    resources = stack.resources() if exists else []
+    known = read_state(resources).stack
+    if known.record and manifest and known.record.id != manifest.cluster_id and known.nodes:
+        raise Refused(
+            Problem(
+                f"is of the cluster {manifest.cluster} with the id {manifest.cluster_id}, "
+                f"and this stack holds {known.record.name} with the id {known.record.id}.",
+                "Use one of that cluster's backups. To return to this one, `just destroy` first.",
+                file=str(backup.file),
+            )
+        )
+    has_cluster = bool(known.nodes) or known.api_answered
+    if has_cluster and not take_state:
+        return Destination(stack, stack.settings(), resources)
+    if manifest is None:
+        remedy = "Bring the state back from a file that `just backup` wrote."
+        raise Refused(
+            Problem("is an etcd snapshot, and has no state.", remedy, file=str(backup.file))
+        )
+    return replace(_from_backup(backup, stack), exists=exists)
+
+
+def _from_backup(backup: Backup, stack: PulumiStack) -> Destination:
+    """Read through a scratch stack, so that a wrong passphrase shows before anything changes."""
+    assert stack.name
+    state, file = backup.state(), stack_file(stack.name)
+    if state["deployment"].get("secrets_providers", {}).get("type") == "service":
+        remedy = f"Run `tar -xzOf FILE {STATE} | pulumi stack import`, and then this again."
+        raise Refused(Problem("only Pulumi Cloud can decrypt this backup's state.", remedy))
+    scratch = PulumiStack(short_name(stack.name), as_project(backup))
+    provider = (yaml.safe_load((backup.folder / SETTINGS).read_bytes()) or {}).get(
+        "secretsprovider"
+    )
+    try:
+        scratch.create(provider)
+        scratch.replace_state(state)
+        resources, saved = scratch.resources(), scratch.settings()
+    except Failed as failure:
+        remedy = "It needs the passphrase, or the key, that the stack had at the time."
+        raise Refused(Problem(f"does not open: {failure}", remedy, file=str(backup.file))) from None
+    own = {}
+    if file.exists():
+        (backup.folder / file).write_bytes(file.read_bytes())
+        try:
+            own = scratch.settings()
+        except Failed as failure:
+            remedy = "Move it away, and the backup's settings take its place."
+            message = f"does not open with the backup's passphrase: {failure}"
+            raise Refused(Problem(message, remedy, file=str(file))) from None
+    lacking = frozenset(saved.keys() - own.keys())
+    return Destination(stack, saved | own, resources, state, lacking, secrets_provider=provider)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What happened to the nodes after the backup, which its state cannot know."""
+
+    removed: list[str]
+    added: list[NodeRecord]
+
+    def applied(self, export: Export) -> Export:
+        """`up` takes a record whose VM exists for an interrupted run, and adopts that VM."""
+        record = next(each for each in resources_in(export) if is_kind(each, "NodeRecord"))
+        component = next(each for each in resources_in(export) if each["urn"] == record["parent"])
+        names = [*self.removed, *(node.name for node in self.added)]
+        export = without(export, node_urns(export, names))
+        for node in self.added:
+            parent = _renamed(component, node.name)
+            child = _renamed(record, f"{node.name}-record") | {"parent": parent["urn"]}
+            child["inputs"]["facts"] = child["outputs"]["facts"] = node.stored()
+            export["deployment"]["resources"] += [parent, child]
+        return export
+
+    def steps(self) -> Iterator[str]:
+        yield from (f"forget {name}, which was removed since" for name in self.removed)
+        for node in self.added:
+            yield f"take in {node.name} (VM {node.vmid}), which was built since"
+
+
+def changes_since(spec: Spec, stack: Stack, site: Site) -> Changes:
+    assert stack.record
+    observed, known = Observed(stack, site), {node.record.vmid for node in stack.nodes.values()}
+    members = {member.name: member for member in spec.members}
+    removed = [name for name in stack.nodes if name not in members and not observed.own_vm(name)]
+    newer = {
+        guest.name: (vmid, guest.host)
+        for vmid, guest in sorted(site.guests.items())
+        if stack.record.id_tag in guest.tags and vmid not in known
+        if (member := members.get(guest.name)) and _is_id_of(vmid, wanted_vmid(spec.config, member))
+    }
+    older = {name: node for name, node in stack.nodes.items() if name not in newer}
+    plan, _ = draft_plan(spec, Observed(replace(stack, nodes=older)), stack.record.id)
+    added = [
+        node.record.model_copy(update={"vmid": found[0], "host": found[1], "image_host": found[1]})
+        for node in plan.nodes
+        if (found := newer.get(node.name))
+    ]
+    return Changes(removed, added)
+
+
+def _is_id_of(vmid: int, wanted: int) -> bool:
+    """A derived id steps aside by millions. A clone, which has our tags too, has any other."""
+    return wanted in (vmid, vmid % _OWN_ID_DIGITS)
+
+
+def _renamed(resource: Resource, name: str) -> Resource:
+    urn = resource["urn"].removesuffix(name_of(resource)) + name
+    return copy.deepcopy(resource) | {"urn": urn}

@@ -1,0 +1,162 @@
+"""`talos-upgrade`: each node to the installer that the config gives it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cluster.clients.talosctl import TalosctlError
+from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release_for
+from cluster.operations import roll_checks
+from cluster.operations.actions import gates
+from cluster.operations.live import LiveCluster, Node
+from cluster.operations.roll_steps import UPGRADE, Declined, Effect, Roll, Step, finishing
+from cluster.operations.running import System, kubernetes_versions, read_system, read_systems
+from cluster.operations.selection import node_called, select_nodes
+from cluster.plan.records import NodeRecord
+from cluster.plan.software import wanted_installer, wanted_schematic
+from cluster.plan.upgrade_route import check_talos_path
+from cluster.spec.load import Spec
+from cluster.spec.members import Member
+from cluster.spec.problems import Failed, Problem, refuse_errors
+from cluster.spec.versions import Version
+
+SHORT_ID = 8
+
+_LIFECYCLE_API = (1, 13)
+_NO_LEGACY_API = (1, 18)
+_BEFORE_THE_INSTALL = re.compile("error (validating|pulling upgrade image)")
+
+
+@dataclass(frozen=True)
+class Target:
+    installer: str
+    talos: Version
+
+    @classmethod
+    def of(cls, spec: Spec, member: Member, built: NodeRecord | None = None) -> "Target":
+        return cls(wanted_installer(spec, member, built), spec.versions.talos)
+
+    @property
+    def schematic_id(self) -> str | None:
+        """None for an installer that comes from no factory."""
+        found = re.search(r"/([0-9a-f]{64}):", self.installer)
+        return found[1] if found else None
+
+    def changes(self, system: System) -> list[str]:
+        changes = []
+        if system.talos != self.talos:
+            back = " (a downgrade)" if _precedes(self.talos, system.talos) else ""
+            changes.append(f"Talos {system.talos} -> {self.talos}{back}")
+        if self.schematic_id and self.schematic_id != system.schematic_id:
+            old, new = system.schematic_id[:SHORT_ID], self.schematic_id[:SHORT_ID]
+            changes.append(f"schematic {old} -> {new}")
+        return changes
+
+
+def _precedes(version: Version, other: Version) -> bool:
+    return (version.series, version.patch) < (other.series, other.patch)
+
+
+def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str]) -> Roll:
+    named = _named_nodes(cluster, words, pools)
+    chosen = named or list(cluster.nodes.values())
+    start = roll_checks.begin(cluster, UPGRADE)
+    roll_checks.let_reboots_end(cluster, start, chosen)
+    systems = read_systems(cluster, cluster.nodes.values())
+    left_out = _left_out(chosen, systems, by_name=bool(named))
+    versions = sorted(system.talos for system in systems.values())
+    refuse_errors(check_talos_path(cluster.spec, versions, kubernetes_versions(systems)))
+
+    def objection(client: Talosctl) -> str | None:
+        too_old = versions[-1].series >= _NO_LEGACY_API and client.version.series < _LIFECYCLE_API
+        return f"cannot upgrade a node that runs {versions[-1]}" if too_old else None
+
+    release = release_for(versions[-1], cluster.spec.versions.talos)
+    client = choose_talosctl(objection, release, cluster.spec.config.air_gapped)
+    steps, new_schematics = [], set()
+    for node in chosen:
+        if node.member and (system := systems.get(node.name)):
+            target = Target.of(cluster.spec, node.member, node.record)
+            if target.changes(system):
+                steps.append(_step(cluster, client, node, system, target))
+            elif start.is_unfinished(node):
+                steps.append(finishing(node))
+            schematic = wanted_schematic(cluster.spec, node.member)
+            is_given = cluster.spec.image_for(node.member).installer
+            if target.changes(system) and not is_given:
+                new_schematics.add(schematic)
+
+    def register() -> None:
+        for schematic in new_schematics:
+            cluster.register_schematic(schematic)
+
+    return Roll(UPGRADE, steps, needs_all_of_etcd=True, left_out=left_out, beforehand=register)
+
+
+def _left_out(chosen: list[Node], systems: dict[str, System], by_name: bool) -> dict[str, str]:
+    """Raises Refused for those that the roll cannot do without."""
+    left_out, problems = {}, []
+    for node in chosen:
+        if node.name in systems and node.member:
+            continue
+        why = "does not answer" if node.member else "is no longer in the config"
+        if by_name or (node.is_control_plane and node.member):
+            remedy = roll_checks.MEND if node.member else f"Run `just remove {node.name}`."
+            problems.append(Problem(f"{node.name} {why}.", remedy))
+        else:
+            left_out[node.name] = why
+    refuse_errors(problems)
+    return left_out
+
+
+def _named_nodes(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str]) -> list[Node]:
+    """The last word may be an image, which only confirms what the config says."""
+    images = cluster.spec.versions.images
+    if len(words) < 2 or words[-1] not in images or node_called(cluster, words[-1]):
+        return select_nodes(cluster, words, pools)
+    *names, image = words
+    nodes = select_nodes(cluster, names, pools)
+    refuse_errors(
+        cluster.spec.config_source.problem(
+            node.member.where("image"),
+            f"{node.name} has the image `{node.member.settings.image}`, not `{image}`.",
+            f"Leave `{image}` out, or give the node `image: {image}` in the config first.",
+        )
+        for node in nodes
+        if node.member and node.member.settings.image != image
+    )
+    return nodes
+
+
+def _step(
+    cluster: LiveCluster, client: Talosctl, node: Node, before: System, target: Target
+) -> Step:
+    seconds = cluster.timeouts.upgrade
+    # We have drained it, and a newer talosctl would uncordon it before it has proved itself.
+    flags = ("--drain=false",) if client.version.series >= _LIFECYCLE_API else ()
+
+    def act() -> None:
+        machine = cluster.talos(node)
+        boot = machine.boot_id()
+        # An interrupted run leaves no trace on a node that the user had cordoned.
+        if machine.version() != before.talos and not target.changes(read_system(cluster, node)):
+            return
+        arguments = ("upgrade", "--image", target.installer, "--wait=false", *flags)
+        try:
+            machine.command(*arguments, seconds=seconds, program=client.path)
+        except TalosctlError as error:
+            kind = Declined if _BEFORE_THE_INSTALL.search(str(error)) else Failed
+            raise kind(f"{node.name} did not take {target.installer}: {error}") from None
+        gates.await_new_boot(cluster, node, boot, seconds)
+
+    def read_back() -> None:
+        now = read_system(cluster, node)
+        if target.changes(now):
+            same = (now.talos, now.schematic_id) == (before.talos, before.schematic_id)
+            raise Failed(
+                f"{node.name} {'rolled back to' if same else 'came back with'} {now.talos}, "
+                f"schematic {now.schematic_id[:SHORT_ID]}, in place of {target.installer}. "
+                "Talos does that when an install or the first boot fails; see the VM's console."
+            )
+
+    return Step(node, ", ".join(target.changes(before)), Effect.REBOOTS, act, read_back)

@@ -1,0 +1,144 @@
+"""`talos-upgrade-k8s`: talosctl's own upgrade, behind our checks and the lock."""
+
+import re
+from collections.abc import Iterator
+
+from cluster.clients.kubernetes_objects import NODES, kubelet_version, readiness
+from cluster.clients.talosctl import TalosctlError
+from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release_for
+from cluster.clients.waiting import NotYet
+from cluster.operations import roll_checks
+from cluster.operations.actions import gates
+from cluster.operations.actions.annotations import UPGRADING_KUBERNETES, mark_on, set_mark
+from cluster.operations.etcd import look_at_etcd
+from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.recipes.restart import restart_step
+from cluster.operations.roll_steps import UPGRADE_KUBERNETES, Finale, Roll, finishing
+from cluster.operations.running import System, kubernetes_versions, read_config, read_systems
+from cluster.plan.upgrade_route import check_kubernetes_path, runs
+from cluster.render.machine_config import MachineConfig
+from cluster.spec.problems import Failed, Problem, refuse_errors
+from cluster.spec.versions import Version
+
+_IMAGE_FLAGS = {
+    "--kubelet-image": "machine.kubelet.image",
+    "--apiserver-image": "cluster.apiServer.image",
+    "--controller-manager-image": "cluster.controllerManager.image",
+    "--scheduler-image": "cluster.scheduler.image",
+    "--proxy-image": "cluster.proxy.image",
+}
+_FIRST_TO_PRUNE = (1, 13)
+# Its other lines include diffs of manifests, and those may be Secrets.
+_PROGRESS = re.compile(r'updating [\w" .-]+|< "[\d.]+": successfully updated')
+
+
+def plan_kubernetes_upgrade(cluster: LiveCluster) -> Roll:
+    nodes, pin = list(cluster.nodes.values()), cluster.spec.versions.kubernetes
+    start = roll_checks.begin(cluster, UPGRADE_KUBERNETES)
+    roll_checks.let_reboots_end(cluster, start, nodes)
+    systems = read_systems(cluster, nodes)
+    refuse_errors(
+        Problem(f"{node.name} does not answer, and would be left behind.", roll_checks.MEND)
+        for node in nodes
+        if node.name not in systems
+    )
+    kubelets = filter(None, map(kubelet_version, start.manifests.values()))
+    running = sorted({*kubernetes_versions(systems), *kubelets})
+    unfinished = any(mark_on(each, UPGRADING_KUBERNETES) for each in start.manifests.values())
+    if running == [pin] and not unfinished:
+        return Roll(UPGRADE_KUBERNETES, [])
+    talos = sorted(system.talos for system in systems.values())
+    refuse_errors(check_kubernetes_path(cluster.spec, talos, running))
+    refuse_errors(_obstacles(cluster, start))
+    client = choose_talosctl(
+        lambda each: _objection(cluster, each, systems, running[0]),
+        release_for(talos[-1], cluster.spec.versions.talos),
+        cluster.spec.config.air_gapped,
+    )
+    # talosctl starts from each node's active config, and so would overwrite a staged one.
+    steps = [
+        restart_step(cluster, node, ["a staged config"])
+        if systems[node.name].staged
+        else finishing(node)
+        for node in nodes
+        if systems[node.name].staged or start.is_unfinished(node)
+    ]
+    summary = (
+        f"Kubernetes {' and '.join(map(str, running))} -> {pin}, with talosctl {client.version}"
+    )
+    finale = Finale(summary, lambda: _upgrade(cluster, client, running[0]))
+    return Roll(UPGRADE_KUBERNETES, steps, finale, needs_all_of_etcd=True)
+
+
+def _obstacles(cluster: LiveCluster, start: roll_checks.Start) -> Iterator[Problem]:
+    settling = {name for name, node in cluster.nodes.items() if start.is_unfinished(node)}
+    etcd = look_at_etcd(cluster).with_healthy(settling)
+    if etcd.troubles:
+        yield Problem(f"{etcd}.", roll_checks.MEND)
+    for name in sorted(start.manifests.keys() - settling):
+        if name not in cluster.nodes and readiness(start.manifests[name]) != "True":
+            remedy = f"If it is gone for good, run: kubectl delete node {name}"
+            yield Problem(f"the Node {name} is not Ready, and is none of ours.", remedy)
+        elif readiness(start.manifests[name]) == "Unknown":
+            yield Problem(f"the kubelet of {name} does not report.", roll_checks.MEND)
+
+
+def _objection(
+    cluster: LiveCluster, client: Talosctl, systems: dict[str, System], oldest: Version
+) -> str | None:
+    newest_talos = max(system.talos for system in systems.values())
+    if client.version.series < newest_talos.series:
+        return f"does not upgrade Kubernetes on Talos {newest_talos}"
+    # A talosctl knows the paths between the versions that its own Talos runs.
+    for version in (oldest, cluster.spec.versions.kubernetes):
+        if not runs(cluster.spec, client.version, version):
+            return f"does not know Kubernetes {version}"
+    return None
+
+
+def _upgrade(cluster: LiveCluster, client: Talosctl, oldest: Version) -> None:
+    pin, nodes = cluster.spec.versions.kubernetes, list(cluster.nodes.values())
+    configs = at_once(lambda node: read_config(cluster, node), nodes)
+    if staged := [node.name for node, now in zip(nodes, configs, strict=True) if now.staged]:
+        raise Failed(f"{', '.join(staged)} got a staged config meanwhile, which would be lost.")
+    first = cluster.control_planes[0]
+    arguments = (
+        *("upgrade-k8s", f"--from={str(oldest)[1:]}", f"--to={str(pin)[1:]}"),
+        *("--with-docs=false", "--with-examples=false"),
+        *_repositories(MachineConfig(configs[0].config)),
+        # Or it deletes what has left the inline manifests, a Namespace with all that is in it.
+        *(["--manifests-no-prune"] if client.version.series >= _FIRST_TO_PRUNE else []),
+    )
+
+    def show(line: str) -> None:
+        if _PROGRESS.fullmatch(line.strip()):
+            cluster.say(line.rstrip())
+
+    set_mark(cluster, first.name, UPGRADING_KUBERNETES, str(pin))
+    seconds = cluster.timeouts.upgrade * len(nodes)
+    try:
+        cluster.talos(first).follow(*arguments, show=show, seconds=seconds, program=client.path)
+    except TalosctlError as error:
+        raise Failed(f"talosctl did not finish the upgrade to {pin}: {error}") from None
+    cluster.say("Waiting for every node to stay healthy")
+    at_once(lambda node: _read_back(cluster, node, pin), nodes, cluster.stop)
+    for node in cluster.control_planes:
+        set_mark(cluster, node.name, UPGRADING_KUBERNETES, None)
+
+
+def _repositories(config: MachineConfig) -> Iterator[str]:
+    """Or talosctl would swap a mirror's images for the public ones."""
+    for flag, key in _IMAGE_FLAGS.items():
+        if image := config.get(key):
+            repository = re.sub(r"(:[^:/@]+)?(@.*)?$", "", image, count=1)
+            yield f"{flag}={repository}"
+
+
+def _read_back(cluster: LiveCluster, node: Node, pin: Version) -> None:
+    def check() -> None:
+        kubelet = kubelet_version(cluster.kubernetes.get(f"{NODES}/{node.name}"))
+        if others := {*read_config(cluster, node).kubernetes, kubelet} - {pin}:
+            raise NotYet(f"it still has {' and '.join(sorted(map(str, others)))}")
+
+    cluster.wait(f"{node.name} to run Kubernetes {pin}", check, cluster.timeouts.health)
+    gates.await_health(cluster, node)

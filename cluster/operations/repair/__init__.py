@@ -1,1 +1,0 @@
-"""The recipes that delete VMs, and those that save and restore the cluster."""

@@ -1,0 +1,122 @@
+"""What a roll looks at before it touches anything."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.clients.kubernetes import KubernetesError
+from cluster.clients.kubernetes_objects import NODES
+from cluster.clients.waiting import NotYet
+from cluster.operations.actions import power
+from cluster.operations.actions.drain import cordoned_by
+from cluster.operations.actions.drain_rehearsal import rehearse_drains
+from cluster.operations.actions.gates import weak_volumes
+from cluster.operations.etcd import Etcd, look_at_etcd
+from cluster.operations.live import LiveCluster, Node
+from cluster.operations.lock import Lock
+from cluster.operations.roll_steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
+from cluster.spec.problems import Problem, Refused, refuse_errors
+
+MEND = "See `just talos-health`, and bring it back or `just replace` it first."
+
+_ON_ITS_WAY_DOWN = ("upgrading", "rebooting", "shutting down")
+
+
+@dataclass(frozen=True)
+class Start:
+    manifests: dict[str, Any]
+    """The Node objects, by name."""
+
+    def cordoned_by(self, node: Node) -> str | None:
+        return cordoned_by(self.manifests.get(node.name))
+
+    def is_unfinished(self, node: Node) -> bool:
+        return self.cordoned_by(node) in (UPGRADE, UPGRADE_KUBERNETES, RESTART)
+
+
+def begin(cluster: LiveCluster, recipe: str) -> Start:
+    """Refuses while someone else rolls."""
+    try:
+        Lock(cluster.kubernetes, recipe).check_free()
+        nodes = cluster.kubernetes.get(NODES)["items"]
+    except KubernetesError as error:
+        message = f"the Kubernetes API is needed, and {error}."
+        remedy = "If a control plane is rebooting, wait for it. If not, see `just talos-health`."
+        raise Refused(Problem(message, remedy)) from None
+    return Start({node["metadata"]["name"]: node for node in nodes})
+
+
+def let_reboots_end(cluster: LiveCluster, start: Start, nodes: Collection[Node]) -> None:
+    """A node that an interrupted run left on its way down would be rebooted a second time."""
+    unfinished = [node for node in nodes if start.is_unfinished(node)]
+    vms = cluster.vms() if unfinished else {}
+
+    def wait(node: Node) -> None:
+        def check() -> None:
+            if (stage := cluster.talos(node).stage()) in _ON_ITS_WAY_DOWN:
+                raise NotYet(f"it is {stage}")
+
+        cluster.say(f"{node.name}: an earlier run stopped here; letting any reboot end")
+        cluster.wait(f"{node.name} to come back", check, cluster.timeouts.upgrade)
+
+    for node in unfinished:
+        if node.name in vms and vms[node.name].status == "running":
+            wait(node)
+
+
+@dataclass(frozen=True)
+class Checked:
+    steps: list[Step]
+    """In their order, as long as etcd keeps its leader."""
+    warnings: list[str]
+    outage: bool
+    """The only control plane goes down, and the Kubernetes API with it."""
+
+
+def check_roll(cluster: LiveCluster, roll: Roll) -> Checked:
+    """Raises Refused if a step would cost quorum, or its VM cannot stop. All else only warns."""
+    refuse_errors(power.obstacles(cluster, [step.node for step in roll.steps if step.stops_vm]))
+    api = cluster.kubernetes
+    disruptive = [step for step in roll.steps if step.disrupts]
+    names = [step.node.name for step in disruptive]
+    together = any(step.effect is Effect.STOPS for step in disruptive)
+    etcd = look_at_etcd(cluster)
+    # Those that are only finished come first, and must be healthy before the others start.
+    mending = {step.node.name for step in roll.steps if not step.disrupts}
+    expected = etcd.with_healthy(mending)
+    for step in disruptive:
+        if objection := quorum_objection(expected, roll, step, names if together else ()):
+            raise Refused(objection)
+    warnings = [f"{expected}."] if expected.troubles and disruptive else []
+    if disruptive:
+        warnings += rehearse_drains(api, names, together)
+        warnings += (f"the Longhorn volume {volume}." for volume in weak_volumes(api))
+    outage = etcd.voters == 1 and any(step.node.is_control_plane for step in disruptive)
+    return Checked(in_order(roll.steps, etcd), warnings, outage)
+
+
+def quorum_objection(
+    etcd: Etcd, roll: Roll, step: Step, also_down: Collection[str] = ()
+) -> Problem | None:
+    name = step.node.name
+    if not step.node.is_control_plane or (etcd.voters == 1 and set(etcd.troubles) <= {name}):
+        return None
+    others = etcd.troubles.keys() - {name}
+    if not etcd.survives({name, *also_down}):
+        down = sorted(etcd.healthy.intersection({name, *also_down})) or [name]
+        remedy = MEND if others else "Add control planes on other hosts first; three survive one."
+        return Problem(f"etcd would lose quorum without {' and '.join(down)}: {etcd}.", remedy)
+    if others and roll.needs_all_of_etcd:
+        return Problem(f"{name} goes only while all other members are healthy: {etcd}.", MEND)
+    return None
+
+
+def in_order(steps: Sequence[Step], etcd: Etcd) -> list[Step]:
+    def rank(step: Step) -> tuple[bool, bool, bool, bool]:
+        node = step.node
+        # The workers' drains need the API, which a lone control plane takes with it.
+        stays_off = step.effect is Effect.STOPS and etcd.voters == 1
+        late = node.is_control_plane == stays_off
+        return step.disrupts, late, node.name in etcd.healthy, node.name == etcd.leader
+
+    return sorted(steps, key=rank)

@@ -1,1 +1,0 @@
-"""The recipes that go node by node, and their one engine."""

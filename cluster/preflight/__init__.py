@@ -1,0 +1,1 @@
+"""The checks that run before anything is declared. The program and the commands share them."""

@@ -1,0 +1,1 @@
+"""What a site without the internet must mirror."""

@@ -1,0 +1,171 @@
+"""Load, observe and plan: all that happens before anything is declared."""
+
+import contextlib
+import itertools
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from cluster.clients import probe
+from cluster.clients.proxmox import ProxmoxError, Unreachable, Untrusted
+from cluster.clients.stack import REBUILD_VARIABLE, Locked, PulumiStack
+from cluster.observe.kubernetes import volumes_by_driver
+from cluster.observe.nodes import ask_nodes
+from cluster.observe.proxmox import check_token, connect, explain, list_site
+from cluster.observe.proxmox_details import with_details
+from cluster.plan.addon_edits import departing_drivers
+from cluster.plan.addresses import addresses_to_take
+from cluster.plan.model import TALOS_PORT, ClusterPlan
+from cluster.plan.observed import Observed
+from cluster.plan.planner import draft_plan, make_plan
+from cluster.preflight.addon_charts import with_inline_addons
+from cluster.preflight.air_gap import leaks
+from cluster.preflight.boot_media import check_boot_media
+from cluster.preflight.machine_configs import MachineConfigs
+from cluster.preflight.privileges import check_privileges
+from cluster.preflight.vm_arguments import check_vm_arguments
+from cluster.spec.load import Spec, read_spec
+from cluster.spec.members import Role
+from cluster.spec.problems import Failed, Problem, Refused, errors_in, refuse_errors
+from cluster.spec.tokens import (
+    PROXMOX_TOKEN,
+    TOKEN_KEYS,
+    TOKEN_VARIABLE,
+    Token,
+    parse_logins,
+    parse_tokens,
+)
+from cluster.state.read import State, read_state
+
+FILE_KEYS = {"configFile": "config/config.yml", "versionsFile": "versions.yaml"}
+"""The stack settings that name its files, with their defaults."""
+
+_QUESTIONS_AT_ONCE = 16
+_PROBES_AT_ONCE = 128
+
+
+def files(
+    settings: Mapping[str, str | None], config: Path | None = None, versions: Path | None = None
+) -> tuple[Path, Path]:
+    """The given files, or else the stack's."""
+    own_config, own_versions = (Path(settings.get(k) or usual) for k, usual in FILE_KEYS.items())
+    return config or own_config, versions or own_versions
+
+
+def load(
+    config_file: Path, versions_file: Path, settings: Mapping[str, str | None] | None = None
+) -> tuple[Spec, dict[str, Token]]:
+    """Read the files, and the tokens in a stack's `settings`. One refusal names every fault."""
+    spec = read_spec(config_file, versions_file)
+    problems, tokens = errors_in(spec.problems), {}
+    try:
+        if settings is not None:
+            tokens = parse_tokens(with_environment(settings), spec.config.addons)
+            tokens |= parse_logins(settings, spec.config.talos.logins)
+    except Refused as refusal:
+        problems += refusal.problems
+    if problems:
+        refuse_errors(problems + _bad_patches(spec))
+    return spec, tokens
+
+
+def with_environment(settings: Mapping[str, str | None]) -> dict[str, str | None]:
+    """The stack's token, or else the variable that the Proxmox provider itself reads."""
+    return {
+        **settings,
+        PROXMOX_TOKEN: settings.get(PROXMOX_TOKEN) or os.environ.get(TOKEN_VARIABLE),
+    }
+
+
+def observe(spec: Spec, token: Token, stack: PulumiStack) -> Observed:
+    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as beside:
+        reading = beside.submit(read_stack, stack)
+        try:
+            proxmox = connect(spec, token)
+            listed = list_site(proxmox)
+            state = reading.result()
+            observed = Observed(state.stack, listed)
+            vms = {name: observed.own_vm(name) for name in observed.built}
+            away = [name for name, vm in vms.items() if not (vm and vm.status == "running")]
+            asking = beside.submit(ask_nodes, state, away)
+            probing = beside.submit(_taken, addresses_to_take(spec, observed))
+            detailed = with_details(proxmox, spec, observed, beside)
+        except (ProxmoxError, Unreachable, Untrusted) as failure:
+            raise explain(spec, failure) from None
+        volumes = volumes_by_driver(state) if departing_drivers(spec, state.stack) else None
+        nodes, rebuilding = asking.result(), REBUILD_VARIABLE in os.environ
+        return Observed(state.stack, detailed, nodes, probing.result(), volumes, rebuilding)
+
+
+def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:
+    """The plan, once Talos has accepted the machine configs that follow from it."""
+    return _finished(*_drafted(spec, observed))
+
+
+def live_plan(
+    spec: Spec,
+    tokens: Mapping[str, Token],
+    stack: PulumiStack,
+    assuming: Callable[[Observed], Observed] = lambda seen: seen,
+) -> ClusterPlan:
+    """The same, against the site. One refusal names all that speaks against it."""
+    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
+        others = [key for key in TOKEN_KEYS if key in tokens and key != PROXMOX_TOKEN]
+        verdicts = {key: pool.submit(check_token, spec, key, tokens[key]) for key in others}
+
+        def rejections() -> list[Problem]:
+            return [problem for verdict in verdicts.values() for problem in verdict.result()]
+
+        try:
+            plan, problems = _drafted(spec, assuming(observe(spec, tokens[PROXMOX_TOKEN], stack)))
+        except Refused as refusal:
+            raise Refused(*refusal.problems, *rejections()) from None
+        problems += check_boot_media(plan)
+        rejected = {key for key, verdict in verdicts.items() if verdict.result()}
+        accepted = {key: token for key, token in tokens.items() if key not in rejected}
+        plan = _finished(plan, [*rejections(), *check_privileges(plan, accepted, pool), *problems])
+    return with_inline_addons(plan, tokens)
+
+
+def _drafted(spec: Spec, observed: Observed) -> tuple[ClusterPlan, list[Problem]]:
+    plan, problems = draft_plan(spec, observed, fresh_id=secrets.token_hex(6))
+    configs = MachineConfigs(plan)
+    return plan, [*problems, *check_vm_arguments(spec), *configs.check(), *leaks(plan, configs)]
+
+
+def _finished(plan: ClusterPlan, problems: list[Problem]) -> ClusterPlan:
+    warnings = tuple(dict.fromkeys(p for p in (*plan.warnings, *problems) if p.warning))
+    if errors := errors_in(problems):
+        raise Refused(*errors, warnings=warnings)
+    return replace(plan, warnings=warnings)
+
+
+def _taken(addresses: list[str]) -> frozenset[str]:
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        replies = pool.map(lambda address: probe.answers(address, TALOS_PORT), addresses)
+        return frozenset(itertools.compress(addresses, replies))
+
+
+def read_stack(stack: PulumiStack) -> State:
+    try:
+        return read_state(stack.resources())
+    except Locked:
+        # Enough for a first run, which has no node to ask.
+        return read_state(stack.resources(secrets=False))
+
+
+def _bad_patches(spec: Spec) -> list[Problem]:
+    """Judge the patches although the config has other faults, on the nodes that can be planned."""
+    members = tuple(
+        replace(member, settings=member.settings.model_copy(update={"vmid": 100 + index}))
+        for index, member in enumerate(spec.members)
+        if member.settings.ip
+    )
+    if spec.patches and any(member.role is Role.CONTROL_PLANE for member in members):
+        with contextlib.suppress(Refused, Failed):
+            plan = make_plan(replace(spec, members=members), Observed(), fresh_id="")
+            return [p for p in errors_in(MachineConfigs(plan).check()) if ".patches[" in p.key]
+    return []

@@ -1,1 +1,0 @@
-"""Looking before acting. The program and the commands share it, and it changes nothing."""
