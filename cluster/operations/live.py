@@ -18,6 +18,7 @@ from cluster.clients.stack import PulumiStack
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import Clock, wait_for
 from cluster.observe.proxmox import connect, list_site
+from cluster.operations.lock import ClusterLock
 from cluster.plan.images import Schematic
 from cluster.plan.model import api_url
 from cluster.plan.observed import Guest, Observed
@@ -105,6 +106,10 @@ class LiveCluster:
         """Falls over between the control planes. The VIP would go down with one of them."""
         addresses = (address for node in self.control_planes for address in node.addresses)
         return self.dial_kubernetes(*map(api_url, addresses))
+
+    @functools.cached_property
+    def lock(self) -> ClusterLock:
+        return ClusterLock(lambda: self.kubernetes if self.state.stack.api_answered else None)
 
     def talos(self, node: Node) -> Machine:
         """The node, where it answers now. Raises TalosctlError if it has two silent addresses."""

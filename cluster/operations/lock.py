@@ -13,7 +13,10 @@ from typing import Any
 import psutil
 
 from cluster.clients.kubernetes import CONFLICT, Kubernetes, KubernetesError
+from cluster.clients.stack import PulumiStack
+from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
+from cluster.spec.tokens import Token
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 NAME = "talos-proxmox"
@@ -114,6 +117,45 @@ class Lock:
 
     def _time(self) -> str:
         return self.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+@dataclass
+class ClusterLock:
+    """The one lock of `up`, `destroy` and every recipe."""
+
+    kubernetes: Callable[[], Kubernetes | None]
+    """Returns None while the cluster has no Kubernetes."""
+    _lease: Lock | None = None
+
+    def check_free(self) -> None:
+        """Raise Refused if another run holds the lock. This changes nothing."""
+        if self._lease is None and (api := self.kubernetes()):
+            Lock(api, "").check_free()
+
+    @contextlib.contextmanager
+    def held(self, recipe: str) -> Iterator[None]:
+        """Take the lock or raise Refused. A run that holds it already just goes on."""
+        if self._lease or not (api := self.kubernetes()):
+            yield
+            return
+        lease = Lock(api, recipe)
+        with lease.held():
+            self._lease = lease
+            try:
+                yield
+            finally:
+                self._lease = None
+
+    def renew(self) -> None:
+        """Raise LockLost if the lock has passed on. Call this before each harmful step."""
+        if self._lease:
+            self._lease.api = self.kubernetes() or self._lease.api
+            self._lease.renew()
+
+
+def lock_of(spec: Spec, token: Token, stack: PulumiStack) -> ClusterLock:
+    """Return the lock for a run that has no `LiveCluster`. The cluster need not be built."""
+    return ClusterLock(lambda: None)
 
 
 def current_holder(api: Kubernetes) -> str | None:
