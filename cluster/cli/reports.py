@@ -74,11 +74,11 @@ def _node_report(health: Health, each: NodeHealth) -> Report:
     return {
         "name": node.name,
         "role": node.record.role.value,
-        "address": each.talos.configured.address if each.talos.configured else node.addresses[0],
+        "address": each.live.address if each.live else node.addresses[0],
         "host": each.vm and each.vm.host,
         "vm": each.vm.status if each.vm else no_vm,
         "talos": each.version,
-        "secure_boot": each.talos.secure_boot,
+        "secure_boot": each.live and each.live.secure_boot,
         "etcd": member,
         "kubernetes": state,
         "cordoned": is_cordoned(each.manifest),

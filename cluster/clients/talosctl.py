@@ -25,6 +25,14 @@ class TalosctlError(Failed):
     """talosctl failed. The message holds no configuration."""
 
 
+class MissedDeadline(TalosctlError):
+    """No answer came in time. The node, the network or this machine may only be slow."""
+
+
+class NoConfig(TalosctlError):
+    """The node answered, and has no machine config."""
+
+
 def talosctl(
     *arguments: str, seconds: float = _WORK_SECONDS, program: str | None = None
 ) -> subprocess.CompletedProcess[str]:
@@ -38,7 +46,7 @@ def talosctl(
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise TalosctlError(f"no answer within {seconds:g} s") from None
+        raise MissedDeadline(f"no answer within {seconds:g} s") from None
     if result.returncode:
         raise TalosctlError(without_configuration(result.stderr))
     return result
@@ -114,7 +122,7 @@ def schematic_in(resources: list[Any]) -> str | None:
 def configs_in(resources: list[Any]) -> tuple[str, str | None]:
     configs = {each["metadata"]["id"]: each["spec"] for each in resources}
     if "v1alpha1" not in configs:
-        raise TalosctlError("the node has no config yet")
+        raise NoConfig("the node has no config yet")
     active, stored = configs["v1alpha1"], configs.get("persistent")
     return active, None if stored == active else stored
 

@@ -1,90 +1,137 @@
-"""What the nodes run."""
+"""The one reader of nodes. It says what each node runs, or why it is silent."""
 
-import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from enum import Flag, auto
 from typing import Any
 
 from cluster.clients.machine import Machine
-from cluster.clients.private import private_file
-from cluster.clients.talosctl import TalosctlError, configs_in, schematic_in, secure_boot_in
-from cluster.observe.relaying import ask_in_groups
+from cluster.clients.talosctl import (
+    MissedDeadline,
+    NoConfig,
+    TalosctlError,
+    configs_in,
+    schematic_in,
+    secure_boot_in,
+)
 from cluster.plan.images import Schematic
-from cluster.plan.observed import LiveNode, Software
+from cluster.plan.observed import Cause, LiveNode, Silence, Software
 from cluster.plan.records import NodeRecord
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.members import Role
-from cluster.spec.problems import Problem, Refused
 from cluster.spec.versions import Version
-from cluster.state.read import State
 
-_KINDS = ("machineconfig", "version", "extensions", "services")
-_SECURITY = "securitystate"
+Dial = Callable[[str], Machine]
+Reading = LiveNode | Silence
+
+_GROUP = 30
 
 
-def ask_nodes(state: State, away: Collection[str] = ()) -> dict[str, LiveNode]:
-    """Those that do not answer are left out. Those that may be `away` hold up no others."""
-    records = [node.record for node in state.stack.nodes.values() if node.installed]
-    if not records:
-        return {}
-    if state.authorities is None:
-        raise Refused(
-            Problem(
-                "the nodes cannot be asked what they run without the stack's secrets.",
-                "Run `just up`, or export PULUMI_CONFIG_PASSPHRASE: "
-                "a passphrase typed at Pulumi's prompt does not reach this program.",
-            )
-        )
+class Ask(Flag):
+    """What to ask of a node. Each part costs a talosctl process or two."""
+
+    CONFIG = auto()
+    """It is always asked, since its hostname tells which node has answered."""
+    SOFTWARE = auto()
+    SERVICES = auto()
+    SECURE_BOOT = auto()
+    ALL = CONFIG | SOFTWARE | SERVICES | SECURE_BOOT
+
+
+def read_nodes(
+    records: Sequence[NodeRecord], dial: Dial, asked: Ask, away: Collection[str] = ()
+) -> tuple[dict[str, LiveNode], dict[str, Silence]]:
+    """Return the nodes that answered, and why each other one did not.
+
+    To save processes, one control plane asks on behalf of a group. A single dead node fails its
+    whole group, whose nodes are then asked alone. So those that may be `away` join no group.
+    """
     steady = [each for each in records if each.name not in away and not each.former_addresses]
     relays = [each.known_addresses[0] for each in steady if each.role is Role.CONTROL_PLANE]
-    with private_file(state.authorities.talosconfig()) as talosconfig:
+    relayed = steady if relays else []
+    groups = [relayed[start : start + _GROUP] for start in range(0, len(relayed), _GROUP)]
+    groups += ([each] for each in records if each not in relayed)
+    with ThreadPoolExecutor(len(records) + len(groups) + 1) as pool:
 
-        def together(group: Sequence[NodeRecord]) -> dict[str, LiveNode]:
-            by_address = {each.known_addresses[0]: each for each in group}
-            return _ask(Machine(relays[0], talosconfig), by_address)
+        def read(group: Sequence[NodeRecord]) -> dict[str, Reading]:
+            if len(group) > 1:
+                try:
+                    return _ask(dial(relays[0]), {e.known_addresses[0]: e for e in group}, asked)
+                except TalosctlError:
+                    pass
+            alone = pool.map(lambda each: read_node(each, dial, asked), group)
+            return {each.name: reading for each, reading in zip(group, alone, strict=True)}
 
-        alone = partial(_ask_alone, talosconfig=talosconfig)
-        return ask_in_groups(records, steady if relays else [], together, alone)
+        found = {name: each for part in pool.map(read, groups) for name, each in part.items()}
+    return (
+        {name: each for name, each in found.items() if isinstance(each, LiveNode)},
+        {name: each for name, each in found.items() if isinstance(each, Silence)},
+    )
 
 
-def _ask_alone(record: NodeRecord, talosconfig: str) -> dict[str, LiveNode]:
+def read_node(record: NodeRecord, dial: Dial, asked: Ask) -> Reading:
+    """Ask one node directly, at each address that it may have."""
+    silences = []
     for address in record.known_addresses:
-        with contextlib.suppress(TalosctlError):
-            if answer := _ask(Machine(address, talosconfig), {address: record}):
-                return answer
-    return {}
+        try:
+            reading = _ask(dial(address), {address: record}, asked)[record.name]
+        except TalosctlError as error:
+            reading = Silence(cause_of(error), address)
+        if isinstance(reading, LiveNode):
+            return reading
+        silences.append(reading)
+    return silences[0]
 
 
-def _ask(through: Machine, records: dict[str, NodeRecord]) -> dict[str, LiveNode]:
-    """`records` is by address."""
-    kinds = [*_KINDS, *([_SECURITY] if any(each.secure_boot for each in records.values()) else [])]
+def cause_of(error: TalosctlError) -> Cause:
+    if isinstance(error, MissedDeadline):
+        return Cause.MISSED_DEADLINE
+    if isinstance(error, NoConfig):
+        return Cause.NO_CONFIG
+    if "certificate" in str(error):
+        return Cause.FOREIGN_CERTIFICATE
+    return Cause.REFUSED if "connection refused" in str(error) else Cause.UNREACHABLE
+
+
+def _ask(through: Machine, by_address: dict[str, NodeRecord], asked: Ask) -> dict[str, Reading]:
+    kinds = ["machineconfig"]
+    if Ask.SOFTWARE in asked:
+        kinds += ["version", "extensions"]
+    if Ask.SERVICES in asked:
+        kinds += ["services"]
+    if Ask.SECURE_BOOT in asked and any(each.secure_boot for each in by_address.values()):
+        kinds += ["securitystate"]
     with ThreadPoolExecutor(len(kinds)) as pool:
-        answers = list(pool.map(lambda kind: through.resources_at(list(records), kind), kinds))
+        answers = list(pool.map(lambda kind: through.resources_at(list(by_address), kind), kinds))
     return {
-        record.name: live
-        for at, record in records.items()
-        if (live := _live(record, at, {k: a[at] for k, a in zip(kinds, answers, strict=True)}))
+        record.name: _reading(record, at, {k: a[at] for k, a in zip(kinds, answers, strict=True)})
+        for at, record in by_address.items()
     }
 
 
-def _live(record: NodeRecord, address: str, seen: dict[str, list[Any]]) -> LiveNode | None:
+def _reading(record: NodeRecord, address: str, seen: dict[str, list[Any]]) -> Reading:
     active, staged = configs_in(seen["machineconfig"])
     config = MachineConfig(active)
     # An address that it has left may belong to another node by now.
-    if config.hostname != record.name or not seen["version"]:
-        return None
-    schematic_id = schematic_in(seen["extensions"]) or Schematic(()).id
-    services = {each["metadata"]["id"]: each["spec"] for each in seen["services"]}
+    if config.hostname != record.name:
+        return Silence(Cause.OTHER_NODE, address, config.hostname)
+    if seen.get("version") == []:
+        return Silence(Cause.UNREACHABLE, address)
+    software = None
+    if "version" in seen:
+        talos = Version.parse(seen["version"][0]["spec"]["version"])
+        schematic_id = schematic_in(seen["extensions"]) or Schematic(()).id
+        software = Software(talos, schematic_id, config.kubernetes_versions)
+    services = {each["metadata"]["id"]: each["spec"] for each in seen.get("services", ())}
     vital = ("etcd", "kubelet") if record.role is Role.CONTROL_PLANE else ("kubelet",)
-    talos = Version.parse(seen["version"][0]["spec"]["version"])
+    unhealthy = (name for name in vital if not services.get(name, {}).get("healthy"))
+    secure_boot = secure_boot_in(seen.get("securitystate", [])) if record.secure_boot else None
     return LiveNode(
-        Software(talos, schematic_id, config.kubernetes_versions),
+        software,
         runs_etcd=services.get("etcd", {}).get("running", False),
         address=address,
         staged=staged is not None,
-        unhealthy_service=next(
-            (name for name in vital if not services.get(name, {}).get("healthy")), None
-        ),
-        lacks_secure_boot=record.secure_boot and not secure_boot_in(seen[_SECURITY]),
+        unhealthy_service=next(unhealthy, None) if "services" in seen else None,
+        secure_boot=secure_boot,
+        config=active,
     )

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
-from cluster.observe.proxmox import GIB, ask, major_version, volume_gib
+from cluster.observe.proxmox import GIB, ask, list_site, major_version, volume_gib
 from cluster.observe.sdn import survey_sdn
-from cluster.plan.observed import Bridge, Guest, HighAvailability, Host, Observed, Site
+from cluster.plan.observed import Bridge, Guest, HighAvailability, Host, Observed, Site, Stack
 from cluster.plan.placement import csi_owner, free_vmid, needed_storages
 from cluster.spec.load import Spec
 
@@ -176,3 +176,9 @@ def _vmids(resources: str) -> list[int]:
 
 def _host_names(with_priorities: Iterable[str]) -> frozenset[str]:
     return frozenset(entry.partition(":")[0] for entry in with_priorities)
+
+
+def survey_site(proxmox: Proxmox, spec: Spec, stack: Stack) -> Site:
+    """List the site, and add all the details that a plan needs."""
+    with ThreadPoolExecutor() as pool:
+        return with_details(proxmox, spec, Observed(stack, list_site(proxmox)), pool)

@@ -1,9 +1,12 @@
-"""A handle on the built cluster. It goes by the state, so an edit that `up` refuses is no bar."""
+"""The connections to a built cluster.
+
+They follow the state and not the config, so they work although `up` refuses an edit.
+"""
 
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -11,23 +14,28 @@ from typing import TypeVar
 
 from cluster.clients import factory
 from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.kubernetes_objects import NODES, readiness
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.stack import PulumiStack
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import Clock, wait_for
-from cluster.observe.proxmox import connect, list_site
+from cluster.observe.etcd import Etcd, look_at_etcd
+from cluster.observe.nodes import Ask, read_node, read_nodes
+from cluster.observe.proxmox import connect, explain, list_site
+from cluster.observe.proxmox_details import survey_site
 from cluster.operations.lock import ClusterLock
 from cluster.plan.images import Schematic
 from cluster.plan.model import api_url
-from cluster.plan.observed import Guest, Observed
+from cluster.plan.observed import Guest, LiveNode, Observed, Silence, Site
 from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.render.certificates import Authorities
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.config import Timeouts
 from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
-from cluster.spec.problems import Refused
+from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import Token
 from cluster.state.read import NO_CLUSTER, Resource, State, read_state
 
@@ -35,12 +43,13 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _AT_ONCE = 64
+_FEW_NODES = 15
 # A roll through sixty nodes can take more than a day.
 _CERTIFICATE_LIFETIME = timedelta(days=7)
 
 
 class Interrupted(Exception):
-    """We were asked to stop. Not a Failed, which a wait would try again."""
+    """We were asked to stop. This is no Failed, since a wait would try that again."""
 
 
 @dataclass(frozen=True)
@@ -79,13 +88,17 @@ class LiveCluster:
     say: Callable[[str], None] = lambda line: print(f"{line}\n", end="", flush=True)
     stop: threading.Event = field(default_factory=threading.Event)
     """Once set, every wait ends with Interrupted."""
+    renew_credentials: Callable[[Authorities], None] = lambda _: None
+    """Makes the certificates that every later dial uses."""
+    _site: Site | None = field(default=None, init=False)
+    """Proxmox as last surveyed, kept only while it has a VM of ours that the state lacks."""
     _last_answers: dict[str, str] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:
         """Those that have or had a VM: control planes, then workers, each by name."""
         members = {member.name: member for member in self.spec.members}
-        records = (node.record for node in Observed(self.state.stack).built.values())
+        records = (node.record for node in Observed(self.state.stack, self._site).built.values())
         ordered = sorted(records, key=lambda record: (record.role, record.name))
         return {record.name: Node(record, members.get(record.name)) for record in ordered}
 
@@ -112,7 +125,7 @@ class LiveCluster:
         return ClusterLock(lambda: self.kubernetes if self.state.stack.api_answered else None)
 
     def talos(self, node: Node) -> Machine:
-        """The node, where it answers now. Raises TalosctlError if it has two silent addresses."""
+        """Dial the node where it answers now. Raise TalosctlError if two addresses are silent."""
         if len(node.addresses) == 1:
             return self.dial_talos(node.addresses[0])
         last = self._last_answers.get(node.name)
@@ -123,6 +136,59 @@ class LiveCluster:
                 self._last_answers[node.name] = address
                 return machine
         raise TalosctlError(f"no answer at {' or '.join(node.addresses)}")
+
+    def observe(
+        self, asked: Ask = Ask.SOFTWARE, nodes: Iterable[Node] | None = None, site: bool = False
+    ) -> Observed:
+        """Ask these nodes, or else all of them. With `site`, survey Proxmox too."""
+        surveyed = self.survey() if site else None
+        chosen = list(self.nodes.values() if nodes is None else nodes)
+        # A group saves processes, and costs a second deadline if one of its nodes is dead.
+        ready = self._ready_nodes() if len(chosen) > _FEW_NODES else ()
+        away = [node.name for node in chosen if node.name not in ready]
+        live, silent = read_nodes([node.record for node in chosen], self.dial_talos, asked, away)
+        return Observed(self.state.stack, surveyed, live, silent=silent)
+
+    def _ready_nodes(self) -> set[str]:
+        try:
+            manifests = self.kubernetes.get(NODES)["items"]
+        except Failed:
+            return set()
+        return {each["metadata"]["name"] for each in manifests if readiness(each) == "True"}
+
+    def read(self, node: Node, asked: Ask = Ask.CONFIG) -> LiveNode:
+        """Ask one node, and raise TalosctlError if it is silent."""
+        reading = read_node(node.record, self.dial_talos, asked)
+        if isinstance(reading, Silence):
+            raise TalosctlError(f"{node.name} {reading}")
+        return reading
+
+    def etcd(self, skip: Collection[str] = ()) -> Etcd:
+        """Look at etcd. The control planes in `skip` are known to be down, and are not asked."""
+        dials = {node.name: functools.partial(self.talos, node) for node in self.control_planes}
+        return look_at_etcd(dials, skip)
+
+    def survey(self) -> Site:
+        """Return Proxmox as it is now. `nodes` gains those whose VM never reached the state."""
+        stack = self.state.stack
+        try:
+            site = survey_site(self.proxmox, self.spec, stack)
+        except Failed as failure:
+            raise explain(self.spec, failure) from None
+        self._site = site if Observed(stack, site).built != Observed(stack).built else None
+        vars(self).pop("nodes", None)
+        return site
+
+    def reload(self) -> None:
+        """Read the state again after it has changed, and renew the credentials from it."""
+        self.resources = self.stack.resources()
+        self.state = read_state(self.resources)
+        if self.state.authorities:
+            self.renew_credentials(self.state.authorities)
+        if self._site:
+            self.survey()
+        for cached in ("nodes", "kubernetes"):
+            vars(self).pop(cached, None)
 
     def vms(self) -> dict[str, Guest]:
         """The nodes' VMs as they are now, wherever they are. Only those with our id tag."""
@@ -154,8 +220,16 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
     has_cluster = state.stack.api_answered or Observed(state.stack).built
     if record is None or authorities is None or not has_cluster:
         raise Refused(NO_CLUSTER)
-    kubeconfig = authorities.kubeconfig(record.issuer, _CERTIFICATE_LIFETIME)
-    with private_file(authorities.talosconfig(lifetime=_CERTIFICATE_LIFETIME)) as talosconfig:
+    kubeconfig = talosconfig = ""
+    with contextlib.ExitStack() as files:
+
+        def renew_credentials(signers: Authorities) -> None:
+            nonlocal kubeconfig, talosconfig
+            kubeconfig = signers.kubeconfig(record.issuer, _CERTIFICATE_LIFETIME)
+            text = signers.talosconfig(lifetime=_CERTIFICATE_LIFETIME)
+            talosconfig = files.enter_context(private_file(text))
+
+        renew_credentials(authorities)
         yield LiveCluster(
             spec,
             stack,
@@ -168,13 +242,14 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
             register_schematic=lambda schematic: factory.register_schematic(
                 spec.config.talos.factory, schematic, spec.trusted_roots
             ),
+            renew_credentials=renew_credentials,
         )
 
 
 def at_once(
     ask: Callable[[T], U], subjects: Iterable[T], stop: threading.Event | None = None
 ) -> list[U]:
-    """So that dead nodes cost one deadline, and not one each. Ctrl-C sets `stop`."""
+    """Ask in parallel, so that all dead nodes together cost one deadline. Ctrl-C sets `stop`."""
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         try:
             return list(pool.map(ask, subjects))

@@ -99,7 +99,7 @@ def _runs_etcd(observed: Observed) -> bool:
 
 
 def check_secure_boot(observed: Observed) -> Iterator[Problem]:
-    for name in sorted(name for name, live in observed.nodes.items() if live.lacks_secure_boot):
+    for name in sorted(name for name, live in observed.nodes.items() if live.secure_boot is False):
         remedy = (
             f"Its firmware has lost the keys, or was told to ignore them: `just replace {name}`."
         )

@@ -176,15 +176,56 @@ class Site:
 
 @dataclass(frozen=True)
 class LiveNode:
-    software: Software
+    """A node that answered under its own name, with the cluster's certificates."""
+
+    software_if_asked: Software | None = None
     runs_etcd: bool = False
     address: str = ""
-    """Where it answered."""
+    """The address at which it answered."""
     staged: bool = False
     """Its next boot will use another config."""
     unhealthy_service: str | None = None
     """The vital service that is not healthy."""
-    lacks_secure_boot: bool = False
+    secure_boot: bool | None = None
+    """This is None unless the node was built for SecureBoot, was asked, and said."""
+    config: str = field(default="", repr=False)
+    """The active machine config, with its secrets."""
+
+    @property
+    def software(self) -> Software:
+        assert self.software_if_asked, "the node was not asked for its software"
+        return self.software_if_asked
+
+
+class Cause(Enum):
+    """Why a node is silent. None of these proves that it is dead."""
+
+    MISSED_DEADLINE = auto()
+    UNREACHABLE = auto()
+    REFUSED = auto()
+    """Something holds the address, and Talos's API does not listen there."""
+    FOREIGN_CERTIFICATE = auto()
+    """The machine at the address is in maintenance mode, or belongs to another cluster."""
+    NO_CONFIG = auto()
+    OTHER_NODE = auto()
+    """Another node of this cluster answers at the address."""
+
+
+@dataclass(frozen=True)
+class Silence:
+    cause: Cause
+    address: str
+    """The address at which the node was asked."""
+    other_node: str | None = None
+
+    def __str__(self) -> str:
+        if self.cause in (Cause.FOREIGN_CERTIFICATE, Cause.NO_CONFIG):
+            return f"lacks this cluster's config at {self.address}"
+        if self.cause is Cause.OTHER_NODE:
+            return (
+                f"does not answer at {self.address}, where {self.other_node or 'another node'} does"
+            )
+        return f"does not answer at {self.address}"
 
 
 @dataclass(frozen=True)
@@ -200,6 +241,8 @@ class Observed:
     """PersistentVolumes by CSI driver. None when Kubernetes was not asked, or did not answer."""
     rebuilding: bool = False
     """A recipe is rebuilding a node. Others whose edits need the same wait their turn."""
+    silent: dict[str, Silence] = field(default_factory=dict)
+    """Why each node that was asked, and is not in `nodes`, did not answer."""
 
     def own_vm(self, name: str) -> Guest | None:
         known, record = self.stack.nodes.get(name), self.stack.record

@@ -4,22 +4,24 @@ import contextlib
 import itertools
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from cluster.clients import probe
+from cluster.clients.machine import Machine
+from cluster.clients.private import private_file
 from cluster.clients.proxmox import ProxmoxError, Unreachable, Untrusted
 from cluster.clients.stack import REBUILD_VARIABLE, Locked, PulumiStack
 from cluster.observe.kubernetes import volumes_by_driver
-from cluster.observe.nodes import ask_nodes
+from cluster.observe.nodes import Ask, read_nodes
 from cluster.observe.proxmox import check_token, connect, explain, list_site
 from cluster.observe.proxmox_details import with_details
 from cluster.plan.addon_edits import departing_drivers
 from cluster.plan.addresses import addresses_to_take
 from cluster.plan.model import TALOS_PORT, ClusterPlan
-from cluster.plan.observed import Observed
+from cluster.plan.observed import LiveNode, Observed, Silence
 from cluster.plan.planner import draft_plan, make_plan
 from cluster.preflight.addon_charts import with_inline_addons
 from cluster.preflight.air_gap import leaks
@@ -96,8 +98,27 @@ def observe(spec: Spec, token: Token, stack: PulumiStack) -> Observed:
         except (ProxmoxError, Unreachable, Untrusted) as failure:
             raise explain(spec, failure) from None
         volumes = volumes_by_driver(state) if departing_drivers(spec, state.stack) else None
-        nodes, rebuilding = asking.result(), REBUILD_VARIABLE in os.environ
-        return Observed(state.stack, detailed, nodes, probing.result(), volumes, rebuilding)
+        (nodes, silent), rebuilding = asking.result(), REBUILD_VARIABLE in os.environ
+        return Observed(state.stack, detailed, nodes, probing.result(), volumes, rebuilding, silent)
+
+
+def ask_nodes(
+    state: State, away: Collection[str] = ()
+) -> tuple[dict[str, LiveNode], dict[str, Silence]]:
+    """Read the installed nodes, with credentials that are made from the stack's secrets."""
+    records = [node.record for node in state.stack.nodes.values() if node.installed]
+    if not records:
+        return {}, {}
+    if state.authorities is None:
+        raise Refused(
+            Problem(
+                "the nodes cannot be asked what they run without the stack's secrets.",
+                "Run `just up`, or export PULUMI_CONFIG_PASSPHRASE: "
+                "a passphrase typed at Pulumi's prompt does not reach this program.",
+            )
+        )
+    with private_file(state.authorities.talosconfig()) as talosconfig:
+        return read_nodes(records, lambda address: Machine(address, talosconfig), Ask.ALL, away)
 
 
 def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.machine import EtcdMember, EtcdStatus
-from cluster.clients.talosctl import Service, TalosctlError
+from cluster.clients.talosctl import MissedDeadline, Service, TalosctlError
 from cluster.clients.waiting import Clock
 from cluster.operations.live import LiveCluster
 from cluster.render.certificates import Authorities, Authority
@@ -89,6 +89,17 @@ class FakeNode:
     def resources(self, kind):
         if kind == "staticpods":
             return []
+        if kind == "version":
+            return [{"spec": {"version": str(self.talos)}}]
+        if kind == "extensions":
+            return [{"spec": {"metadata": {"name": "schematic", "version": self.schematic}}}]
+        if kind == "services":
+            services = {name: self.service(name) for name in ("etcd", "kubelet")}
+            return [
+                {"metadata": {"id": name}}
+                | {"spec": {"running": each.state == "Running", "healthy": each.healthy}}
+                for name, each in services.items()
+            ]
         if kind == "securitystate":
             return [{"spec": {"secureBoot": self.secure_boot}}]
         configs = zip(("v1alpha1", "persistent"), self.configs(), strict=True)
@@ -144,7 +155,7 @@ class Dialled:
             for node in self.world.nodes.values():
                 if node.is_up and node.address == self.address and "no-apid" not in node.faults:
                     return getattr(node, method)(*arguments, **options)
-            raise TalosctlError("no answer within 5 s")
+            raise MissedDeadline("no answer within 5 s")
 
         return call
 

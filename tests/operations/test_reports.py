@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from cluster.cli.reports import health_report, show_health
+from cluster.observe.nodes import Ask
 from cluster.operations.actions.drain import cordon
-from cluster.operations.reports import findings, health, talos_sight
+from cluster.operations.reports import findings, health
 from cluster.operations.reports.versions import compare_versions
 from cluster.spec.versions import Version
 from tests.operations.fakes import flat
@@ -114,14 +115,14 @@ def test_many_workers_are_asked_in_a_few_calls_and_a_silent_one_is_still_found(b
     world = build({"workers": {"apps": {"count": 40, "memory": "2GiB", "host": "pve1"}}})
     world.nodes["prod-apps-07"].staged_address = "somewhere"
     world.nodes["prod-apps-08"].faults.add("dead")
-    sights = talos_sight.look_at_talos(world.cluster())
+    seen = world.cluster().observe(Ask.CONFIG)
     assert len(world.questions) <= 8
-    assert [name for name, sight in sights.items() if sight.trouble] == ["prod-apps-08"]
-    assert sights["prod-apps-07"].configured.staged
+    assert list(seen.silent) == ["prod-apps-08"]
+    assert seen.nodes["prod-apps-07"].staged
 
     world.nodes["prod-apps-09"].faults.add("no-apid")
-    sights = talos_sight.look_at_talos(world.cluster())
-    assert {name for name, s in sights.items() if s.trouble} == {"prod-apps-08", "prod-apps-09"}
+    seen = world.cluster().observe(Ask.CONFIG)
+    assert set(seen.silent) == {"prod-apps-08", "prod-apps-09"}
 
 
 def test_credentials_that_run_out_are_named_and_foreign_files_are_not(world, look):

@@ -36,7 +36,7 @@ def remedies(plan):
 
 def running(observed, name, **changes):
     live = observed.nodes[name]
-    changed = replace(live, software=replace(live.software, **changes))
+    changed = replace(live, software_if_asked=replace(live.software, **changes))
     return replace(observed, nodes=observed.nodes | {name: changed})
 
 

@@ -106,7 +106,7 @@ def test_an_upgrade_keeps_the_platform_and_signing_that_a_node_was_built_with(pr
 
 
 def test_a_node_that_lost_secure_boot_is_named(project, built):
-    warnings = project.plan(with_live(built, "cp-2", lacks_secure_boot=True)).warnings
+    warnings = project.plan(with_live(built, "cp-2", secure_boot=False)).warnings
     assert "cp-2: runs without SecureBoot" in said(warnings)
 
 

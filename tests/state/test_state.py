@@ -2,8 +2,8 @@
 
 import pytest
 
-from cluster.observe.nodes import ask_nodes
 from cluster.plan.observed import Bootstrap
+from cluster.preflight.prepare import ask_nodes
 from cluster.spec.problems import Refused
 from cluster.state.read import State, read_state
 

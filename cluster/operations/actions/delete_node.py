@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
+from cluster.observe import conditions
+from cluster.observe.etcd import Etcd
 from cluster.operations.actions import power
 from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
 from cluster.operations.actions.drain import cordon, drain
@@ -22,7 +24,6 @@ from cluster.operations.actions.volume_loss import (
     foresee_loss,
     stuck_attachments,
 )
-from cluster.operations.etcd import Etcd, look_at_etcd, may_have_etcd_data
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import Lock
 from cluster.plan.model import api_url
@@ -79,7 +80,7 @@ class Retirement:
     def __post_init__(self) -> None:
         refuse_errors(problem for each in self.to_delete for problem in each.obstacles)
         if any(each.node.is_control_plane for each in self.to_delete):
-            etcd = look_at_etcd(self.cluster)
+            etcd = self.cluster.etcd()
             self.etcd = etcd if etcd.members or self._etcd_may_have_started() else None
         if self.cluster.state.stack.api_answered:
             self.lock = Lock(self.cluster.kubernetes, self.recipe)
@@ -101,7 +102,7 @@ class Retirement:
             if not each.alive and each.vm.fate in (Fate.DELETED, Fate.GONE)
         }
         asked = [node for node in self.cluster.control_planes if node.name not in lost]
-        return any(may_have_etcd_data(self.cluster, node) for node in asked)
+        return any(_may_have_etcd_data(self.cluster, node) for node in asked)
 
     def serves(self, doomed: NodeToDelete) -> bool:
         if doomed.node.is_control_plane and self.etcd:
@@ -183,6 +184,14 @@ class Retirement:
                 ) from None
         self.loss.check_again(cluster, name)
         cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
+
+
+def _may_have_etcd_data(cluster: LiveCluster, node: Node) -> bool:
+    """Return False only if the node says that it has none."""
+    try:
+        return conditions.has_etcd_data(cluster.talos(node))
+    except Failed:
+        return True
 
 
 def shut_down(cluster: LiveCluster, doomed: NodeToDelete) -> None:

@@ -8,11 +8,11 @@ from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import Hopeless, NotYet
 from cluster.observe import conditions
+from cluster.observe.etcd import Etcd
 from cluster.operations.actions import gates
 from cluster.operations.actions.delete_node import delete_node
 from cluster.operations.actions.rebuild import unfinished
 from cluster.operations.actions.snapshots import backup_folder, take_snapshot, timestamp
-from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.spec.problems import Failed
 
@@ -101,7 +101,7 @@ def start_from(cluster: LiveCluster, snapshot: Path) -> None:
 
 def await_members(cluster: LiveCluster) -> None:
     def check() -> None:
-        etcd = look_at_etcd(cluster)
+        etcd = cluster.etcd()
         for node in cluster.control_planes:
             if node.name in etcd.troubles and etcd_state(cluster, node) == "Failed":
                 failure = cluster.talos(node).service("etcd").last_event

@@ -8,7 +8,6 @@ from cluster.clients.kubernetes_objects import NODES, condition, controller_of, 
 from cluster.clients.waiting import NotYet
 from cluster.observe import conditions
 from cluster.operations.actions.drain import pods_on
-from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node
 from cluster.plan.model import api_url
 
@@ -52,7 +51,7 @@ def _check_health(cluster: LiveCluster, node: Node, daemons: Collection[str]) ->
     conditions.service_is_healthy(machine, "kubelet")
     if node.is_control_plane:
         others = cluster.nodes.keys() - {node.name}
-        if trouble := look_at_etcd(cluster, skip=others).troubles.get(node.name):
+        if trouble := cluster.etcd(skip=others).troubles.get(node.name):
             raise NotYet(f"it {trouble}")
         own_api = cluster.dial_kubernetes(api_url(machine.address))
         conditions.api_is_ready(own_api)

@@ -18,7 +18,7 @@ from cluster.preflight import prepare
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
 from cluster.state.edit import name_of, node_urns, without
-from cluster.state.read import Resource, read_state
+from cluster.state.read import Resource
 
 _UP_TO_THE_INSTALL = ("Images", "Sdn", "Vm", "NodeConfig")
 _MACHINES = (
@@ -152,15 +152,7 @@ def run_up(cluster: LiveCluster, tokens: Mapping[str, Token], machines_only: boo
         del os.environ[REBUILD_VARIABLE]
     if status != pulumi.FINE:
         raise Failed("`pulumi up` did not finish; its reason is above.")
-    reload(cluster)
-
-
-def reload(cluster: LiveCluster) -> None:
-    """After the state has changed."""
-    cluster.resources = cluster.stack.resources()
-    cluster.state = read_state(cluster.resources)
-    for cached in ("nodes", "kubernetes"):
-        vars(cluster).pop(cached, None)
+    cluster.reload()
 
 
 def other_work(plan: ClusterPlan, names: Collection[str]) -> list[Problem]:

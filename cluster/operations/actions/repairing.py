@@ -2,17 +2,12 @@
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from cluster.clients.proxmox import Proxmox
 from cluster.clients.stack import Export, PulumiStack, resources_in
-from cluster.observe.proxmox import explain, list_site
-from cluster.observe.proxmox_details import with_details
 from cluster.operations.actions.sync_state import clear_dead_lock
-from cluster.operations.live import LiveCluster, Node
-from cluster.plan.observed import Observed, Site, Stack
-from cluster.spec.load import Spec
+from cluster.plan.observed import Site, Stack
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.state.edit import without
 from cluster.state.read import IMAGE_TYPE, downloaded_image
@@ -32,23 +27,6 @@ class Outline:
 
     def add(self, heading: str, steps: Iterable[str]) -> None:
         self.lines += [heading, *(f"  - {step}" for step in steps)]
-
-
-def survey_site(proxmox: Proxmox, spec: Spec, stack: Stack) -> Site:
-    with ThreadPoolExecutor() as pool:
-        return with_details(proxmox, spec, Observed(stack, list_site(proxmox)), pool)
-
-
-def look_around(cluster: LiveCluster) -> Site:
-    """Proxmox as it is now. `cluster.nodes` gains those whose VM never reached the state."""
-    try:
-        seen = survey_site(cluster.proxmox, cluster.spec, cluster.state.stack)
-    except Failed as failure:
-        raise explain(cluster.spec, failure) from None
-    members = {member.name: member for member in cluster.spec.members}
-    for name, known in Observed(cluster.state.stack, seen).built.items():
-        cluster.nodes.setdefault(name, Node(known.record, members.get(name)))
-    return seen
 
 
 def claim_state(stack: PulumiStack) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cluster.clients.talosctl import TalosctlError
-from cluster.operations.etcd import Etcd
+from cluster.observe.etcd import Etcd
 from cluster.operations.live import LiveCluster
 from cluster.plan.records import ClusterRecord
 from cluster.spec.problems import Failed

@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cluster.clients.stack import stack_file
+from cluster.observe.etcd import Etcd
 from cluster.operations.actions.snapshots import backup_folder, prune, take_snapshot, timestamp
 from cluster.operations.backup_file import SETTINGS, SNAPSHOT, STATE, Manifest, write_backup
-from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed
 
 
 def healthy_etcd(cluster: LiveCluster) -> Etcd:
-    etcd = look_at_etcd(cluster)
+    etcd = cluster.etcd()
     if not etcd.healthy:
         raise Failed(f"There is nothing sound to back up: {etcd}. See `just talos-health`.")
     return etcd

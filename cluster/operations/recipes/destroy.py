@@ -9,6 +9,7 @@ from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.clients.stack import Export, PulumiStack, as_secret, resources_in
 from cluster.observe import sdn
 from cluster.observe.proxmox import connect, explain
+from cluster.observe.proxmox_details import survey_site
 from cluster.operations.actions import pulumi
 from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, inspect_vm
 from cluster.operations.actions.repairing import (
@@ -19,7 +20,6 @@ from cluster.operations.actions.repairing import (
     missing_images,
     resumable,
     stranded_images,
-    survey_site,
     without_images,
 )
 from cluster.operations.actions.store_state import edit_state

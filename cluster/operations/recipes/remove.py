@@ -11,7 +11,6 @@ from cluster.operations.actions.repairing import (
     Image,
     Outline,
     image_clean_up,
-    look_around,
     resumable,
     stranded_images,
     without_images,
@@ -53,7 +52,7 @@ class Removal:
                 self.journal.write(cluster.record)
                 forget = partial(self._without, name)
                 copy = edit_state(cluster.stack, cluster.record, "remove", forget)
-                del cluster.nodes[name]
+                cluster.reload()
                 cluster.say(f"{name} is removed. The state as it was: {copy}")
         self.journal.discard(cluster.record)
 
@@ -67,7 +66,7 @@ def plan_removal(
     drains: bool = True,
     drops_last_replicas: bool = False,
 ) -> Removal:
-    site, journal = look_around(cluster), RemoveJournal.read(cluster.record)
+    site, journal = cluster.survey(), RemoveJournal.read(cluster.record)
     words_left = [
         word for word in words if node_called(cluster, word) or word not in journal.removed
     ]

@@ -15,7 +15,6 @@ from cluster.operations.actions.repairing import (
     Image,
     Outline,
     image_clean_up,
-    look_around,
     missing_images,
     resumable,
     stranded_images,
@@ -73,7 +72,7 @@ class Replacement:
         edit = partial(_without, [doomed], self.images)
         if copy := edit_state(cluster.stack, cluster.record, "replace", edit):
             cluster.say(f"The state as it was: {copy}")
-        del cluster.nodes[name]
+        cluster.reload()
         self.journal.deleted = sorted({*self.journal.deleted, name})
         self.journal.write(cluster.record)
 
@@ -103,7 +102,7 @@ def plan_replacement(
     again: bool = False,
     drops_last_replicas: bool = False,
 ) -> Replacement:
-    site, outline = look_around(cluster), Outline()
+    site, outline = cluster.survey(), Outline()
     journal = _journal(cluster, words, again)
     named = [cluster.nodes[name] for name in journal.wanted if name not in journal.deleted]
     # `up` refuses to run while any node's VM is missing.

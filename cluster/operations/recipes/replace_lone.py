@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster.clients.kubernetes import KubernetesError
+from cluster.observe.etcd import Etcd
 from cluster.operations.actions.etcd_exit import NO_QUORUM
-from cluster.operations.actions.repairing import Outline, look_around
+from cluster.operations.actions.repairing import Outline
 from cluster.operations.actions.volume_loss import (
     DROP_FLAG,
     VolumeLoss,
@@ -14,7 +15,6 @@ from cluster.operations.actions.volume_loss import (
     longhorn_among,
 )
 from cluster.operations.backup_file import digest, read_backup
-from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.recipes.backup import back_up
 from cluster.operations.recipes.restore.control_planes import (
@@ -57,13 +57,13 @@ def interrupted_lone_replacement(cluster: LiveCluster, words: Sequence[str]) -> 
     journal = RestoreJournal.of(cluster, RestoreJournal.read(cluster.record).snapshot)
     if not set(words) <= set(journal.replacing):
         return None
-    return journal.file if journal.all_wiped or not look_at_etcd(cluster).has_quorum else None
+    return journal.file if journal.all_wiped or not cluster.etcd().has_quorum else None
 
 
 def plan_lone_replacement(
     cluster: LiveCluster, tokens: Mapping[str, Token], node: Node, drops_last_replicas: bool = False
 ) -> LoneReplacement:
-    seen, etcd = look_around(cluster), look_at_etcd(cluster)
+    seen, etcd = cluster.survey(), cluster.etcd()
     if not etcd.has_quorum:
         raise Refused(Problem(f"{node.name} holds the only etcd, and {etcd}.", NO_QUORUM))
     outline = Outline([f"{node.name} is the only control plane, so this begins with a backup."])

@@ -89,24 +89,24 @@ def _fault(health: Health, each: NodeHealth) -> Problem | None:
     replace = f"`just replace {name}`"
     if vm is None and not isinstance(health.site, Failed):
         message, remedy = f"has no VM {each.node.record.vmid} in Proxmox", f"Run {replace}."
-    elif vm and vm.status == "unknown" and not (_is_lost(health, vm) and each.talos.trouble):
+    elif vm and vm.status == "unknown" and not (_is_lost(health, vm) and each.silence):
         message = f"Proxmox cannot reach its VM on {vm.host}"
         remedy = "The VM may be running. See `pvecm status` and `systemctl status pveproxy` there."
     elif vm and vm.status == "unknown":
         message = f"its host {vm.host} is offline"
         remedy = f"Start the host. If it is lost, give the node another and run {replace}."
-    elif vm and vm.status != "running" and each.talos.trouble:
+    elif vm and vm.status != "running" and each.silence:
         evacuated = cordoned_by(each.manifest) == EVACUATE
         message = "is evacuated" if evacuated else f"its VM is {vm.status}"
         command = f"restart {name}" if has_api and not evacuated else f"evacuate {vm.host} --undo"
         remedy = f"Run `just {command}` to start it."
-    elif each.talos.trouble:
-        message = f"Talos {each.talos.trouble} at {' or '.join(each.node.addresses)}"
+    elif each.silence:
+        message = f"Talos {each.silence}"
         remedy = f"See its console. Run `just restart {name}`, or {replace} if its disk is lost."
     elif trouble := health.etcd.troubles.get(name):
         message, remedy = trouble, f"See `{talosctl} service etcd`. If it stays so, run {replace}."
-    elif each.talos.api_trouble and has_api:
-        message = f"its API server is not ready: {each.talos.api_trouble}"
+    elif each.api_trouble and has_api:
+        message = f"its API server is not ready: {each.api_trouble}"
         remedy = f"See `{talosctl} get staticpodstatus`."
     elif has_api and readiness(each.manifest) != "True":
         why = condition(each.manifest, "Ready").get("message", "it has not joined").rstrip(".")
@@ -123,7 +123,7 @@ def _is_lost(health: Health, vm: Guest) -> bool:
 
 def _cordon(health: Health, each: NodeHealth) -> Problem | None:
     name, recipe = each.node.name, cordoned_by(each.manifest)
-    if not is_cordoned(each.manifest) or (recipe == EVACUATE and each.talos.trouble):
+    if not is_cordoned(each.manifest) or (recipe == EVACUATE and each.silence):
         return None
     if recipe is None:
         remedy = f"Run `kubectl uncordon {name}` when it should take pods again."
@@ -138,8 +138,8 @@ def _cordon(health: Health, each: NodeHealth) -> Problem | None:
 
 def _of_settings(each: NodeHealth) -> Iterator[Problem]:
     name = each.node.name
-    if each.node.record.secure_boot and each.talos.configured and not each.talos.secure_boot:
-        state = "did not say whether it has" if each.talos.secure_boot is None else "runs without"
+    if each.node.record.secure_boot and each.live and not each.live.secure_boot:
+        state = "did not say whether it has" if each.live.secure_boot is None else "runs without"
         remedy = f"See the VM's EFI disk and firmware; `just replace {name}` enrols the keys anew."
         yield Problem(f"{state} SecureBoot, which the config asks for.", remedy, name)
     if each.pending:

@@ -11,18 +11,18 @@ from typing import Any, TypeVar
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.kubernetes_objects import NODES, readiness
 from cluster.observe import addon_conditions, proxmox_details, workloads
+from cluster.observe.etcd import Etcd
+from cluster.observe.nodes import Ask
 from cluster.observe.proxmox import list_site
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
-from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import current_holder
 from cluster.operations.recipes.restart import pending
 from cluster.operations.reports.expiry import Expiry, expiries
-from cluster.operations.reports.talos_sight import TalosSight, look_at_talos
-from cluster.operations.running import Configured
 from cluster.plan.host_loss import HostLoss, host_losses
-from cluster.plan.observed import Guest, Observed, Site
+from cluster.plan.model import api_url
+from cluster.plan.observed import Guest, LiveNode, Observed, Silence, Site
 from cluster.spec.problems import Failed
 from cluster.state.read import RELEASE_TYPE, Resource
 
@@ -44,14 +44,17 @@ class KubernetesSight:
 class NodeHealth:
     node: Node
     vm: Guest | None
-    talos: TalosSight
+    live: LiveNode | None
+    silence: Silence | None
     manifest: Any
     version: str | None
-    """Of Talos, if it answers."""
+    """The version of Talos, if it answers."""
+    api_trouble: str | None = None
+    """Why a control plane's own API server is not ready."""
 
     @property
     def pending(self) -> list[str]:
-        return pending(self.node, self.vm.pending if self.vm else (), self.talos.configured)
+        return pending(self.node, self.vm.pending if self.vm else (), self.live)
 
 
 @dataclass(frozen=True)
@@ -68,16 +71,18 @@ def look_at_health(cluster: LiveCluster) -> Health:
     with ThreadPoolExecutor() as pool:
         proxmox = pool.submit(_attempt, lambda: _look_at_proxmox(cluster))
         kubernetes = pool.submit(_attempt, lambda: _look_at_kubernetes(cluster))
-        etcd = pool.submit(look_at_etcd, cluster)
-        sights = look_at_talos(cluster)
+        etcd = pool.submit(cluster.etcd)
+        talos = cluster.observe(Ask.SECURE_BOOT)
     hosts, api = proxmox.result(), kubernetes.result()
     observed = Observed(cluster.state.stack, None if isinstance(hosts, Failed) else hosts)
 
     def put_together(node: Node) -> NodeHealth:
-        sight = sights[node.name]
+        live, silence = talos.nodes.get(node.name), talos.silent.get(node.name)
         manifest = None if isinstance(api, Failed) else api.manifests.get(node.name)
-        version = _version(cluster, sight.configured, manifest) if sight.configured else None
-        return NodeHealth(node, observed.own_vm(node.name), sight, manifest, version)
+        version = _version(cluster, live, manifest) if live else None
+        trouble = _api_trouble(cluster, live) if live and node.is_control_plane else None
+        vm = observed.own_vm(node.name)
+        return NodeHealth(node, vm, live, silence, manifest, version, trouble)
 
     healths = at_once(put_together, cluster.nodes.values())
     losses = _losses(healths, etcd.result(), observed.site) if observed.site else []
@@ -91,13 +96,18 @@ def _attempt(look: Callable[[], T]) -> T | Failed:
         return failure
 
 
-def _version(cluster: LiveCluster, configured: Configured, manifest: Any) -> str | None:
+def _api_trouble(cluster: LiveCluster, live: LiveNode) -> str | None:
+    failure = _attempt(cluster.dial_kubernetes(api_url(live.address)).check_ready)
+    return str(failure) if failure else None
+
+
+def _version(cluster: LiveCluster, live: LiveNode, manifest: Any) -> str | None:
     """A kubelet that reports has said it already."""
     if readiness(manifest) == "True" and (
         found := re.search(r"v\d+\.[\w.-]+", manifest["status"]["nodeInfo"].get("osImage", ""))
     ):
         return found[0]
-    version = _attempt(cluster.dial_talos(configured.address).version)
+    version = _attempt(cluster.dial_talos(live.address).version)
     return None if isinstance(version, Failed) else str(version)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster.clients.kubernetes_objects import NODES, kubelet_version
+from cluster.observe.nodes import Ask
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.recipes.upgrade import Target
-from cluster.operations.running import read_systems
 from cluster.spec.problems import Failed
 
 
@@ -40,7 +40,8 @@ class NodeVersions:
 
 
 def compare_versions(cluster: LiveCluster, nodes: Sequence[Node]) -> list[NodeVersions]:
-    pins, systems = cluster.spec.versions, read_systems(cluster, nodes)
+    pins, seen = cluster.spec.versions, cluster.observe(Ask.SOFTWARE, nodes)
+    systems = {name: live.software for name, live in seen.nodes.items()}
     try:
         manifests = cluster.kubernetes.get(NODES)["items"]
     except Failed:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.stack import Export
+from cluster.observe.etcd import Etcd
 from cluster.operations.actions import etcd_recovery, rebuild
 from cluster.operations.actions.delete_node import NodeToDelete, inspect_nodes, shut_down
 from cluster.operations.actions.delete_vm import Fate, delete_vm
@@ -24,7 +25,6 @@ from cluster.operations.actions.repairing import (
 from cluster.operations.actions.store_state import edit_state
 from cluster.operations.actions.volume_loss import warn_of_wiped_replicas
 from cluster.operations.backup_file import Backup
-from cluster.operations.etcd import Etcd
 from cluster.operations.journal import Journal
 from cluster.operations.live import LiveCluster
 from cluster.operations.lock import Lock
@@ -96,7 +96,7 @@ class Recovery:
         )
         if edited:
             cluster.say(f"The state as it was: {edited}")
-        rebuild.reload(cluster)
+        cluster.reload()
         # Before any VM is built, which would otherwise join the old etcd.
         etcd_recovery.wipe(cluster, survivors)
         installed = {name for name, node in cluster.state.stack.nodes.items() if node.installed}

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from cluster.clients.stack import resources_in
+from cluster.observe.etcd import Etcd
 from cluster.observe.proxmox import connect, explain, list_site
 from cluster.operations.actions import rebuild
-from cluster.operations.actions.repairing import Outline, look_around
+from cluster.operations.actions.repairing import Outline
 from cluster.operations.backup_file import Backup, digest
-from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, live_cluster
 from cluster.operations.recipes.restore.checks import is_serving, mismatches
 from cluster.operations.recipes.restore.control_planes import (
@@ -76,9 +76,9 @@ def planned_restoration(
         spec, token, rebuild.SupposedStack(supposed=destination.resources)
     ) as cluster:
         cluster.stack = destination.stack
-        seen = look_around(cluster)
+        seen = cluster.survey()
         refuse_errors(mismatches(cluster, seen, backup))
-        recovery, etcd = None, look_at_etcd(cluster)
+        recovery, etcd = None, cluster.etcd()
         journal = RestoreJournal.of(cluster, digest(backup.snapshot))
         if state_only:
             outline.lines.append("No node is touched.")
