@@ -14,6 +14,8 @@ import typer
 from cluster.cli import project
 from cluster.clients.stack import PulumiStack
 from cluster.operations.live import LiveCluster, live_cluster
+from cluster.operations.procedure import Question
+from cluster.operations.runner import Runner
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN
 
@@ -47,6 +49,18 @@ def heed_signals() -> None:
         # nohup has asked for SIGHUP to be ignored.
         if signal.getsignal(ending) is not signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
+
+
+def runner(dry_run: bool, yes: bool) -> Runner:
+    """Return the runner that talks to the user's terminal."""
+
+    def ask(question: Question) -> None:
+        if question.cluster_name:
+            confirm_by_name(yes, "the cluster's name", question.cluster_name)
+        else:
+            confirm(yes, question.text)
+
+    return Runner(ask, say, warn, lambda text: print(text, flush=True), dry_run)
 
 
 def confirm(yes: bool, question: str = "Go on?") -> None:

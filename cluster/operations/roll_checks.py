@@ -13,7 +13,6 @@ from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.lock import Lock
 from cluster.operations.roll_steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
 from cluster.spec.problems import Problem, Refused, refuse_errors
 
@@ -34,10 +33,10 @@ class Start:
         return self.cordoned_by(node) in (UPGRADE, UPGRADE_KUBERNETES, RESTART)
 
 
-def begin(cluster: LiveCluster, recipe: str) -> Start:
-    """Refuses while someone else rolls."""
+def begin(cluster: LiveCluster) -> Start:
+    """Read the Nodes. Raise Refused without Kubernetes, or while another run holds the lock."""
     try:
-        Lock(cluster.kubernetes, recipe).check_free()
+        cluster.lock.check_free()
         nodes = cluster.kubernetes.get(NODES)["items"]
     except KubernetesError as error:
         message = f"the Kubernetes API is needed, and {error}."
@@ -47,7 +46,7 @@ def begin(cluster: LiveCluster, recipe: str) -> Start:
 
 
 def let_reboots_end(cluster: LiveCluster, start: Start, nodes: Collection[Node]) -> None:
-    """A node that an interrupted run left on its way down would be rebooted a second time."""
+    """Wait for the nodes that an interrupted run left going down, or they would reboot twice."""
     unfinished = [node for node in nodes if start.is_unfinished(node)]
     vms = cluster.vms() if unfinished else {}
 
@@ -67,7 +66,7 @@ def let_reboots_end(cluster: LiveCluster, start: Start, nodes: Collection[Node])
 @dataclass(frozen=True)
 class Checked:
     steps: list[Step]
-    """In their order, as long as etcd keeps its leader."""
+    """The steps in the order that they take if etcd keeps its leader."""
     warnings: list[str]
     outage: bool
     """The only control plane goes down, and the Kubernetes API with it."""

@@ -62,7 +62,7 @@ class Roll:
     """The nodes that it should deal with and cannot, each with the reason."""
     beforehand: Callable[[], None] = _nothing
     """Runs once the user has agreed, before any node is touched."""
-    afterwards: Callable[[], None] = _nothing
+    afterwards: Callable[[], None] | None = None
     """Runs once nothing is left to do."""
 
     @property
@@ -71,5 +71,5 @@ class Roll:
 
 
 def finishing(node: Node) -> Step:
-    """For a node that has been through its reboot, but was never uncordoned."""
+    """Return the step for a node that has been through its reboot, but was never uncordoned."""
     return Step(node, "finish an earlier run: check its health and uncordon it", Effect.RETURNS)

@@ -2,9 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cluster.clients.kubernetes_objects import NODES, is_cordoned, readiness
 from cluster.operations.actions import gates, power
@@ -18,8 +18,9 @@ from cluster.operations.actions.drain import (
 from cluster.operations.actions.snapshots import snapshot_before
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import Interrupted, LiveCluster
-from cluster.operations.lock import Lock, LockLost
-from cluster.operations.roll_checks import in_order, quorum_objection
+from cluster.operations.lock import LockLost
+from cluster.operations.procedure import Action, Procedure, Question, Stopped, note
+from cluster.operations.roll_checks import check_roll, in_order, quorum_objection
 from cluster.operations.roll_steps import Declined, Effect, Roll, Step
 from cluster.plan.model import api_url
 from cluster.spec.problems import Failed
@@ -27,36 +28,71 @@ from cluster.spec.problems import Failed
 _UNTOUCHED, _DONE = "not touched", "done"
 
 
-class Stopped(Failed):
-    """A roll ended early."""
+@dataclass(frozen=True)
+class Pace:
+    parallel: int = 1
+    """How many workers go at a time."""
+    heeds_longhorn: bool = True
 
-    def __init__(self, cause: str, states: dict[str, str]) -> None:
-        super().__init__(cause)
-        self.states = states
-        """What became of each node that had a step."""
+
+ONE_BY_ONE = Pace()
+
+
+def rolling(cluster: LiveCluster, roll: Roll, pace: Pace, idle: str, after: str) -> Procedure:
+    """Check a roll and return its procedure. `idle` is said if it has no step, or else `after`."""
+    if roll.is_empty:
+        line = "Nothing to do for the others." if roll.left_out else f"Nothing to do. {idle}"
+        stages = [note(line), *([Action(roll.afterwards)] if roll.afterwards else [])]
+        locks = roll.afterwards is not None
+        return Procedure(
+            roll.recipe, cluster, stages, left_out=roll.left_out, question=None, locks=locks
+        )
+    checked = check_roll(cluster, roll)
+    outage = "there is one control plane, so the Kubernetes API is away while it is down."
+    return Procedure(
+        roll.recipe,
+        cluster,
+        [Roller(cluster, replace(roll, steps=checked.steps), pace)],
+        [*checked.warnings, *([outage] if checked.outage else [])],
+        left_out=roll.left_out,
+        question=Question("Take the cluster down for that?") if checked.outage else Question(),
+        closing=f"Done. {after}",
+    )
 
 
 @dataclass
 class Roller:
+    """The stage that drains each node, acts on it, and waits until it is healthy again."""
+
     cluster: LiveCluster
     roll: Roll
-    parallel: int = 1
-    heed_longhorn: bool = True
+    pace: Pace
     _states: dict[str, str] = field(default_factory=dict, init=False)
     _cordoned: set[str] = field(default_factory=set, init=False)
-    """By this run, and not acted on yet."""
+    """The nodes that this run has cordoned and not acted on yet."""
+
+    def describe(self) -> Iterator[str]:
+        roll = self.roll
+        yield f"Plan for the cluster {self.cluster.record.name}:"
+        width = max((len(step.node.name) for step in roll.steps), default=0)
+        yield from (f"  {step.node.name:{width}}  {step.summary}" for step in roll.steps)
+        if roll.finale:
+            yield f"  {roll.finale.summary}"
+        if any(step.disrupts for step in roll.steps):
+            yield (
+                "After an etcd snapshot, each node is drained first. Control planes go one at a "
+                f"time, the leader last; workers {self.pace.parallel} at a time."
+            )
 
     def run(self) -> None:
-        """Raises Refused if the lock is taken, and Stopped for all that goes wrong later."""
+        """Take every step, and raise Stopped for whatever goes wrong."""
         self._states = {step.node.name: _UNTOUCHED for step in self.roll.steps}
-        self._lock = Lock(self.cluster.kubernetes, self.roll.recipe)
-        with self._lock.held():
-            try:
-                self._go()
-            except (KeyboardInterrupt, Interrupted):
-                raise self._stopped("Interrupted.") from None
-            except (Failed, LockLost, OSError) as failure:
-                raise self._stopped(str(failure)) from None
+        try:
+            self._go()
+        except (KeyboardInterrupt, Interrupted):
+            raise self._stopped("Interrupted.") from None
+        except (Failed, LockLost, OSError) as failure:
+            raise self._stopped(str(failure)) from None
 
     def _go(self) -> None:
         cluster, roll = self.cluster, self.roll
@@ -80,18 +116,19 @@ class Roller:
                 self._spare_volumes(batch)
             self._take_together(batch)
             left = [step for step in left if step not in batch]
-        if roll.steps and not stopping and self.heed_longhorn:
+        if roll.steps and not stopping and self.pace.heeds_longhorn:
             gates.await_volumes(cluster)
         if roll.finale:
             self._renew_lock()
             roll.finale.act()
-        roll.afterwards()
+        if roll.afterwards:
+            roll.afterwards()
 
     def _next_batch(self, left: list[Step]) -> list[Step]:
         if any(step.node.is_control_plane for step in left):
             left = in_order(left, look_at_etcd(self.cluster))
         workers = itertools.takewhile(lambda step: not step.node.is_control_plane, left)
-        return list(workers)[: self.parallel] or left[:1]
+        return list(workers)[: self.pace.parallel] or left[:1]
 
     def _take_together(self, steps: Sequence[Step]) -> None:
         if len(steps) == 1:
@@ -178,11 +215,14 @@ class Roller:
         return Stopped(cause, self._states)
 
     def _renew_lock(self) -> None:
-        self.cluster.wait("the lock to be renewed", self._lock.renew, self.cluster.timeouts.health)
+        cluster = self.cluster
+        cluster.wait("the lock to be renewed", cluster.lock.renew, cluster.timeouts.health)
 
     def _spare_volumes(self, next_steps: list[Step]) -> None:
-        """Longhorn rebuilds nothing on a node that is down or cordoned, so these need not wait."""
-        if self.heed_longhorn and self._in_service() & {step.node.name for step in next_steps}:
+        """Wait for Longhorn, unless these nodes are out of service: it cannot heal on those."""
+        if self.pace.heeds_longhorn and self._in_service() & {
+            step.node.name for step in next_steps
+        }:
             gates.await_volumes(self.cluster)
 
     def _in_service(self) -> set[str]:
@@ -193,7 +233,7 @@ class Roller:
         }
 
     def _reach(self, step: Step, doing: str, state: str) -> None:
-        """`state` is what the node is left in if the roll stops now."""
+        """Report progress. `state` is what the node is left in if the roll stops now."""
         name = step.node.name
         self._states[name] = state
         done = sum(each in (_DONE, "drained and stopped") for each in self._states.values())

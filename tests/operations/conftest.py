@@ -2,8 +2,9 @@ import base64
 
 import pytest
 
-from cluster.cli.rolling import Run
+from cluster.cli.operating import runner
 from cluster.clients import talosctl_releases
+from cluster.operations.roller import Pace
 from cluster.sandbox.pki import KeyPair
 from cluster.spec.versions import Version
 from tests.operations.fakes import World
@@ -41,8 +42,8 @@ def build(project, authority, clients, monkeypatch):
 def carry_out():
     """Runs a recipe as its command does, on a fresh view of the world."""
 
-    def run(world, plan, *arguments, dry_run=False, yes=True, **options):
-        cluster = world.cluster()
-        Run(cluster, dry_run, yes, **options).carry_out(lambda: plan(cluster, *arguments), "", "")
+    def run(world, plan, *arguments, dry_run=False, yes=True, parallel=1, skip_longhorn=False):
+        cluster, pace = world.cluster(), Pace(parallel, not skip_longhorn)
+        runner(dry_run, yes).run(lambda: plan(cluster, *arguments, pace))
 
     return run

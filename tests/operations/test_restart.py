@@ -2,10 +2,11 @@
 
 import pytest
 
+from cluster.operations.procedure import Stopped
 from cluster.operations.recipes import evacuate
 from cluster.operations.recipes.restart import plan_restart
-from cluster.operations.roller import Stopped
 from cluster.spec.problems import Refused
+from tests.operations.fakes import flat
 from tests.support import GONE
 
 WORKERS = ["worker-1", "worker-2", "worker-3"]
@@ -31,7 +32,7 @@ def test_by_default_only_what_is_pending_restarts(world, restart, capsys):
     assert world.events("reboot") == ["cp-1", "worker-1", "worker-3"]
     assert world.nodes["worker-3"].address == "10.0.0.33"
     assert "worker-3  restart for address 10.0.0.33" in capsys.readouterr().out
-    assert plan_restart(world.cluster(), (), ()).is_empty
+    assert "Nothing to do." in flat(plan_restart(world.cluster(), (), ()).lines)
 
 
 def test_what_is_still_pending_afterwards_stops_the_roll(world, restart):
@@ -79,7 +80,7 @@ def test_evacuation_follows_the_vms_and_keeps_them_off_until_undone(world, carry
     assert [event for event, _ in world.log[1:5]] == ["cordon", "cordon", "cordon", "evict"]
     assert world.events("shutdown") == world.cordoned() == here
     assert [world.nodes[name].onboot for name in here] == [0, 0, 0]
-    assert evacuate.plan_evacuation(world.cluster(), "pve2").is_empty
+    assert "Nothing to do." in flat(evacuate.plan_evacuation(world.cluster(), "pve2").lines)
     with pytest.raises(Refused, match="evacuate pve2 --undo"):
         restart("worker-2")
     with pytest.raises(Refused, match="lose quorum without cp-1"):
@@ -88,7 +89,7 @@ def test_evacuation_follows_the_vms_and_keeps_them_off_until_undone(world, carry
     carry_out(world, evacuate.plan_return, "pve2")
     assert (sorted(world.events("start")), world.cordoned()) == (here, [])
     assert {node.onboot for node in world.nodes.values()} == {1}
-    assert evacuate.plan_return(world.cluster(), "pve2").is_empty
+    assert "Nothing to do." in flat(evacuate.plan_return(world.cluster(), "pve2").lines)
 
 
 def test_a_host_with_two_of_three_control_planes_is_refused(world, carry_out):
@@ -104,8 +105,6 @@ def test_a_lone_control_plane_stops_last_and_starts_first(build, carry_out):
     assert world.events("shutdown") == ["worker-1", "cp-1"]
     # It could not be released without the API, and has expired by the end of the maintenance.
     world.kubernetes.lease = None
-    cluster = world.cluster()
-    evacuate.bring_back_api(cluster, evacuate.missed_control_planes(cluster, "pve1"))
     carry_out(world, evacuate.plan_return, "pve1")
     assert (world.events("start"), world.cordoned()) == (["cp-1", "worker-1"], [])
 

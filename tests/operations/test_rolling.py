@@ -8,9 +8,9 @@ import pytest
 
 from cluster.operations.actions.drain import cordon
 from cluster.operations.lock import LEASE_SECONDS
+from cluster.operations.procedure import Stopped
 from cluster.operations.recipes.restart import plan_restart
 from cluster.operations.recipes.upgrade import plan_upgrade
-from cluster.operations.roller import Stopped
 from cluster.spec.problems import Failed, Refused
 from tests.operations.fakes import flat
 from tests.support import GONE, ONE_NODE

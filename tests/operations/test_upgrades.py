@@ -1,9 +1,9 @@
 import pytest
 
 from cluster.clients import talosctl_releases
+from cluster.operations.procedure import Stopped
 from cluster.operations.recipes.upgrade import plan_upgrade
 from cluster.operations.recipes.upgrade_kubernetes import plan_kubernetes_upgrade
-from cluster.operations.roller import Stopped
 from cluster.plan.images import Schematic
 from cluster.spec.problems import Refused
 from tests.operations.fakes import flat
@@ -41,7 +41,7 @@ def test_an_image_after_the_address_must_be_the_nodes_own(gpu_world, carry_out):
 
 def test_a_changed_schematic_is_a_reason_to_upgrade(build, carry_out):
     world = build()
-    assert plan_upgrade(world.cluster(), (), ()).is_empty
+    assert "Nothing to do." in flat(plan_upgrade(world.cluster(), (), ()).lines)
     world.project.pin({"images/base/extensions": GPU})
     carry_out(world, plan_upgrade, (), ("general",))
     assert world.events("reboot") == ["worker-1", "worker-2", "worker-3"]
@@ -117,7 +117,7 @@ def test_staged_configs_are_settled_before_kubernetes_moves(behind, carry_out):
     carry_out(behind, plan_kubernetes_upgrade)
     acts = [event for event, _ in behind.log if "cordon" not in event]
     assert acts == ["snapshot", "reboot", "upgrade-k8s"]
-    assert plan_kubernetes_upgrade(behind.cluster()).is_empty
+    assert "Nothing to do." in flat(plan_kubernetes_upgrade(behind.cluster()).lines)
 
 
 def test_a_config_that_is_staged_meanwhile_is_not_overwritten(behind, carry_out):
@@ -144,7 +144,7 @@ def test_an_upgrade_that_stopped_after_the_last_kubelet_is_still_finished(behind
         carry_out(behind, plan_kubernetes_upgrade)
     carry_out(behind, plan_kubernetes_upgrade)
     assert len(behind.commands) == 2
-    assert plan_kubernetes_upgrade(behind.cluster()).is_empty
+    assert "Nothing to do." in flat(plan_kubernetes_upgrade(behind.cluster()).lines)
 
 
 def test_kubernetes_does_not_move_without_every_node(behind):
@@ -159,7 +159,7 @@ def test_kubernetes_needs_a_talosctl_as_new_as_the_nodes(build, clients):
     assert "talosctl v1.12.6 does not upgrade Kubernetes on Talos v1.13.9" in refused
     assert "/v1.13.9/talosctl-" in refused
     clients.append("v1.13.2")
-    assert "with talosctl v1.13.2" in plan_kubernetes_upgrade(world.cluster()).finale.summary
+    assert "with talosctl v1.13.2" in flat(plan_kubernetes_upgrade(world.cluster()).lines)
 
 
 @pytest.mark.parametrize("air_gapped", [False, True])
@@ -173,7 +173,7 @@ def test_a_missing_talosctl_is_downloaded_while_planning_unless_air_gapped(
     if air_gapped:
         assert "put it in the folder" in refusal(plan_kubernetes_upgrade, world)
     else:
-        assert "with talosctl v1.13.9" in plan_kubernetes_upgrade(world.cluster()).finale.summary
+        assert "with talosctl v1.13.9" in flat(plan_kubernetes_upgrade(world.cluster()).lines)
     assert list(map(str, downloads)) == ([] if air_gapped else ["v1.13.9"])
 
 

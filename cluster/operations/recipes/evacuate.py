@@ -5,14 +5,16 @@ from cluster.operations import roll_checks
 from cluster.operations.actions import gates, power
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.procedure import Action, Procedure
 from cluster.operations.roll_steps import EVACUATE, Effect, Roll, Step
+from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
 from cluster.operations.running import read_systems
 from cluster.spec.parse import closest
 from cluster.spec.problems import Problem, Refused
 
 
 def nodes_on(cluster: LiveCluster, host: str) -> list[Node]:
-    """Where the VMs are now, which a migration may have changed."""
+    """Return the nodes whose VMs are on the host now, which a migration may have changed."""
     hosts = list_site(cluster.proxmox).hosts
     if host not in hosts:
         meant = closest(host, hosts)
@@ -23,11 +25,17 @@ def nodes_on(cluster: LiveCluster, host: str) -> list[Node]:
     return [cluster.nodes[name] for name, vm in cluster.vms().items() if vm.host == host]
 
 
-def plan_evacuation(cluster: LiveCluster, host: str) -> Roll:
+def plan_evacuation(cluster: LiveCluster, host: str, pace: Pace = ONE_BY_ONE) -> Procedure:
     running = [node for node in nodes_on(cluster, host) if power.is_running(cluster, node)]
     if running:
-        roll_checks.let_reboots_end(cluster, roll_checks.begin(cluster, EVACUATE), running)
-    return Roll(EVACUATE, [_stop_step(cluster, node) for node in running])
+        roll_checks.let_reboots_end(cluster, roll_checks.begin(cluster), running)
+    return rolling(
+        cluster,
+        Roll(EVACUATE, [_stop_step(cluster, node) for node in running]),
+        pace,
+        idle=f"No node runs on {host}.",
+        after=f"After the maintenance, run `just evacuate {host} --undo`.",
+    )
 
 
 def _stop_step(cluster: LiveCluster, node: Node) -> Step:
@@ -40,9 +48,8 @@ def _stop_step(cluster: LiveCluster, node: Node) -> Step:
     return Step(node, "shut down", Effect.STOPS, act, stops_vm=True)
 
 
-def missed_control_planes(cluster: LiveCluster, host: str) -> list[Node]:
-    """The host's stopped control planes, if etcd cannot work without them. There is no lock to
-    take until they are back."""
+def _missed_control_planes(cluster: LiveCluster, host: str) -> list[Node]:
+    """Return the host's stopped control planes, if etcd cannot work without them."""
     nodes = (node for node in nodes_on(cluster, host) if node.is_control_plane)
     stopped = [node for node in nodes if not power.is_running(cluster, node)]
     if stopped and look_at_etcd(cluster, [node.name for node in stopped]).has_quorum:
@@ -50,21 +57,41 @@ def missed_control_planes(cluster: LiveCluster, host: str) -> list[Node]:
     return stopped
 
 
-def bring_back_api(cluster: LiveCluster, control_planes: list[Node]) -> None:
+def _bring_back_api(cluster: LiveCluster, control_planes: list[Node]) -> None:
     at_once(lambda node: power.start(cluster, node), control_planes, cluster.stop)
     seconds = cluster.timeouts.boot + cluster.timeouts.health
     cluster.wait("the Kubernetes API", cluster.kubernetes.check_ready, seconds)
 
 
-def plan_return(cluster: LiveCluster, host: str) -> Roll:
+def plan_return(cluster: LiveCluster, host: str, pace: Pace = ONE_BY_ONE) -> Procedure:
+    if not (missed := _missed_control_planes(cluster, host)):
+        return _plan_uncordoning(cluster, host, pace)
+    names = ", ".join(node.name for node in missed)
+    line = f"Plan: start {names}, which etcd needs; then start and uncordon the others."
+    return Procedure(
+        EVACUATE,
+        cluster,
+        [Action(lambda: _bring_back_api(cluster, missed), [line])],
+        arguments=[host, "--undo"],
+        then=lambda: _plan_uncordoning(cluster, host, pace),
+    )
+
+
+def _plan_uncordoning(cluster: LiveCluster, host: str, pace: Pace) -> Procedure:
     nodes = nodes_on(cluster, host)
-    start = roll_checks.begin(cluster, EVACUATE)
+    start = roll_checks.begin(cluster)
     steps = []
     for node in nodes:
         stopped = not power.is_running(cluster, node)
         if stopped or start.cordoned_by(node) == EVACUATE or _must_set_start(cluster, node):
             steps.append(_return_step(cluster, node, stopped))
-    return Roll(EVACUATE, steps)
+    return rolling(
+        cluster,
+        Roll(EVACUATE, steps),
+        pace,
+        idle=f"No node of {host} is out of service.",
+        after="Edits that waited for these nodes apply with the next `just up`.",
+    )
 
 
 def _must_set_start(cluster: LiveCluster, node: Node) -> bool:

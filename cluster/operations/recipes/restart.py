@@ -1,32 +1,32 @@
-"""`restart`: a power cycle, since a reboot from within keeps the VM's old hardware."""
+"""`restart`: power-cycling the nodes that are named, or that have something pending."""
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 from cluster.clients.talosctl import TalosctlError
 from cluster.operations import roll_checks
 from cluster.operations.actions import gates, power
 from cluster.operations.actions.annotations import RESTARTED_FROM, mark_on, set_mark
+from cluster.operations.actions.restart_node import pending, restart_step
 from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.operations.procedure import Action, Procedure, note
 from cluster.operations.roll_steps import EVACUATE, RESTART, Effect, Roll, Step, finishing
-from cluster.operations.running import Configured, read_config
+from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
+from cluster.operations.running import read_config
 from cluster.operations.selection import select_nodes
 from cluster.plan.observed import Guest
 from cluster.spec.problems import Failed, Problem, refuse_errors
 
 
-def pending(node: Node, options: Sequence[str], configured: Configured | None) -> list[str]:
-    """What a restart would apply. `options` are the VM's pending ones."""
-    address = str(node.record.address.ip)
-    if not (configured and configured.staged):
-        return list(options)
-    return [*options, "a staged config" if configured.address == address else f"address {address}"]
-
-
-def plan_restart(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str]) -> Roll:
+def plan_restart(
+    cluster: LiveCluster, words: Sequence[str], pools: Sequence[str], pace: Pace = ONE_BY_ONE
+) -> Procedure:
     named = select_nodes(cluster, words, pools)
+    if not cluster.state.stack.api_answered:
+        return _before_kubernetes(cluster, named or _waiting_nodes(cluster))
     chosen = named or list(cluster.nodes.values())
-    start = roll_checks.begin(cluster, RESTART)
+    start = roll_checks.begin(cluster)
     # A node that hangs is the reason to name it, so that one is not waited for in vain.
     with contextlib.suppress(Failed) if named else contextlib.nullcontext():
         roll_checks.let_reboots_end(cluster, start, chosen)
@@ -58,13 +58,20 @@ def plan_restart(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
             cluster.say(f"{node.name}: an earlier run that did not finish has restarted it")
         return None
 
+    marked = named or [n for n in chosen if mark_on(start.manifests.get(n.name), RESTARTED_FROM)]
+
     def forget_progress() -> None:
-        for node in chosen:
-            if named or mark_on(start.manifests.get(node.name), RESTARTED_FROM):
-                set_mark(cluster, node.name, RESTARTED_FROM, None)
+        for node in marked:
+            set_mark(cluster, node.name, RESTARTED_FROM, None)
 
     steps = [step for step in at_once(plan, chosen) if step]
-    return Roll(RESTART, steps, left_out=left_out, afterwards=forget_progress)
+    return rolling(
+        cluster,
+        Roll(RESTART, steps, left_out=left_out, afterwards=forget_progress if marked else None),
+        pace,
+        idle="No node waits for a restart.",
+        after="If an address has changed, run `just up` and `just credentials`.",
+    )
 
 
 def _obstacle(node: Node, vm: Guest | None, start: roll_checks.Start) -> Problem | None:
@@ -76,22 +83,6 @@ def _obstacle(node: Node, vm: Guest | None, start: roll_checks.Start) -> Problem
     if start.cordoned_by(node) == EVACUATE:
         return Problem(f"{node.name} is evacuated.", f"Run `just evacuate {vm.host} --undo`.")
     return None
-
-
-def restart_step(
-    cluster: LiveCluster, node: Node, waiting: Sequence[str], remember: bool = False
-) -> Step:
-    def act() -> None:
-        boot = cluster.talos(node).boot_id()
-        if remember:
-            set_mark(cluster, node.name, RESTARTED_FROM, boot)
-        power.power_cycle(cluster, node)
-        gates.await_new_boot(cluster, node, boot, cluster.timeouts.boot)
-
-    summary = f"restart for {', '.join(waiting)}" if waiting else "restart"
-    return Step(
-        node, summary, Effect.REBOOTS, act, lambda: _read_back(cluster, node), stops_vm=True
-    )
 
 
 def _start_step(cluster: LiveCluster, node: Node, hangs: bool = False) -> Step:
@@ -113,7 +104,46 @@ def _start_step(cluster: LiveCluster, node: Node, hangs: bool = False) -> Step:
     return Step(node, "start its VM", Effect.RETURNS, act)
 
 
-def _read_back(cluster: LiveCluster, node: Node) -> None:
-    options = power.pending_options(cluster, node, power.own_vm(cluster, node))
-    if waiting := pending(node, options, read_config(cluster, node)):
-        raise Failed(f"{node.name} has restarted, and still waits for {', '.join(waiting)}.")
+def _before_kubernetes(cluster: LiveCluster, nodes: Sequence[Node]) -> Procedure:
+    """Plan for a cluster whose first run has not reached Kubernetes.
+
+    A staged edit may be what that run lacks. There is nothing to drain, and no health to await."""
+    if not nodes:
+        idle = note("Nothing to do. No node that answers waits for a restart.")
+        return Procedure(RESTART, cluster, [idle], question=None, locks=False)
+    names = ", ".join(node.name for node in nodes)
+    stages = [
+        note(
+            f"Plan: restart {names}, with no drain, since no `just up` has reached Kubernetes yet."
+        ),
+        *(Action(partial(_restart_plainly, cluster, node)) for node in nodes),
+    ]
+    return Procedure(RESTART, cluster, stages, closing="Done. Run `just up`.")
+
+
+def _waiting_nodes(cluster: LiveCluster) -> list[Node]:
+    """Return the nodes that answer and wait for a restart."""
+
+    def waits(node: Node) -> bool:
+        try:
+            configured = read_config(cluster, node)
+        except TalosctlError:
+            return False
+        options = power.pending_options(cluster, node, power.own_vm(cluster, node))
+        return bool(pending(node, options, configured))
+
+    nodes = list(cluster.nodes.values())
+    return [node for node, waiting in zip(nodes, at_once(waits, nodes), strict=True) if waiting]
+
+
+def _restart_plainly(cluster: LiveCluster, node: Node) -> None:
+    cluster.say(f"{node.name}: restarting")
+    try:
+        boot = cluster.talos(node).boot_id()
+    except TalosctlError:
+        # It hangs or has no config yet, so `up` is the one to wait for it.
+        power.shut_down(cluster, node, force=True)
+        power.start(cluster, node)
+    else:
+        power.power_cycle(cluster, node)
+        gates.await_new_boot(cluster, node, boot, cluster.timeouts.boot)

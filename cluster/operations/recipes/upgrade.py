@@ -9,7 +9,9 @@ from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release
 from cluster.operations import roll_checks
 from cluster.operations.actions import gates
 from cluster.operations.live import LiveCluster, Node
+from cluster.operations.procedure import Procedure
 from cluster.operations.roll_steps import UPGRADE, Declined, Effect, Roll, Step, finishing
+from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
 from cluster.operations.running import System, kubernetes_versions, read_system, read_systems
 from cluster.operations.selection import node_called, select_nodes
 from cluster.plan.records import NodeRecord
@@ -57,10 +59,12 @@ def _precedes(version: Version, other: Version) -> bool:
     return (version.series, version.patch) < (other.series, other.patch)
 
 
-def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str]) -> Roll:
+def plan_upgrade(
+    cluster: LiveCluster, words: Sequence[str], pools: Sequence[str], pace: Pace = ONE_BY_ONE
+) -> Procedure:
     named = _named_nodes(cluster, words, pools)
     chosen = named or list(cluster.nodes.values())
-    start = roll_checks.begin(cluster, UPGRADE)
+    start = roll_checks.begin(cluster)
     roll_checks.let_reboots_end(cluster, start, chosen)
     systems = read_systems(cluster, cluster.nodes.values())
     left_out = _left_out(chosen, systems, by_name=bool(named))
@@ -90,7 +94,13 @@ def plan_upgrade(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
         for schematic in new_schematics:
             cluster.register_schematic(schematic)
 
-    return Roll(UPGRADE, steps, needs_all_of_etcd=True, left_out=left_out, beforehand=register)
+    return rolling(
+        cluster,
+        Roll(UPGRADE, steps, needs_all_of_etcd=True, left_out=left_out, beforehand=register),
+        pace,
+        idle="The nodes run the pinned Talos and their image's extensions.",
+        after="Run `just up`, so that the machine configs name the new installer.",
+    )
 
 
 def _left_out(chosen: list[Node], systems: dict[str, System], by_name: bool) -> dict[str, str]:

@@ -10,10 +10,12 @@ from cluster.clients.waiting import NotYet
 from cluster.operations import roll_checks
 from cluster.operations.actions import gates
 from cluster.operations.actions.annotations import UPGRADING_KUBERNETES, mark_on, set_mark
+from cluster.operations.actions.restart_node import restart_step
 from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
-from cluster.operations.recipes.restart import restart_step
+from cluster.operations.procedure import Procedure
 from cluster.operations.roll_steps import UPGRADE_KUBERNETES, Finale, Roll, finishing
+from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
 from cluster.operations.running import System, kubernetes_versions, read_config, read_systems
 from cluster.plan.upgrade_route import check_kubernetes_path, runs
 from cluster.render.machine_config import MachineConfig
@@ -32,9 +34,19 @@ _FIRST_TO_PRUNE = (1, 13)
 _PROGRESS = re.compile(r'updating [\w" .-]+|< "[\d.]+": successfully updated')
 
 
-def plan_kubernetes_upgrade(cluster: LiveCluster) -> Roll:
+def plan_kubernetes_upgrade(cluster: LiveCluster, pace: Pace = ONE_BY_ONE) -> Procedure:
+    return rolling(
+        cluster,
+        _roll(cluster),
+        pace,
+        idle=f"The nodes run Kubernetes {cluster.spec.versions.kubernetes}, as pinned.",
+        after="Run `just up`, so that the stack records the new version.",
+    )
+
+
+def _roll(cluster: LiveCluster) -> Roll:
     nodes, pin = list(cluster.nodes.values()), cluster.spec.versions.kubernetes
-    start = roll_checks.begin(cluster, UPGRADE_KUBERNETES)
+    start = roll_checks.begin(cluster)
     roll_checks.let_reboots_end(cluster, start, nodes)
     systems = read_systems(cluster, nodes)
     refuse_errors(
