@@ -129,13 +129,13 @@ class ClusterLock:
 
     def check_free(self) -> None:
         """Raise Refused if another run holds the lock. This changes nothing."""
-        if self._lease is None and (api := self.kubernetes()):
+        if self._lease is None and (api := self._answering()):
             Lock(api, "").check_free()
 
     @contextlib.contextmanager
     def held(self, recipe: str) -> Iterator[None]:
         """Take the lock or raise Refused. A run that holds it already just goes on."""
-        if self._lease or not (api := self.kubernetes()):
+        if self._lease or not (api := self._answering()):
             yield
             return
         lease = Lock(api, recipe)
@@ -151,6 +151,14 @@ class ClusterLock:
         if self._lease:
             self._lease.api = self.kubernetes() or self._lease.api
             self._lease.renew()
+
+    def _answering(self) -> Kubernetes | None:
+        """Return None for a Kubernetes that is down, since a dead cluster must be repairable."""
+        with contextlib.suppress(KubernetesError):
+            if api := self.kubernetes():
+                api.find(_LEASE)
+                return api
+        return None
 
 
 def lock_of(spec: Spec, token: Token, stack: PulumiStack) -> ClusterLock:
