@@ -7,11 +7,11 @@ from typing import Any
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.waiting import NotYet
+from cluster.observe.etcd import Etcd
 from cluster.operations.actions import power
 from cluster.operations.actions.drain import cordoned_by
 from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.gates import weak_volumes
-from cluster.operations.etcd import Etcd, look_at_etcd
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.roll_steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
 from cluster.spec.problems import Problem, Refused, refuse_errors
@@ -79,7 +79,7 @@ def check_roll(cluster: LiveCluster, roll: Roll) -> Checked:
     disruptive = [step for step in roll.steps if step.disrupts]
     names = [step.node.name for step in disruptive]
     together = any(step.effect is Effect.STOPS for step in disruptive)
-    etcd = look_at_etcd(cluster)
+    etcd = cluster.etcd()
     # Those that are only finished come first, and must be healthy before the others start.
     mending = {step.node.name for step in roll.steps if not step.disrupts}
     expected = etcd.with_healthy(mending)

@@ -16,7 +16,6 @@ from cluster.operations.actions.drain import (
     uncordon,
 )
 from cluster.operations.actions.snapshots import snapshot_before
-from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import Interrupted, LiveCluster
 from cluster.operations.lock import LockLost
 from cluster.operations.procedure import Action, Procedure, Question, Stopped, note
@@ -100,7 +99,7 @@ class Roller:
         self._take_together([step for step in roll.steps if not step.disrupts])
         left = [step for step in roll.steps if step.disrupts]
         if left or roll.finale:
-            snapshot_before(cluster, look_at_etcd(cluster), roll.recipe)
+            snapshot_before(cluster, cluster.etcd(), roll.recipe)
         serving = self._in_service()
         left.sort(key=lambda step: step.node.name in serving)
         if stopping := [step for step in left if step.effect is Effect.STOPS]:
@@ -126,7 +125,7 @@ class Roller:
 
     def _next_batch(self, left: list[Step]) -> list[Step]:
         if any(step.node.is_control_plane for step in left):
-            left = in_order(left, look_at_etcd(self.cluster))
+            left = in_order(left, self.cluster.etcd())
         workers = itertools.takewhile(lambda step: not step.node.is_control_plane, left)
         return list(workers)[: self.pace.parallel] or left[:1]
 
@@ -191,7 +190,7 @@ class Roller:
 
     def _guard(self, step: Step) -> None:
         if step.node.is_control_plane:
-            objection = quorum_objection(look_at_etcd(self.cluster), self.roll, step)
+            objection = quorum_objection(self.cluster.etcd(), self.roll, step)
             if objection:
                 raise Failed(str(objection))
         if step.stops_vm and (obstacle := next(power.obstacles(self.cluster, [step.node]), None)):

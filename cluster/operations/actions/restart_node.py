@@ -6,11 +6,11 @@ from cluster.operations.actions import gates, power
 from cluster.operations.actions.annotations import RESTARTED_FROM, set_mark
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.roll_steps import Effect, Step
-from cluster.operations.running import Configured, read_config
+from cluster.plan.observed import LiveNode
 from cluster.spec.problems import Failed
 
 
-def pending(node: Node, options: Sequence[str], configured: Configured | None) -> list[str]:
+def pending(node: Node, options: Sequence[str], configured: LiveNode | None) -> list[str]:
     """Return what a restart would apply. `options` are the VM's pending ones."""
     address = str(node.record.address.ip)
     if not (configured and configured.staged):
@@ -36,5 +36,5 @@ def restart_step(
 
 def _read_back(cluster: LiveCluster, node: Node) -> None:
     options = power.pending_options(cluster, node, power.own_vm(cluster, node))
-    if waiting := pending(node, options, read_config(cluster, node)):
+    if waiting := pending(node, options, cluster.read(node)):
         raise Failed(f"{node.name} has restarted, and still waits for {', '.join(waiting)}.")

@@ -1,14 +1,13 @@
 """`evacuate`: a host's nodes out of service, and back."""
 
+from cluster.observe.nodes import Ask
 from cluster.observe.proxmox import list_site
 from cluster.operations import roll_checks
 from cluster.operations.actions import gates, power
-from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.procedure import Action, Procedure
 from cluster.operations.roll_steps import EVACUATE, Effect, Roll, Step
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
-from cluster.operations.running import read_systems
 from cluster.spec.parse import closest
 from cluster.spec.problems import Problem, Refused
 
@@ -42,7 +41,7 @@ def _stop_step(cluster: LiveCluster, node: Node) -> Step:
     def act() -> None:
         # Maintenance may reboot the host several times.
         power.set_starts_with_host(cluster, node, False)
-        hangs = not read_systems(cluster, [node])
+        hangs = node.name in cluster.observe(Ask.CONFIG, [node]).silent
         power.shut_down(cluster, node, force=hangs)
 
     return Step(node, "shut down", Effect.STOPS, act, stops_vm=True)
@@ -52,7 +51,7 @@ def _missed_control_planes(cluster: LiveCluster, host: str) -> list[Node]:
     """Return the host's stopped control planes, if etcd cannot work without them."""
     nodes = (node for node in nodes_on(cluster, host) if node.is_control_plane)
     stopped = [node for node in nodes if not power.is_running(cluster, node)]
-    if stopped and look_at_etcd(cluster, [node.name for node in stopped]).has_quorum:
+    if stopped and cluster.etcd([node.name for node in stopped]).has_quorum:
         return []
     return stopped
 

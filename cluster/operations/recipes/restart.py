@@ -13,7 +13,6 @@ from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.procedure import Action, Procedure, note
 from cluster.operations.roll_steps import EVACUATE, RESTART, Effect, Roll, Step, finishing
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
-from cluster.operations.running import read_config
 from cluster.operations.selection import select_nodes
 from cluster.plan.observed import Guest
 from cluster.spec.problems import Failed, Problem, refuse_errors
@@ -43,7 +42,7 @@ def plan_restart(
             return _start_step(cluster, node) if named else None
         options = power.pending_options(cluster, node, vm)
         try:
-            waiting = pending(node, options, read_config(cluster, node))
+            waiting = pending(node, options, cluster.read(node))
             boot = cluster.talos(node).boot_id()
         except TalosctlError:
             if not named:
@@ -126,7 +125,7 @@ def _waiting_nodes(cluster: LiveCluster) -> list[Node]:
 
     def waits(node: Node) -> bool:
         try:
-            configured = read_config(cluster, node)
+            configured = cluster.read(node)
         except TalosctlError:
             return False
         options = power.pending_options(cluster, node, power.own_vm(cluster, node))

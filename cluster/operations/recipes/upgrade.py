@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release_for
+from cluster.observe.nodes import Ask
 from cluster.operations import roll_checks
 from cluster.operations.actions import gates
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.procedure import Procedure
 from cluster.operations.roll_steps import UPGRADE, Declined, Effect, Roll, Step, finishing
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
-from cluster.operations.running import System, kubernetes_versions, read_system, read_systems
 from cluster.operations.selection import node_called, select_nodes
+from cluster.plan.observed import Software
 from cluster.plan.records import NodeRecord
 from cluster.plan.software import wanted_installer, wanted_schematic
 from cluster.plan.upgrade_route import check_talos_path
@@ -44,7 +45,7 @@ class Target:
         found = re.search(r"/([0-9a-f]{64}):", self.installer)
         return found[1] if found else None
 
-    def changes(self, system: System) -> list[str]:
+    def changes(self, system: Software) -> list[str]:
         changes = []
         if system.talos != self.talos:
             back = " (a downgrade)" if _precedes(self.talos, system.talos) else ""
@@ -66,10 +67,11 @@ def plan_upgrade(
     chosen = named or list(cluster.nodes.values())
     start = roll_checks.begin(cluster)
     roll_checks.let_reboots_end(cluster, start, chosen)
-    systems = read_systems(cluster, cluster.nodes.values())
+    systems = {name: live.software for name, live in cluster.observe().nodes.items()}
     left_out = _left_out(chosen, systems, by_name=bool(named))
     versions = sorted(system.talos for system in systems.values())
-    refuse_errors(check_talos_path(cluster.spec, versions, kubernetes_versions(systems)))
+    kubernetes = sorted({each for system in systems.values() for each in system.kubernetes})
+    refuse_errors(check_talos_path(cluster.spec, versions, kubernetes))
 
     def objection(client: Talosctl) -> str | None:
         too_old = versions[-1].series >= _NO_LEGACY_API and client.version.series < _LIFECYCLE_API
@@ -103,7 +105,7 @@ def plan_upgrade(
     )
 
 
-def _left_out(chosen: list[Node], systems: dict[str, System], by_name: bool) -> dict[str, str]:
+def _left_out(chosen: list[Node], systems: dict[str, Software], by_name: bool) -> dict[str, str]:
     """Raises Refused for those that the roll cannot do without."""
     left_out, problems = {}, []
     for node in chosen:
@@ -139,7 +141,7 @@ def _named_nodes(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
 
 
 def _step(
-    cluster: LiveCluster, client: Talosctl, node: Node, before: System, target: Target
+    cluster: LiveCluster, client: Talosctl, node: Node, before: Software, target: Target
 ) -> Step:
     seconds = cluster.timeouts.upgrade
     # We have drained it, and a newer talosctl would uncordon it before it has proved itself.
@@ -149,7 +151,9 @@ def _step(
         machine = cluster.talos(node)
         boot = machine.boot_id()
         # An interrupted run leaves no trace on a node that the user had cordoned.
-        if machine.version() != before.talos and not target.changes(read_system(cluster, node)):
+        if machine.version() != before.talos and not target.changes(
+            cluster.read(node, Ask.SOFTWARE).software
+        ):
             return
         arguments = ("upgrade", "--image", target.installer, "--wait=false", *flags)
         try:
@@ -160,7 +164,7 @@ def _step(
         gates.await_new_boot(cluster, node, boot, seconds)
 
     def read_back() -> None:
-        now = read_system(cluster, node)
+        now = cluster.read(node, Ask.SOFTWARE).software
         if target.changes(now):
             same = (now.talos, now.schematic_id) == (before.talos, before.schematic_id)
             raise Failed(

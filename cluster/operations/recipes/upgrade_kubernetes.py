@@ -11,12 +11,11 @@ from cluster.operations import roll_checks
 from cluster.operations.actions import gates
 from cluster.operations.actions.annotations import UPGRADING_KUBERNETES, mark_on, set_mark
 from cluster.operations.actions.restart_node import restart_step
-from cluster.operations.etcd import look_at_etcd
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.procedure import Procedure
 from cluster.operations.roll_steps import UPGRADE_KUBERNETES, Finale, Roll, finishing
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
-from cluster.operations.running import System, kubernetes_versions, read_config, read_systems
+from cluster.plan.observed import Software
 from cluster.plan.upgrade_route import check_kubernetes_path, runs
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed, Problem, refuse_errors
@@ -48,14 +47,15 @@ def _roll(cluster: LiveCluster) -> Roll:
     nodes, pin = list(cluster.nodes.values()), cluster.spec.versions.kubernetes
     start = roll_checks.begin(cluster)
     roll_checks.let_reboots_end(cluster, start, nodes)
-    systems = read_systems(cluster, nodes)
+    seen = cluster.observe()
+    systems = {name: live.software for name, live in seen.nodes.items()}
     refuse_errors(
         Problem(f"{node.name} does not answer, and would be left behind.", roll_checks.MEND)
         for node in nodes
         if node.name not in systems
     )
     kubelets = filter(None, map(kubelet_version, start.manifests.values()))
-    running = sorted({*kubernetes_versions(systems), *kubelets})
+    running = sorted({*kubelets}.union(*(system.kubernetes for system in systems.values())))
     unfinished = any(mark_on(each, UPGRADING_KUBERNETES) for each in start.manifests.values())
     if running == [pin] and not unfinished:
         return Roll(UPGRADE_KUBERNETES, [])
@@ -70,10 +70,10 @@ def _roll(cluster: LiveCluster) -> Roll:
     # talosctl starts from each node's active config, and so would overwrite a staged one.
     steps = [
         restart_step(cluster, node, ["a staged config"])
-        if systems[node.name].staged
+        if seen.nodes[node.name].staged
         else finishing(node)
         for node in nodes
-        if systems[node.name].staged or start.is_unfinished(node)
+        if seen.nodes[node.name].staged or start.is_unfinished(node)
     ]
     summary = (
         f"Kubernetes {' and '.join(map(str, running))} -> {pin}, with talosctl {client.version}"
@@ -84,7 +84,7 @@ def _roll(cluster: LiveCluster) -> Roll:
 
 def _obstacles(cluster: LiveCluster, start: roll_checks.Start) -> Iterator[Problem]:
     settling = {name for name, node in cluster.nodes.items() if start.is_unfinished(node)}
-    etcd = look_at_etcd(cluster).with_healthy(settling)
+    etcd = cluster.etcd().with_healthy(settling)
     if etcd.troubles:
         yield Problem(f"{etcd}.", roll_checks.MEND)
     for name in sorted(start.manifests.keys() - settling):
@@ -96,7 +96,7 @@ def _obstacles(cluster: LiveCluster, start: roll_checks.Start) -> Iterator[Probl
 
 
 def _objection(
-    cluster: LiveCluster, client: Talosctl, systems: dict[str, System], oldest: Version
+    cluster: LiveCluster, client: Talosctl, systems: dict[str, Software], oldest: Version
 ) -> str | None:
     newest_talos = max(system.talos for system in systems.values())
     if client.version.series < newest_talos.series:
@@ -110,7 +110,7 @@ def _objection(
 
 def _upgrade(cluster: LiveCluster, client: Talosctl, oldest: Version) -> None:
     pin, nodes = cluster.spec.versions.kubernetes, list(cluster.nodes.values())
-    configs = at_once(lambda node: read_config(cluster, node), nodes)
+    configs = at_once(cluster.read, nodes)
     if staged := [node.name for node, now in zip(nodes, configs, strict=True) if now.staged]:
         raise Failed(f"{', '.join(staged)} got a staged config meanwhile, which would be lost.")
     first = cluster.control_planes[0]
@@ -149,7 +149,9 @@ def _repositories(config: MachineConfig) -> Iterator[str]:
 def _read_back(cluster: LiveCluster, node: Node, pin: Version) -> None:
     def check() -> None:
         kubelet = kubelet_version(cluster.kubernetes.get(f"{NODES}/{node.name}"))
-        if others := {*read_config(cluster, node).kubernetes, kubelet} - {pin}:
+        if others := {*MachineConfig(cluster.read(node).config).kubernetes_versions, kubelet} - {
+            pin
+        }:
             raise NotYet(f"it still has {' and '.join(sorted(map(str, others)))}")
 
     cluster.wait(f"{node.name} to run Kubernetes {pin}", check, cluster.timeouts.health)
