@@ -8,13 +8,13 @@ import importlib
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pulumi
 
-from cluster.clients.stack import REFUSAL_VARIABLE, PulumiStack
+from cluster.clients.stack import REFUSAL_VARIABLE, Export, PulumiStack
 from cluster.spec.problems import Failed, Refused
 
 if TYPE_CHECKING:
@@ -30,11 +30,10 @@ def planned() -> tuple["ClusterPlan", dict[str, "Token"]]:
     # Never catch and return: a program that declares nothing deletes what it can.
     try:
         with ThreadPoolExecutor(2) as pool:
-            name = _stack_name()
-            stack = _ReadAhead(name, revealed=pool.submit(PulumiStack(name).resources))
+            export = pool.submit(PulumiStack(_stack_name()).export_for_planning)
             # Before the threads part, so that no module is loaded by both at once.
             importlib.import_module("cluster.preflight.prepare")
-            preparing = pool.submit(contextvars.copy_context().run, _prepare, stack)
+            preparing = pool.submit(contextvars.copy_context().run, _prepare, export)
             for module in _SLOW_MODULES:
                 importlib.import_module(module)
         plan, tokens = preparing.result()
@@ -57,14 +56,6 @@ def main() -> None:
 
 
 @dataclass(frozen=True)
-class _ReadAhead(PulumiStack):
-    revealed: Future[list[dict[str, Any]]] = field(kw_only=True)
-
-    def resources(self, secrets: bool = True) -> list[dict[str, Any]]:
-        return self.revealed.result() if secrets else super().resources(secrets)
-
-
-@dataclass(frozen=True)
 class _Settings(Mapping[str, str | None]):
     """The stack's config, which Pulumi hands out only key by key."""
 
@@ -80,16 +71,18 @@ class _Settings(Mapping[str, str | None]):
         return len(self.usual)
 
 
-def _prepare(stack: PulumiStack) -> tuple["ClusterPlan", dict[str, "Token"]]:
+def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]:
     from cluster.observe.proxmox import check_plugin_trust
     from cluster.preflight import addon_charts, helm_releases, prepare
     from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
+    from cluster.state.stack_state import StackState
 
     settings = _Settings((*prepare.FILE_KEYS, *TOKEN_KEYS))
     spec, tokens = prepare.load(*prepare.files(settings), settings)
-    plan = prepare.live_plan(spec, tokens, stack)
+    state = StackState(export.result())
+    plan = prepare.live_plan(spec, tokens, state)
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
-    helm_releases.refuse_strangers(plan, tokens, prepare.read_stack(stack))
+    helm_releases.refuse_strangers(plan, tokens, state)
     addon_charts.fetch_copies(plan, tokens)
     return plan, tokens
 

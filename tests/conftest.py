@@ -1,3 +1,4 @@
+import base64
 import gc
 import os
 
@@ -6,6 +7,7 @@ from hypothesis import settings
 
 from cluster.clients import talosctl_releases
 from cluster.clients.toolbox import PREFIX, search_path
+from cluster.sandbox.pki import KeyPair
 from tests.shortcuts import FRUGAL_GO, SHORTCUTS
 from tests.shortcuts.replay import replay_from
 from tests.support import Project, after_building, empty_site
@@ -68,3 +70,9 @@ def project(tmp_path):
 def built(project):
     """What is observed once the reference build stands."""
     return after_building(project.plan(empty_site()))
+
+
+@pytest.fixture(scope="session")
+def authority():
+    pair = KeyPair.authority("Test")
+    return tuple(base64.b64encode(pem).decode() for pem in (pair.certificate_pem, pair.key_pem))

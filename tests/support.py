@@ -27,6 +27,7 @@ from cluster.render.addons import releases
 from cluster.spec.load import load_spec
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import Token
+from cluster.state.stack_state import StackState
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -185,3 +186,10 @@ def expect_golden(file, text):
     if os.environ.get("UPDATE_GOLDEN"):
         file.write_text(text)
     assert text == file.read_text()
+
+
+def state_saying(stack, authorities=None):
+    """Return a state without resources that reads as this stack."""
+    state = StackState()
+    vars(state).update(stack=stack, authorities=authorities)
+    return state

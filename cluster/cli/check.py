@@ -20,6 +20,7 @@ from cluster.plan.observed import Observed
 from cluster.preflight import prepare
 from cluster.render.addons.router import router_instructions
 from cluster.spec.problems import Refused
+from cluster.state.stack_state import StackState
 
 
 def check(
@@ -35,7 +36,9 @@ def check(
     try:
         if live:
             spec, tokens = project.load_live(PulumiStack(stack), config, versions)
-            plan = prepare.live_plan(spec, tokens, PulumiStack(stack))
+            plan = prepare.live_plan(
+                spec, tokens, StackState(PulumiStack(stack).export_for_planning())
+            )
         else:
             plan = prepare.checked_plan(project.load_offline(config, versions, stack), Observed())
     except Refused as refusal:

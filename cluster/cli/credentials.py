@@ -8,6 +8,7 @@ import typer
 from cluster.cli import project
 from cluster.clients.stack import PulumiStack
 from cluster.operations.credentials import merge_credentials, new_credentials, write_credentials
+from cluster.state.stack_state import StackState
 
 
 def credentials(
@@ -21,7 +22,7 @@ def credentials(
     target = PulumiStack(stack)
     project.unlock(target)
     if merge:
-        for path, context in merge_credentials(new_credentials(target.resources())).items():
+        for path, context in merge_credentials(new_credentials(StackState.of(target))).items():
             print(f"Merged into {path}, whose current context is now {context}")
     else:
         for path in write_credentials(target, Path()):

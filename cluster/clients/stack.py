@@ -18,13 +18,11 @@ REFUSAL_VARIABLE = "TALOS_PROXMOX_REFUSAL_FILE"
 """Names a file that the program makes when it refuses, which pulumi's exit status hides."""
 
 Export = dict[str, Any]
-"""What `pulumi stack export` prints. Its secrets are encrypted."""
+"""What `pulumi stack export` prints. Only `cluster.state` looks inside."""
 
 REBUILD_VARIABLE = "TALOS_PROXMOX_REBUILDING"
 """Tells the program that a recipe runs it to rebuild nodes."""
 
-_SECRET_MARK = "4dabf18193072939515e22adb298388d"
-_SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270"
 _QUERY_SECONDS = 120
 
 
@@ -66,13 +64,16 @@ class PulumiStack:
     def selected(self) -> str:
         return self._query("stack", "--show-name").strip()
 
-    def resources(self, secrets: bool = True) -> list[dict[str, Any]]:
-        """The state's resources. Without `secrets`, each secret reads as None."""
-        export = self._query("stack", "export", *(["--show-secrets"] if secrets else []))
-        return visible_resources(json.loads(export))
+    def export(self, secrets: bool = False) -> Export:
+        flags = ["--show-secrets"] if secrets else []
+        return dict(json.loads(self._query("stack", "export", *flags)))
 
-    def export(self) -> Export:
-        return dict(json.loads(self._query("stack", "export")))
+    def export_for_planning(self) -> Export:
+        """Reveal the secrets if that is possible. A first run has no node to ask with them."""
+        try:
+            return self.export(secrets=True)
+        except Locked:
+            return self.export()
 
     def replace_state(self, export: Export) -> None:
         """Pulumi checks the state's integrity first, and drops its pending operations."""
@@ -142,31 +143,9 @@ class PulumiStack:
         return result.stdout
 
 
-def resources_in(export: Export) -> list[dict[str, Any]]:
-    """Those that await their deletion too."""
-    return list((export.get("deployment") or {}).get("resources") or [])
-
-
-def visible_resources(export: Export) -> list[dict[str, Any]]:
-    """The current ones, with plain values for secrets. An encrypted one reads as None."""
-    resources = resources_in(json.loads(json.dumps(export), object_hook=_revealed))
-    return [each for each in resources if not each.get("delete")]
-
-
-def as_secret(value: object) -> dict[str, str]:
-    """For a state that is to be imported, which encrypts it."""
-    return {_SECRET_MARK: _SECRET_SIGNATURE, "plaintext": json.dumps(value)}
-
-
 def short_name(stack: str) -> str:
     return stack.rpartition("/")[2]
 
 
 def stack_file(stack: str) -> Path:
     return Path(f"Pulumi.{short_name(stack)}.yaml")
-
-
-def _revealed(value: dict[str, Any]) -> Any:
-    if _SECRET_MARK not in value:
-        return value
-    return json.loads(value["plaintext"], object_hook=_revealed) if "plaintext" in value else None

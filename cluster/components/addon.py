@@ -18,6 +18,7 @@ from cluster.plan.observed import InstalledChart
 from cluster.render.addons.inline import FIELD_MANAGER
 from cluster.render.addons.release import PRIVILEGED, Release
 from cluster.spec.addons.files import Manifest
+from cluster.state.names import Component, release_of
 
 Resources = Sequence[pulumi.Resource]
 
@@ -49,7 +50,7 @@ class Addon(pulumi.ComponentResource):
     def __init__(
         self, name: str, args: AddonArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        super().__init__("talos-proxmox:index:Addon", name, None, opts)
+        super().__init__(Component.ADDON, name, None, opts)
         self._prefix, self._args = name, args
         release = args.release
         if release.chart:
@@ -116,7 +117,7 @@ class Addon(pulumi.ComponentResource):
         # `Uninstall` does the uninstalling.
         kept = pulumi.ResourceOptions(retain_on_delete=True, ignore_changes=ignored)
         return kubernetes.helm.v3.Release(
-            f"{self._prefix}-release",
+            release_of(self._prefix),
             name=release.name,
             namespace=release.namespace,
             create_namespace=release.is_users or None,

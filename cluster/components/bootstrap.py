@@ -12,6 +12,7 @@ from cluster.components.dynamic.etcd_start import EtcdStart
 from cluster.components.dynamic.wait import Wait
 from cluster.components.secrets import MachineSecrets
 from cluster.plan.model import ClusterPlan
+from cluster.state.names import Component
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Bootstrap(pulumi.ComponentResource):
     def __init__(
         self, name: str, args: BootstrapArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        super().__init__("talos-proxmox:index:Bootstrap", name, None, opts)
+        super().__init__(Component.BOOTSTRAP, name, None, opts)
         plan, secrets, bootstrap_node = args.plan, args.secrets, args.plan.bootstrap_node
         seconds = plan.spec.config.timeouts.bootstrap
         deadline = f"{seconds}s"

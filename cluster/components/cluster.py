@@ -19,7 +19,7 @@ from cluster.preflight.merging import Merger
 from cluster.render.addons import releases
 from cluster.render.site_servers import login_documents
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
-from cluster.state.read import CLUSTER_TYPE
+from cluster.state.names import Component
 
 
 class TalosCluster(pulumi.ComponentResource):
@@ -33,7 +33,7 @@ class TalosCluster(pulumi.ComponentResource):
         tokens: Mapping[str, Token],
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__(CLUSTER_TYPE, name, None, opts)
+        super().__init__(Component.CLUSTER, name, None, opts)
         self._plan, self._token = plan, tokens[PROXMOX_TOKEN]
         self._child = pulumi.ResourceOptions(parent=self)
         is_built = plan.has_worked or any(node.built for node in plan.nodes)

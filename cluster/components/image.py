@@ -10,6 +10,7 @@ import pulumiverse_talos as talos
 from cluster.components.dynamic.first_boot import ImageBuild, SiteSchematic
 from cluster.plan.images import BootImage, Schematic
 from cluster.spec.talos import PUBLIC_FACTORY
+from cluster.state.names import Component
 
 _DOWNLOAD_SECONDS = 1800
 
@@ -22,7 +23,7 @@ class Images(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
         trusted_roots: str = "",
     ) -> None:
-        super().__init__("talos-proxmox:index:Images", name, None, opts)
+        super().__init__(Component.IMAGES, name, None, opts)
         # A factory serves no image of a schematic that was never posted to it.
         schematics = {
             (factory, schematic): self._post(name, factory, schematic, trusted_roots)

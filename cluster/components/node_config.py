@@ -17,6 +17,7 @@ from cluster.preflight.merging import Merger
 from cluster.render.documents import Document
 from cluster.render.talos import aescbc_patch, own_patch
 from cluster.spec.freeform import to_yaml
+from cluster.state.names import Component, NodePart
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class NodeConfig(pulumi.ComponentResource):
     def __init__(
         self, name: str, args: NodeConfigArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        super().__init__("talos-proxmox:index:NodeConfig", name, None, opts)
+        super().__init__(Component.NODE_CONFIG, name, None, opts)
         plan, node, secrets = args.plan, args.node, args.secrets
         seconds = plan.spec.config.timeouts.boot
         address = node.ip if args.first_address is None else args.first_address
@@ -44,7 +45,7 @@ class NodeConfig(pulumi.ComponentResource):
             base.apply(lambda text: _with_users_patches(text, args)) if node.patches else base
         )
         booted = Wait(
-            f"{name}-boots",
+            NodePart.BOOTS.of(name),
             awaited=f"{node.name} to boot",
             condition="boot",
             subject={"address": address, "vm": f"VM {node.record.vmid}"},
@@ -54,7 +55,7 @@ class NodeConfig(pulumi.ComponentResource):
             opts=pulumi.ResourceOptions(parent=self, depends_on=[args.vm]),
         )
         self.install = Install(
-            f"{name}-install",
+            NodePart.INSTALL.of(name),
             node,
             first_address=address,
             config=self.text,

@@ -12,6 +12,7 @@ from cluster.components.dynamic.wait import Wait
 from cluster.components.node_config import NodeConfig
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.spec.tokens import Token
+from cluster.state.names import Component, NodePart
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,10 @@ class NodeUpkeep(pulumi.ComponentResource):
     def __init__(
         self, name: str, args: NodeUpkeepArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        super().__init__("talos-proxmox:index:NodeUpkeep", name, None, opts)
+        super().__init__(Component.NODE_UPKEEP, name, None, opts)
         plan, node, install = args.plan, args.node, args.config.install
         self.settings = Settings(
-            f"{name}-settings",
+            NodePart.SETTINGS.of(name),
             plan,
             node,
             config=args.config.text,
@@ -50,14 +51,14 @@ class NodeUpkeep(pulumi.ComponentResource):
         )
         # After the settings, which may hold the very fix that these would wait for.
         joined = pulumi.ResourceOptions(parent=self, depends_on=[self.settings, *args.ready_after])
-        member = Membership(f"{name}-ready", plan, node, args.kubeconfig, joined)
+        member = Membership(NodePart.READY.of(name), plan, node, args.kubeconfig, joined)
         # A node that has joined runs from its disk.
         installed = pulumi.ResourceOptions(parent=self, depends_on=[member])
         if node.record.image_is_iso and args.token:
-            Eject(f"{name}-eject", plan, node, args.token, installed)
+            Eject(NodePart.EJECT.of(name), plan, node, args.token, installed)
         if node.record.secure_boot:
             Wait(
-                f"{name}-secure-boot",
+                NodePart.SECURE_BOOT.of(name),
                 awaited=f"{node.name} to report SecureBoot",
                 condition="secure-boot",
                 subject={"address": node.ip},
@@ -67,7 +68,7 @@ class NodeUpkeep(pulumi.ComponentResource):
             )
         if node.is_control_plane:
             Wait(
-                f"{name}-joins-etcd",
+                NodePart.JOINS_ETCD.of(name),
                 awaited=f"{node.name} to join etcd",
                 condition="member",
                 advice=f"Run `just restart {node.name}`, and then `just up`",

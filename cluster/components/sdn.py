@@ -7,6 +7,7 @@ import pulumi
 from cluster.components.dynamic.sdn import Overlay, OverlayClaim
 from cluster.plan.model import ClusterPlan, OverlayPlan
 from cluster.spec.tokens import Token
+from cluster.state.names import Component
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Sdn(pulumi.ComponentResource):
     def __init__(
         self, name: str, args: SdnArgs, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        super().__init__("talos-proxmox:index:Sdn", name, None, opts)
+        super().__init__(Component.SDN, name, None, opts)
 
         def after(resource: pulumi.Resource) -> pulumi.ResourceOptions:
             return pulumi.ResourceOptions(parent=self, depends_on=[resource])

@@ -5,13 +5,14 @@ import pulumiverse_talos as talos
 from pulumiverse_talos import machine
 
 from cluster.plan.model import ClusterPlan
+from cluster.state.names import Component
 
 
 class MachineSecrets(pulumi.ComponentResource):
     def __init__(
         self, name: str, plan: ClusterPlan, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        super().__init__("talos-proxmox:index:MachineSecrets", name, None, opts)
+        super().__init__(Component.SECRETS, name, None, opts)
         self.resource = machine.Secrets(
             f"{name}-pki",
             talos_version=plan.record.contract,

@@ -15,6 +15,7 @@ from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.preflight.vm_arguments import known_arguments
 from cluster.render.vm import vm_arguments
 from cluster.spec.tokens import Token
+from cluster.state.names import Component, NodePart
 
 _ALWAYS_IGNORED = [
     "disks",  # Any diff here makes the plugin detach every CSI volume.
@@ -42,16 +43,18 @@ class Vm(pulumi.ComponentResource):
     """Where it waits for its first config."""
 
     def __init__(self, name: str, args: VmArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        super().__init__("talos-proxmox:index:Vm", name, None, opts)
+        super().__init__(Component.VM, name, None, opts)
         plan, node = args.plan, args.node
-        record = NodeRecord(f"{name}-record", node.record, pulumi.ResourceOptions(parent=self))
+        record = NodeRecord(
+            NodePart.RECORD.of(name), node.record, pulumi.ResourceOptions(parent=self)
+        )
         before = [record, *args.after]
         if node.vm_options is not None:
             # It comes first, so that the plugin's read after an update sees its effect.
             first = pulumi.ResourceOptions(parent=self, depends_on=list(before))
-            before.append(VmOptions(f"{name}-options", plan, node, args.token, first))
+            before.append(VmOptions(NodePart.OPTIONS.of(name), plan, node, args.token, first))
         self.resource = proxmoxve.VmLegacy(
-            f"{name}-vm",
+            NodePart.VM.of(name),
             **vm_arguments(plan, node),
             opts=pulumi.ResourceOptions(
                 parent=self,
@@ -66,10 +69,12 @@ class Vm(pulumi.ComponentResource):
         after_it = pulumi.ResourceOptions(parent=self, depends_on=[self.resource])
         # Held: a resize on a dead host would fail the whole run.
         held = pulumi.ResourceOptions(ignore_changes=HELD_INPUTS if node.hold_vm else [])
-        self.disks = Disks(f"{name}-disks", plan, node, args.token, after_it.merge(held))
+        self.disks = Disks(NodePart.DISKS.of(name), plan, node, args.token, after_it.merge(held))
         self.first_address = node.ip
         if node.record.platform == "metal" and not plan.record.dhcp:
-            self.first_address = Lease(f"{name}-lease", plan, node, args.token, after_it).address
+            self.first_address = Lease(
+                NodePart.LEASE.of(name), plan, node, args.token, after_it
+            ).address
         self.register_outputs({})
 
 

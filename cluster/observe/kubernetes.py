@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from cluster.clients.kubernetes import Kubernetes, KubernetesError
-from cluster.state.read import State
+from cluster.state.stack_state import StackState
 
 
-def volumes_by_driver(state: State) -> dict[str, tuple[str, ...]] | None:
+def volumes_by_driver(state: StackState) -> dict[str, tuple[str, ...]] | None:
     """Each by its claim, where it has one. None if Kubernetes does not say."""
     if not (state.authorities and state.stack.endpoint):
         return None

@@ -13,7 +13,6 @@ from cluster.plan.overlay_mtu import ETHERNET_MTU
 from cluster.plan.sdn_conflicts import peers_of
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem, Refused
-from cluster.state.read import CLAIM_TYPE, Resource
 
 SDN_API = ("cluster", "sdn")
 
@@ -76,13 +75,11 @@ def undisputed_sdn(proxmox: Proxmox, claim: OverlayClaim) -> list[SdnObject]:
     return objects
 
 
-def check_removable(proxmox: Proxmox, resources: Iterable[Resource]) -> None:
+def check_removable(proxmox: Proxmox, claims: Iterable[OverlayClaim]) -> None:
     """Refuse a destroy before any VM is gone, if it would have to stop short of the overlay."""
-    for resource in resources:
-        if resource["type"] == CLAIM_TYPE:
-            claim = OverlayClaim.model_validate(resource["outputs"]["claim"])
-            if claim.own(list_sdn(proxmox)):
-                undisputed_sdn(proxmox, claim)
+    for claim in claims:
+        if claim.own(list_sdn(proxmox)):
+            undisputed_sdn(proxmox, claim)
 
 
 def host_addresses(proxmox: Proxmox) -> dict[str, str]:

@@ -14,7 +14,7 @@ from cluster.plan.observed import Observed
 from cluster.spec.freeform import to_yaml
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem, Refused
-from cluster.state.read import NO_CLUSTER, Resource, read_state
+from cluster.state.stack_state import NO_CLUSTER, StackState
 
 TALOSCONFIG, KUBECONFIG = "talosconfig", "kubeconfig"
 
@@ -30,14 +30,8 @@ class Credentials:
     texts: dict[str, str] = field(repr=False)
 
 
-def stack_outputs(resources: list[Resource]) -> dict[str, Any]:
-    stacks = (each for each in resources if each["type"] == "pulumi:pulumi:Stack")
-    return next((each.get("outputs") or {} for each in stacks), {})
-
-
-def new_credentials(resources: list[Resource]) -> Credentials:
-    """Signed now by the cluster's CAs, since the state's certificates may have expired."""
-    state = read_state(resources)
+def new_credentials(state: StackState) -> Credentials:
+    """Sign new credentials with the cluster's CAs, since the stored ones may have expired."""
     record, authorities = state.stack.record, state.authorities
     nodes = (node.record for _, node in sorted(Observed(state.stack).built.items()))
     endpoints = tuple(
@@ -48,7 +42,7 @@ def new_credentials(resources: list[Resource]) -> Credentials:
     )
     if not (record and authorities and endpoints):
         raise Refused(NO_CLUSTER)
-    server = stack_outputs(resources).get("endpoint") or state.stack.endpoint or record.issuer
+    server = state.output("endpoint") or state.stack.endpoint or record.issuer
     texts = {
         TALOSCONFIG: authorities.talosconfig(endpoints, _LIFETIME),
         KUBECONFIG: authorities.kubeconfig(server, _LIFETIME),
@@ -57,7 +51,7 @@ def new_credentials(resources: list[Resource]) -> Credentials:
 
 
 def write_credentials(stack: PulumiStack, folder: Path) -> list[Path]:
-    credentials = new_credentials(stack.resources())
+    credentials = new_credentials(StackState.of(stack))
     for name, text in credentials.texts.items():
         write_private(folder / name, text)
     return [folder / name for name in credentials.texts]

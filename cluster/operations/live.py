@@ -37,7 +37,7 @@ from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import Token
-from cluster.state.read import NO_CLUSTER, Resource, State, read_state
+from cluster.state.stack_state import NO_CLUSTER, StackState
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -76,8 +76,7 @@ class Node:
 class LiveCluster:
     spec: Spec
     stack: PulumiStack
-    resources: list[Resource]
-    state: State
+    state: StackState
     record: ClusterRecord
     connect_proxmox: Callable[[], Proxmox]
     dial_talos: Callable[[str], Machine]
@@ -181,8 +180,7 @@ class LiveCluster:
 
     def reload(self) -> None:
         """Read the state again after it has changed, and renew the credentials from it."""
-        self.resources = self.stack.resources()
-        self.state = read_state(self.resources)
+        self.state = StackState.of(self.stack)
         if self.state.authorities:
             self.renew_credentials(self.state.authorities)
         if self._site:
@@ -211,10 +209,11 @@ class LiveCluster:
 
 
 @contextlib.contextmanager
-def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveCluster]:
-    """Reads the state, and dials nothing yet."""
-    resources = stack.resources()
-    state = read_state(resources)
+def live_cluster(
+    spec: Spec, token: Token, stack: PulumiStack, supposed: StackState | None = None
+) -> Iterator[LiveCluster]:
+    """Read the state, unless one is `supposed`. Nothing is dialled yet."""
+    state = supposed or StackState.of(stack)
     record, authorities = state.stack.record, state.authorities
     # An interrupted `restore` may have left no built node.
     has_cluster = state.stack.api_answered or Observed(state.stack).built
@@ -233,7 +232,6 @@ def live_cluster(spec: Spec, token: Token, stack: PulumiStack) -> Iterator[LiveC
         yield LiveCluster(
             spec,
             stack,
-            resources,
             state,
             record,
             connect_proxmox=lambda: connect(spec, token),

@@ -8,10 +8,10 @@ from cluster.plan.model import ClusterPlan
 from cluster.render.addons import releases
 from cluster.spec.problems import Problem, refuse_errors
 from cluster.spec.tokens import Token
-from cluster.state.read import State
+from cluster.state.stack_state import StackState
 
 
-def refuse_strangers(plan: ClusterPlan, tokens: Mapping[str, Token], state: State) -> None:
+def refuse_strangers(plan: ClusterPlan, tokens: Mapping[str, Token], state: StackState) -> None:
     """Helm would refuse such a name itself, but halfway through the run and with no remedy."""
     new = [
         each

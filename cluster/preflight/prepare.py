@@ -13,7 +13,7 @@ from cluster.clients import probe
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
 from cluster.clients.proxmox import ProxmoxError, Unreachable, Untrusted
-from cluster.clients.stack import REBUILD_VARIABLE, Locked, PulumiStack
+from cluster.clients.stack import REBUILD_VARIABLE
 from cluster.observe.kubernetes import volumes_by_driver
 from cluster.observe.nodes import Ask, read_nodes
 from cluster.observe.proxmox import check_token, connect, explain, list_site
@@ -40,7 +40,7 @@ from cluster.spec.tokens import (
     parse_logins,
     parse_tokens,
 )
-from cluster.state.read import State, read_state
+from cluster.state.stack_state import StackState
 
 FILE_KEYS = {"configFile": "config/config.yml", "versionsFile": "versions.yaml"}
 """The stack settings that name its files, with their defaults."""
@@ -82,13 +82,11 @@ def with_environment(settings: Mapping[str, str | None]) -> dict[str, str | None
     }
 
 
-def observe(spec: Spec, token: Token, stack: PulumiStack) -> Observed:
+def observe(spec: Spec, token: Token, state: StackState) -> Observed:
     with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as beside:
-        reading = beside.submit(read_stack, stack)
         try:
             proxmox = connect(spec, token)
             listed = list_site(proxmox)
-            state = reading.result()
             observed = Observed(state.stack, listed)
             vms = {name: observed.own_vm(name) for name in observed.built}
             away = [name for name, vm in vms.items() if not (vm and vm.status == "running")]
@@ -103,7 +101,7 @@ def observe(spec: Spec, token: Token, stack: PulumiStack) -> Observed:
 
 
 def ask_nodes(
-    state: State, away: Collection[str] = ()
+    state: StackState, away: Collection[str] = ()
 ) -> tuple[dict[str, LiveNode], dict[str, Silence]]:
     """Read the installed nodes, with credentials that are made from the stack's secrets."""
     records = [node.record for node in state.stack.nodes.values() if node.installed]
@@ -129,7 +127,7 @@ def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:
 def live_plan(
     spec: Spec,
     tokens: Mapping[str, Token],
-    stack: PulumiStack,
+    state: StackState,
     assuming: Callable[[Observed], Observed] = lambda seen: seen,
 ) -> ClusterPlan:
     """The same, against the site. One refusal names all that speaks against it."""
@@ -141,7 +139,7 @@ def live_plan(
             return [problem for verdict in verdicts.values() for problem in verdict.result()]
 
         try:
-            plan, problems = _drafted(spec, assuming(observe(spec, tokens[PROXMOX_TOKEN], stack)))
+            plan, problems = _drafted(spec, assuming(observe(spec, tokens[PROXMOX_TOKEN], state)))
         except Refused as refusal:
             raise Refused(*refusal.problems, *rejections()) from None
         problems += check_boot_media(plan)
@@ -168,14 +166,6 @@ def _taken(addresses: list[str]) -> frozenset[str]:
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
         replies = pool.map(lambda address: probe.answers(address, TALOS_PORT), addresses)
         return frozenset(itertools.compress(addresses, replies))
-
-
-def read_stack(stack: PulumiStack) -> State:
-    try:
-        return read_state(stack.resources())
-    except Locked:
-        # Enough for a first run, which has no node to ask.
-        return read_state(stack.resources(secrets=False))
 
 
 def _bad_patches(spec: Spec) -> list[Problem]:

@@ -1,39 +1,24 @@
-"""Edits of the stack's state. `pulumi state delete` would take a node's dependents along."""
+"""Edits of an export, made in place. `StackState` hands each of them a copy."""
 
-import copy
 import json
-from collections.abc import Collection
+from collections.abc import Iterable
 
-from cluster.clients.stack import Export, resources_in
-from cluster.state.read import CLAIM_TYPE, CLUSTER_TYPE, Resource
+from cluster.clients.stack import Export
+from cluster.plan.records import NodeRecord
+from cluster.state.export import Resource, ours, resources_in, urns_of
+from cluster.state.names import Component, Dynamic, NodePart, Plugin
 
-_NODE_COMPONENTS = {f"talos-proxmox:index:{name}" for name in ("Vm", "NodeConfig", "NodeUpkeep")}
-_PROXMOX_PROVIDER = "pulumi:providers:proxmoxve"
-
-
-def name_of(resource: Resource) -> str:
-    return str(resource["urn"].split("::", 3)[3])
+_SIDES = ("inputs", "outputs")
 
 
-def is_ours(resource: Resource) -> bool:
-    """A user's own program may declare more beside the cluster."""
-    return CLUSTER_TYPE in resource["urn"]
+def drop(export: Export, resources: Iterable[Resource]) -> None:
+    """Drop these resources and their children, and keep whatever only depends on them.
 
-
-def node_urns(export: Export, names: Collection[str]) -> set[str]:
-    """The components that hold these nodes' resources."""
-    return {
-        resource["urn"]
-        for resource in resources_in(export)
-        if resource["type"] in _NODE_COMPONENTS and name_of(resource) in names
-    }
-
-
-def without(export: Export, urns: Collection[str]) -> Export:
-    """Less these resources and their children. What only depends on them stays."""
-    edited, gone, kept = copy.deepcopy(export), set(urns), []
+    `pulumi state delete` would take the dependents along.
+    """
+    gone, kept = set(urns_of(resources)), []
     # A state lists parents and providers before what needs them.
-    for resource in resources_in(edited):
+    for resource in resources_in(export):
         provider = resource.get("provider", "").rpartition("::")[0]
         if gone & {resource["urn"], resource.get("parent"), provider}:
             gone.add(resource["urn"])
@@ -45,19 +30,51 @@ def without(export: Export, urns: Collection[str]) -> Export:
             needed[:] = [urn for urn in needed if urn not in gone]
         if resource.get("deletedWith") in gone:
             del resource["deletedWith"]
-    if resources_in(edited):
-        edited["deployment"]["resources"] = kept
-    return edited
+    if resources_in(export):
+        export["deployment"]["resources"] = kept
 
 
-def with_proxmox_inputs(export: Export, **inputs: object) -> Export:
-    """`refresh` and `destroy` reach Proxmox as the state says, and not as the config does."""
-    edited = copy.deepcopy(export)
+def set_values(resource: Resource, **values: object) -> None:
+    """Set these as inputs and as outputs, so that the next run sees no difference."""
+    for side in _SIDES:
+        resource.setdefault(side, {}).update(values)
+
+
+def add_node_record(export: Export, node: NodeRecord) -> None:
+    """Add a node's `Vm` component with its record, as a run does before it makes the VM."""
+    (cluster_record,) = ours(resources_in(export), Dynamic.RECORD.type)
+    component = _child(cluster_record["parent"], Component.VM, node.name) | {"custom": False}
+    record = _child(component["urn"], Dynamic.NODE_RECORD.type, NodePart.RECORD.of(node.name))
+    # Both kinds of record have the same dynamic provider, which Pulumi stores in the resource.
+    record |= {key: cluster_record[key] for key in ("id", "provider")} | {"custom": True}
+    set_values(record, facts=node.stored(), __provider=cluster_record["inputs"]["__provider"])
+    export["deployment"]["resources"] += [component, record]
+
+
+def set_proxmox_inputs(export: Export, **inputs: object) -> None:
     # A provider's settings are all text.
     as_text = {key: json.dumps(it) if isinstance(it, bool) else it for key, it in inputs.items()}
-    for resource in filter(is_ours, resources_in(edited)):
-        if resource["type"] in (_PROXMOX_PROVIDER, CLAIM_TYPE):
-            given = as_text if resource["type"] == _PROXMOX_PROVIDER else inputs
-            for side in ("inputs", "outputs"):
-                resource.setdefault(side, {}).update(given)
-    return edited
+    for provider in ours(resources_in(export), Plugin.PROXMOX_PROVIDER):
+        set_values(provider, **as_text)
+    for claim in ours(resources_in(export), Dynamic.OVERLAY_CLAIM.type):
+        set_values(claim, **inputs)
+
+
+def lone_uninstalls(resources: list[Resource]) -> list[Resource]:
+    """List the `Uninstall` resources whose release has left the state, or never reached it."""
+    installed = {each.get("parent") for each in ours(resources, Plugin.RELEASE)}
+    uninstalls = ours(resources, Dynamic.UNINSTALL.type)
+    return [each for each in uninstalls if each["parent"] not in installed]
+
+
+def renew_uninstalls(export: Export) -> None:
+    by_urn = {each["urn"]: each for each in resources_in(export)}
+    for uninstall in lone_uninstalls(resources_in(export)):
+        if provider := by_urn.get(uninstall.get("deletedWith")):
+            uninstall["outputs"]["kubeconfig"] = provider["inputs"]["kubeconfig"]
+
+
+def _child(parent: str, type_: str, name: str) -> Resource:
+    stack, project, ancestry, _ = parent.split("::", 3)
+    urn = f"{stack}::{project}::{ancestry}${type_}::{name}"
+    return {"urn": urn, "type": str(type_), "parent": parent}

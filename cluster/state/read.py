@@ -2,10 +2,8 @@
 
 import base64
 import json
-from collections import defaultdict
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from cryptography import x509
 
@@ -14,56 +12,38 @@ from cluster.plan.records import FORMAT, ClusterRecord, NodeRecord
 from cluster.render.certificates import Authorities, Authority
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.versions import Version
+from cluster.state.export import Resource, name_of, ours, outputs_of
+from cluster.state.names import DYNAMIC_MODULE as DYNAMIC_MODULE
+from cluster.state.names import Dynamic, NodePart, Plugin
 
-Resource = dict[str, Any]
-
-DYNAMIC_MODULE = "talos-proxmox"
-CLUSTER_TYPE = "talos-proxmox:index:TalosCluster"
-CLAIM_TYPE = f"pulumi-python:dynamic/{DYNAMIC_MODULE}:OverlayClaim"
-VM_TYPE = "proxmoxve:index/vmLegacy:VmLegacy"
-IMAGE_TYPE = "proxmoxve:download/file:File"
-RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
-DEFINITIONS_TYPE = f"pulumi-python:dynamic/{DYNAMIC_MODULE}:Definitions"
 # Stacks of the first release mark an installed node with the plugin's resource.
-_INSTALL_TYPES = (
-    f"pulumi-python:dynamic/{DYNAMIC_MODULE}:Install",
-    "talos:machine/configurationApply:ConfigurationApply",
-)
+_INSTALL_TYPES = (Dynamic.INSTALL.type, Plugin.CONFIGURATION_APPLY)
 
 # The provider renews in the last 30 days; a day's margin covers a run that crosses the line.
 _RENEWAL = timedelta(days=31)
 
-NO_CLUSTER = Problem("the stack has no cluster yet.", "Run `just up` first.")
+
+class AwaitedAddon(NamedTuple):
+    name: str
+    namespace: str
+    is_daemon_set: bool = False
 
 
-@dataclass(frozen=True)
-class State:
-    stack: Stack
-    authorities: Authorities | None = None
-    """None before the first run, and without the stack's secrets."""
-
-
-def read_state(resources: list[Resource]) -> State:
-    by_type: dict[str, list[Resource]] = defaultdict(list)
-    for resource in resources:
-        # A user's own program may declare VMs and releases beside ours.
-        if f"{CLUSTER_TYPE}$" in resource["urn"]:
-            by_type[resource["type"]].append(resource)
-
+def read_stack(resources: list[Resource]) -> Stack:
     def outputs(type_: str) -> list[Resource]:
-        return [resource.get("outputs") or {} for resource in by_type[type_]]
+        return list(map(outputs_of, ours(resources, type_)))
 
-    def dynamic(name: str) -> list[Resource]:
-        return outputs(f"pulumi-python:dynamic/{DYNAMIC_MODULE}:{name}")
+    def dynamic(kind: Dynamic) -> list[Resource]:
+        return outputs(kind.type)
 
-    record = next((_cluster_record(each["facts"]) for each in dynamic("Record")), None)
-    vms = {int(vm["inputs"]["vmId"]): vm for vm in by_type[VM_TYPE]}
-    installs = [each for type_ in _INSTALL_TYPES for each in by_type[type_]]
-    installed = {install["urn"].rpartition("::")[2] for install in installs}
-    disks = {each["node"]: each for each in dynamic("Disks")}
-    applied = {each["node"]: _software(each["software"]) for each in dynamic("Settings")}
+    record = next((_cluster_record(each["facts"]) for each in dynamic(Dynamic.RECORD)), None)
+    vms = {int(vm["inputs"]["vmId"]): vm for vm in ours(resources, Plugin.VM)}
+    installed = set(map(name_of, ours(resources, *_INSTALL_TYPES)))
+    with_options = {each.get("node") for each in dynamic(Dynamic.VM_OPTIONS)}
+    disks = {each["node"]: each for each in dynamic(Dynamic.DISKS)}
+    applied = {each["node"]: _software(each["software"]) for each in dynamic(Dynamic.SETTINGS)}
     nodes = {}
-    for each in dynamic("NodeRecord"):
+    for each in dynamic(Dynamic.NODE_RECORD):
         node = NodeRecord.model_validate(each["facts"])
         vm, sizes = vms.get(node.vmid, {}), disks.get(node.name, {})
         nodes[node.name] = StackNode(
@@ -73,26 +53,25 @@ def read_state(resources: list[Resource]) -> State:
             data_disks_gib={
                 k: int(v["size_gib"]) for k, v in (sizes.get("data_disks") or {}).items()
             },
-            installed=f"{node.name}-install" in installed,
+            installed=NodePart.INSTALL.of(node.name) in installed,
             applied=applied.get(node.name),
             vm_failed=bool(vm.get("initErrors")),
             sticky_arguments=_sticky_arguments(vm.get("inputs") or {}),
-            has_vm_options=any(it.get("node") == node.name for it in dynamic("VmOptions")),
+            has_vm_options=node.name in with_options,
         )
 
-    waits = {wait["condition"]: wait["subject"] for wait in dynamic("Wait")}
-    if by_type["talos:machine/bootstrap:Bootstrap"]:
+    waits = {wait["condition"]: wait["subject"] for wait in dynamic(Dynamic.WAIT)}
+    if outputs(Plugin.BOOTSTRAP):
         bootstrap = Bootstrap.RECORDED
-    elif "api" in waits or by_type["talos:cluster/kubeconfig:Kubeconfig"]:
+    elif "api" in waits or outputs(Plugin.KUBECONFIG):
         bootstrap = Bootstrap.UNRECORDED
     else:
         bootstrap = Bootstrap.UNCERTAIN if "etcd" in waits else Bootstrap.NOT_TRIED
-    images = frozenset(map(downloaded_image, outputs(IMAGE_TYPE)))
+    images = frozenset(map(downloaded_image, outputs(Plugin.IMAGE)))
     bootstrap_node = waits.get("etcd", {}).get("node")
-    secrets = next(iter(outputs("talos:machine/secrets:Secrets")), {})
-    releases = list(by_type[RELEASE_TYPE])
-    releases += ({"inputs": json.loads(each["release"])} for each in dynamic("Inlined"))
-    stack = Stack(
+    releases = ours(resources, Plugin.RELEASE)
+    releases += ({"inputs": json.loads(each["release"])} for each in dynamic(Dynamic.INLINED))
+    return Stack(
         record,
         nodes,
         images,
@@ -101,13 +80,25 @@ def read_state(resources: list[Resource]) -> State:
         api_answered="api" in waits,
         endpoint=waits.get("api", {}).get("endpoint"),
         charts={each["inputs"]["name"]: _installed_chart(each) for each in releases},
-        kubeconfig_is_due=any(map(_is_due, outputs("talos:cluster/kubeconfig:Kubeconfig"))),
+        kubeconfig_is_due=any(map(_is_due, outputs(Plugin.KUBECONFIG))),
     )
-    return State(stack, _authorities(record.name, secrets) if record else None)
+
+
+def awaited_addons(resources: list[Resource]) -> list[AwaitedAddon]:
+    """List what `up` waited for. An inlined chart has no release, and a failed one has no wait."""
+    releases = (each["inputs"] for each in ours(resources, Plugin.RELEASE))
+    found = [AwaitedAddon(each["name"], each["namespace"]) for each in releases]
+    for wait in map(outputs_of, ours(resources, Dynamic.WAIT.type)):
+        subject = wait["subject"]
+        if wait["condition"] == "release":
+            found.append(AwaitedAddon(subject["release"], subject["namespace"]))
+        elif wait["condition"] == "daemon-set":
+            found.append(AwaitedAddon(subject["name"], subject["namespace"], is_daemon_set=True))
+    return found
 
 
 def downloaded_image(file: Resource) -> tuple[str, str]:
-    """Its host and its volume."""
+    """Return the host and the volume of a download."""
     return file["nodeName"], f"{file['datastoreId']}:{file['contentType']}/{file['fileName']}"
 
 
@@ -157,7 +148,8 @@ def _cluster_record(facts: dict[str, Any]) -> ClusterRecord:
     return ClusterRecord.model_validate(facts)
 
 
-def _authorities(cluster: str, secrets: Resource) -> Authorities | None:
+def read_authorities(cluster: str, resources: list[Resource]) -> Authorities | None:
+    secrets = next(map(outputs_of, ours(resources, Plugin.SECRETS)), {})
     certs = (secrets.get("machineSecrets") or {}).get("certs")
     if not (certs and certs["os"]["key"]):
         return None

@@ -1,19 +1,10 @@
-import base64
-
 import pytest
 
 from cluster.cli.operating import runner
 from cluster.clients import talosctl_releases
 from cluster.operations.roller import Pace
-from cluster.sandbox.pki import KeyPair
 from cluster.spec.versions import Version
 from tests.operations.fakes import World
-
-
-@pytest.fixture(scope="session")
-def authority():
-    pair = KeyPair.authority("Test")
-    return tuple(base64.b64encode(pem).decode() for pem in (pair.certificate_pem, pair.key_pem))
 
 
 @pytest.fixture

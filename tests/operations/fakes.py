@@ -15,8 +15,7 @@ from cluster.render.certificates import Authorities, Authority
 from cluster.spec.freeform import to_yaml
 from cluster.spec.problems import Failed
 from cluster.spec.versions import Version
-from cluster.state.read import State
-from tests.support import after_building
+from tests.support import after_building, state_saying
 
 REBOOT_SECONDS = 40
 GOING_DOWN_SECONDS = 5
@@ -183,8 +182,7 @@ class World:
         return LiveCluster(
             self.project.spec(),
             None,
-            [],
-            State(self.stack, Authorities("prod", authority, authority)),
+            state_saying(self.stack, Authorities("prod", authority, authority)),
             self.plan.record,
             connect_proxmox=lambda: self.proxmox,
             dial_talos=lambda address: Dialled(self, address),

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.machine import EtcdMember, EtcdStatus
-from cluster.clients.stack import resources_in
 from cluster.clients.talosctl import Service, TalosctlError
 from cluster.observe.proxmox import list_site
 from cluster.operations.live import LiveCluster
 from cluster.plan.observed import LiveNode, Observed, Software
 from cluster.plan.planner import make_plan
-from cluster.state.read import read_state
+from cluster.state.export import resources_in
+from cluster.state.stack_state import StackState
 from tests.operations.fakes import FakeKubernetes, FakeNode, FakeProxmox, World
 from tests.support import empty_site
 
@@ -45,7 +45,8 @@ def node_resources(plan, node, finished):
 def cluster_resources(plan, authority):
     pair = dict(zip(("cert", "key"), authority, strict=True))
     certs = {"certs": {"os": pair, "k8s": pair}}
-    yield resource("Record", "record", facts=plan.record.stored())
+    record = resource("Record", "record", CLUSTER, facts=plan.record.stored(), __provider="code")
+    yield record | {"id": "RecordProvider", "provider": "default::1"}
     yield resource("talos:machine/secrets:Secrets", "pki", machineSecrets=certs)
     yield resource("talos:machine/bootstrap:Bootstrap", "etcd")
     yield resource("Wait", "api", condition="api", subject={"endpoint": plan.endpoint})
@@ -64,11 +65,8 @@ class FakeStack:
     def exists(self):
         return True
 
-    def export(self):
+    def export(self, secrets=False):
         return json.loads(json.dumps({"deployment": {"resources": self.held}}))
-
-    def resources(self):
-        return resources_in(self.export())
 
     def replace_state(self, export):
         self.held = resources_in(export)
@@ -183,17 +181,15 @@ class MortalWorld(World):
         return up[0] if 2 * len(up) > len(self.members) else None
 
     def cluster(self) -> LiveCluster:
-        resources = self.state.resources()
-        fresh = {"stack": self.state, "resources": resources, "state": read_state(resources)}
-        return replace(super().cluster(), **fresh)
+        return replace(super().cluster(), stack=self.state, state=StackState.of(self.state))
 
     def lose_host(self, host):
         self.offline_hosts.add(host)
         for node in [node for node in self.nodes.values() if node.host == host]:
             self.left_behind.append(self.nodes.pop(node.name))
 
-    def live_plan(self, spec, _tokens, stack, assuming=lambda seen: seen):
-        listed, known = list_site(self.proxmox), read_state(stack.resources()).stack
+    def live_plan(self, spec, _tokens, state, assuming=lambda seen: seen):
+        listed, known = list_site(self.proxmox), state.stack
         hosts = {
             name: replace(host, online=listed.hosts[name].online)
             for name, host in empty_site().site.hosts.items()
@@ -211,7 +207,8 @@ class MortalWorld(World):
         assert self.leader or not is_whole, "it would wait for a cluster that is not there"
         fails = is_whole and self.failing_ups > 0
         self.failing_ups -= fails
-        self._build(self.live_plan(spec, {}, stack), is_whole and not fails, bool(self.leader))
+        plan = self.live_plan(spec, {}, StackState.of(stack))
+        self._build(plan, is_whole and not fails, bool(self.leader))
         return int(fails)
 
     def _build(self, plan, finished, joins):

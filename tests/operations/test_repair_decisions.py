@@ -27,7 +27,7 @@ from cluster.operations.recipes.restore.state import (
 )
 from cluster.preflight import prepare
 from cluster.spec.problems import Failed, Refused
-from cluster.state.read import read_state
+from cluster.state.stack_state import StackState
 from tests.operations.fakes import flat
 from tests.operations.repair_fakes import MortalWorld, resource
 from tests.support import COUNTED, GONE, ONE_NODE, TOKENS, empty_site
@@ -84,7 +84,7 @@ def backup_of(world, **changes):
 
 
 def restore_from(world, force=False, backup=None):
-    destination = Destination(world.state, {}, world.state.resources())
+    destination = Destination(world.state, {}, StackState.of(world.state))
     with restore.planned_restoration(backup or backup_of(world), destination, force, False) as it:
         it.carry_out()
 
@@ -348,7 +348,7 @@ def test_an_interrupted_restore_goes_on_and_starts_etcd_once(build, step):
 
 def test_an_old_state_learns_of_nodes_that_came_and_went_but_takes_no_clone(build):
     world = build()
-    old = world.state.export()
+    old = StackState.of(world.state)
     take_out(world, "worker-3")
     remove(world, "worker-3")
     world.project.edit({"workers/general/nodes/worker-4": {"host": "pve2", "ip": "10.0.0.24"}})
@@ -357,10 +357,9 @@ def test_an_old_state_learns_of_nodes_that_came_and_went_but_takes_no_clone(buil
     clone = original.record.model_copy(update={"vmid": 555})
     world.left_behind.append(type(original)(world, clone, *[None] * 3, "pve1", ""))
 
-    known = read_state(old["deployment"]["resources"]).stack
+    known = old.stack
     changes = changes_since(world.project.spec(), known, list_site(world.proxmox))
-    world.state.replace_state(changes.applied(old))
-    plan = world.live_plan(world.project.spec(), {}, world.state)
+    plan = world.live_plan(world.project.spec(), {}, changes.applied(old))
     assert {node.name: node.record.vmid for node in plan.nodes if node.built} == {
         name: node.record.vmid for name, node in world.nodes.items()
     }
@@ -425,7 +424,7 @@ def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failur
         plan_destruction(world.project.spec(), TOKENS, world.state).carry_out()
     rerun = plan_destruction(world.project.spec(), TOKENS, world.state)
     rerun.carry_out()
-    left = read_state(world.state.resources()).stack
+    left = StackState.of(world.state).stack
     assert (world.nodes, left.nodes, {host for host, _ in left.images}) == (
         {},
         {},
@@ -438,7 +437,10 @@ def test_an_addon_that_is_newer_than_the_backup_is_applied_again(build, monkeypa
     world, runs = build(), []
     monkeypatch.setattr(pulumi, "run_pulumi", lambda *call: runs.append(call[2]))
     kind = "kubernetes:helm.sh/v3:Release"
-    old, new = (resource(kind, name, name=name) | {"modified": "1"} for name in ("old", "new"))
+    old, new = (
+        resource(kind, name, name=name, namespace=name) | {"modified": "1"}
+        for name in ("old", "new")
+    )
     backup = backup_of(world)
     (backup.folder / STATE).write_text(json.dumps({"deployment": {"resources": [old, new]}}))
     world.state.held += [old, new | {"modified": "2"}]

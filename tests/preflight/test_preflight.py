@@ -14,17 +14,13 @@ from cluster.sandbox.layout import BridgeLayout, HostLayout, StorageLayout, Vnet
 from cluster.sandbox.pace import Pace
 from cluster.spec.problems import Refused
 from cluster.spec.tokens import Token, parse_token
+from cluster.state.stack_state import StackState
 from tests.sandbox.proxmox_site import ENDPOINT, LAYOUT, OTHER_ENDPOINT, running_site
 from tests.support import ONE_NODE, said
 
 pytestmark = pytest.mark.sandbox
 
 LINK = "proxmox/network/cluster"
-
-
-class EmptyStack:
-    def resources(self):
-        return []
 
 
 @pytest.fixture
@@ -43,7 +39,7 @@ def visit(project, tmp_path, monkeypatch):
                 )
                 for account in accounts(scope_of(project.spec()))
             }
-            site.plan = lambda: prepare.live_plan(project.spec(), site.tokens, EmptyStack())
+            site.plan = lambda: prepare.live_plan(project.spec(), site.tokens, StackState())
             return site
 
         yield start

@@ -5,7 +5,8 @@ import pytest
 from cluster.plan.observed import Bootstrap
 from cluster.preflight.prepare import ask_nodes
 from cluster.spec.problems import Refused
-from cluster.state.read import State, read_state
+from cluster.state.stack_state import StackState
+from tests.support import state_saying
 
 OURS = "pulumi-python:dynamic/talos-proxmox:"
 FORMAT_1 = {
@@ -57,7 +58,7 @@ def stack_of(outputs):
         {"type": key, "urn": f"{PARENT}${key}::{NAMES.get(key)}", "inputs": value, "outputs": value}
         for key, value in outputs.items()
     ]
-    return read_state(resources).stack
+    return StackState({"deployment": {"resources": resources}}).stack
 
 
 def test_format_1_opens_whole():
@@ -89,4 +90,4 @@ def test_a_newer_format_is_refused():
 
 def test_installed_nodes_are_never_planned_blind_for_want_of_the_passphrase():
     with pytest.raises(Refused, match="export PULUMI_CONFIG_PASSPHRASE"):
-        ask_nodes(State(stack_of(FORMAT_1)))
+        ask_nodes(state_saying(stack_of(FORMAT_1)))

@@ -6,6 +6,7 @@ from pathlib import Path
 from cluster.cli import project
 from cluster.clients.stack import PulumiStack
 from cluster.preflight import prepare
+from cluster.state.stack_state import StackState
 
 FOLDER = "literal"
 PLAN_FILE = "plan.pickle"
@@ -25,7 +26,7 @@ def main() -> None:
     spec, tokens = project.load_live(PulumiStack())
     folder = Path(FOLDER)
     folder.mkdir()
-    plan = prepare.live_plan(spec, tokens, PulumiStack())
+    plan = prepare.live_plan(spec, tokens, StackState(PulumiStack().export_for_planning()))
     (folder / PLAN_FILE).write_bytes(pickle.dumps((plan, tokens)))
     (folder / "__main__.py").write_text(_PROGRAM)
     for shared in (".venv", "cluster", *map(str, Path().glob("Pulumi.*"))):

@@ -15,7 +15,7 @@ from cluster.clients.stack import PASSPHRASE_VARIABLES, PulumiStack, short_name,
 from cluster.preflight.prepare import FILE_KEYS
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.source import read_source
-from cluster.state.read import read_state
+from cluster.state.stack_state import StackState
 
 _LOCAL_BACKEND = "file://~"
 _BACKEND_VARIABLE = "PULUMI_BACKEND_URL"
@@ -75,7 +75,7 @@ def _unbuilt_stack(name: str) -> tuple[PulumiStack, bool]:
     if exists and not file.exists():
         message = f"the backend has a stack `{name}`, and there is no {file} here."
         raise BadAnswer(message, "It is another folder's; choose another name.")
-    if exists and read_state(stack.resources(secrets=False)).stack.record:
+    if exists and StackState.of(stack, secrets=False).stack.record:
         message = f"the stack `{name}` holds a cluster."
         raise BadAnswer(message, "Edit its config, or choose another name for a second one.")
     if not exists and file.exists() and _has_secrets(file):

@@ -12,7 +12,7 @@ from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.observe import addon_conditions
 from cluster.render.addons.release import Release
 from cluster.spec.addons.files import Manifest
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 
 class ServedProvider(Converging):
@@ -57,7 +57,7 @@ class InlinedProvider(Converging):
         return {"release": inputs["release"]}
 
 
-class Inlined(dynamic.Resource, module=DYNAMIC_MODULE, name="Inlined"):
+class Inlined(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.INLINED):
     """Stands in the state where the Helm release would, so that edits are judged alike."""
 
     def __init__(self, name: str, release: Release, opts: pulumi.ResourceOptions) -> None:

@@ -13,7 +13,7 @@ from cluster.render.addons.release import Release
 from cluster.spec.addons.files import Manifest, identity, objects_in
 from cluster.spec.problems import Failed
 from cluster.spec.source import parse_source
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 _FIELD_MANAGER = "talos-proxmox"
 _CHART_KEYS = ("name", "namespace", "chart", "version", "repository", "digest")
@@ -67,7 +67,7 @@ def _apply(api: Kubernetes, manifest: Manifest) -> None:
         api.patch(path, {"metadata": _NOT_HELMS})
 
 
-class Definitions(dynamic.Resource, module=DYNAMIC_MODULE, name="Definitions"):
+class Definitions(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.DEFINITIONS):
     """Renders a chart of CRDs and applies them server-side. It never deletes one.
 
     They are too large for a Helm release. As a resource each, they would put megabytes into
@@ -126,7 +126,7 @@ class UninstallProvider(Converging):
                 ) from None
 
 
-class Uninstall(dynamic.Resource, module=DYNAMIC_MODULE, name="Uninstall"):
+class Uninstall(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.UNINSTALL):
     """Uninstalls a release when it is deleted. The plugin would wait for a hook for ever."""
 
     def __init__(

@@ -11,7 +11,7 @@ from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.vm import BOOT_DISK
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 HELD_INPUTS = ["size_gib", "data_disks"]
 
@@ -46,7 +46,7 @@ def _size_gib(drive: str) -> float:
     return float(size[1]) * 1024.0 ** (" KMGT".index(size[2] or " ") - 3) if size else 0
 
 
-class Disks(dynamic.Resource, module=DYNAMIC_MODULE, name="Disks"):
+class Disks(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.DISKS):
     def __init__(
         self,
         name: str,

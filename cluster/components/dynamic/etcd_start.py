@@ -16,7 +16,7 @@ from cluster.clients.waiting import NotYet
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.observe import conditions
 from cluster.plan.model import ClusterPlan
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE
 
 
 class EtcdStartProvider(Converging):

@@ -14,7 +14,7 @@ from cluster.plan.images import Schematic
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.vm import CD_DRIVE
 from cluster.spec.tokens import Token
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE
 
 
 class SiteSchematicProvider(Converging):

@@ -14,7 +14,7 @@ from cluster.observe import conditions
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.render.addons.ccm import UNINITIALIZED
 from cluster.render.node_metadata import split_labels
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE
 
 _MARK_SECONDS = 60
 

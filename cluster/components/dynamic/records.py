@@ -5,7 +5,7 @@ from pulumi import dynamic
 
 from cluster.components.dynamic.base import Converging, Props
 from cluster.plan import records
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 
 class RecordProvider(Converging):
@@ -13,13 +13,13 @@ class RecordProvider(Converging):
         return {"facts": inputs["facts"]}
 
 
-class Record(dynamic.Resource, module=DYNAMIC_MODULE, name="Record"):
+class Record(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.RECORD):
     def __init__(
         self, name: str, record: records.ClusterRecord, opts: pulumi.ResourceOptions
     ) -> None:
         super().__init__(RecordProvider(), name, {"facts": record.stored()}, opts)
 
 
-class NodeRecord(dynamic.Resource, module=DYNAMIC_MODULE, name="NodeRecord"):
+class NodeRecord(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.NODE_RECORD):
     def __init__(self, name: str, record: records.NodeRecord, opts: pulumi.ResourceOptions) -> None:
         super().__init__(RecordProvider(), name, {"facts": record.stored()}, opts)

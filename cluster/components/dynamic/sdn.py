@@ -11,7 +11,7 @@ from cluster.components.dynamic.proxmox_access import ACCESS_KEYS, access, conne
 from cluster.plan import overlay
 from cluster.plan.model import ClusterPlan, OverlayPlan
 from cluster.spec.tokens import Token
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 
 class OverlayClaimProvider(Converging):
@@ -46,7 +46,7 @@ class OverlayProvider(Converging):
         sdn_steps.build(connect(inputs), wanted, awaited, inputs["seconds"])
 
 
-class OverlayClaim(dynamic.Resource, module=DYNAMIC_MODULE, name="OverlayClaim"):
+class OverlayClaim(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.OVERLAY_CLAIM):
     def __init__(
         self,
         name: str,

@@ -15,7 +15,8 @@ from cluster.observe import conditions
 from cluster.plan.model import ClusterPlan, NodePlan, api_url
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed
-from cluster.state.read import DYNAMIC_MODULE, stored_software
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
+from cluster.state.read import stored_software
 
 HELD_INPUTS = ["config", "software"]
 
@@ -141,7 +142,7 @@ def _await_health(node: TalosNode, inputs: Props) -> None:
     wait_for(awaited, is_healthy, inputs["health_seconds"], sustained=inputs["settle_seconds"])
 
 
-class Settings(dynamic.Resource, module=DYNAMIC_MODULE, name="Settings"):
+class Settings(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.SETTINGS):
     def __init__(
         self,
         name: str,

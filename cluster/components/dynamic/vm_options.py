@@ -7,7 +7,7 @@ from cluster.components.dynamic.base import Converging, Props
 from cluster.components.dynamic.proxmox_access import find_vm, vm_access
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.spec.tokens import Token
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 
 class VmOptionsProvider(Converging):
@@ -25,7 +25,7 @@ class VmOptionsProvider(Converging):
             proxmox.put(*vm, "config", **edit)
 
 
-class VmOptions(dynamic.Resource, module=DYNAMIC_MODULE, name="VmOptions"):
+class VmOptions(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.VM_OPTIONS):
     def __init__(
         self,
         name: str,

@@ -10,7 +10,7 @@ from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.talosctl import TalosNode, talos_node
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.observe import addon_conditions, conditions, workloads
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 _TALOS_CHECKS: dict[str, Callable[[TalosNode, Props], None]] = {
     "boot": lambda node, it: conditions.node_has_booted(node, it["vm"], it["advice"]),
@@ -45,7 +45,7 @@ class WaitProvider(Converging):
             wait_in_turn(awaited, lambda: _KUBERNETES_CHECKS[condition](api, subject), seconds)
 
 
-class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name="Wait"):
+class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.WAIT):
     def __init__(
         self,
         name: str,

@@ -11,7 +11,6 @@ from cluster.observe import conditions
 from cluster.observe.etcd import Etcd
 from cluster.operations.actions import gates
 from cluster.operations.actions.delete_node import delete_node
-from cluster.operations.actions.rebuild import unfinished
 from cluster.operations.actions.snapshots import backup_folder, take_snapshot, timestamp
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.spec.problems import Failed
@@ -116,7 +115,7 @@ def await_members(cluster: LiveCluster) -> None:
 
 def renew_nodes(cluster: LiveCluster, rebuilt: Collection[str]) -> None:
     """The snapshot's Nodes describe the VMs of its time, and a kubelet registers only once."""
-    waiting = unfinished(cluster.resources, cluster.nodes)
+    waiting = cluster.state.unfinished(cluster.nodes)
     for manifest in cluster.kubernetes.get(NODES)["items"]:
         name, provider_id = manifest["metadata"]["name"], manifest["spec"].get("providerID", "")
         node = cluster.nodes.get(name)

@@ -1,17 +1,21 @@
 """Running pulumi, and `up` with its chores."""
 
 import contextlib
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cluster.clients.stack import REFUSAL_VARIABLE, PulumiStack
+from cluster.clients.stack import REBUILD_VARIABLE, REFUSAL_VARIABLE, PulumiStack
 from cluster.clients.tls import system_roots
 from cluster.operations.actions.sync_state import catch_up, clear_dead_lock
+from cluster.operations.live import LiveCluster
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed
-from cluster.spec.tokens import Token
+from cluster.spec.tokens import PROXMOX_TOKEN, Token
+from cluster.state.names import MACHINE_TARGETS
+from cluster.state.stack_state import StackState
 
 FINE, FAILED, REFUSED = 0, 1, 2
 
@@ -49,9 +53,23 @@ def up(stack: PulumiStack, spec: Spec, token: Token, arguments: Sequence[str]) -
     return status
 
 
+def run_up(cluster: LiveCluster, tokens: Mapping[str, Token], machines_only: bool = False) -> None:
+    """Run `up` for a recipe. `machines_only` stops at the install, and so needs no etcd."""
+    targets = MACHINE_TARGETS if machines_only else ()
+    arguments = [*UNASKED, *(f"--target={each}" for each in targets)]
+    os.environ[REBUILD_VARIABLE] = "1"
+    try:
+        status = up(cluster.stack, cluster.spec, tokens[PROXMOX_TOKEN], arguments)
+    finally:
+        del os.environ[REBUILD_VARIABLE]
+    if status != FINE:
+        raise Failed("`pulumi up` did not finish; its reason is above.")
+    cluster.reload()
+
+
 def _was_a_dead_lock(stack: PulumiStack) -> bool:
     try:
-        return clear_dead_lock(stack, stack.export())
+        return clear_dead_lock(stack, StackState.of(stack, secrets=False))
     except Failed:
         # Pulumi has just said the same.
         return False

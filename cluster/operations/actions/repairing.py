@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from cluster.clients.proxmox import Proxmox
-from cluster.clients.stack import Export, PulumiStack, resources_in
+from cluster.clients.stack import PulumiStack
 from cluster.operations.actions.sync_state import clear_dead_lock
 from cluster.plan.observed import Site, Stack
 from cluster.spec.problems import Failed, Problem, Refused
-from cluster.state.edit import without
-from cluster.state.read import IMAGE_TYPE, downloaded_image
+from cluster.state.stack_state import StackState
 
 Image = tuple[str, str]
 """Its host and its volume."""
@@ -32,7 +31,7 @@ class Outline:
 def claim_state(stack: PulumiStack) -> None:
     """A running `pulumi up` must stop us now, and not once a VM is deleted."""
     try:
-        clear_dead_lock(stack, stack.export())
+        clear_dead_lock(stack, StackState.of(stack, secrets=False))
     except Failed as failure:
         raise Refused(Problem(str(failure), "Wait for that run, then try again.")) from None
 
@@ -75,10 +74,3 @@ def image_clean_up(images: Iterable[Image]) -> list[Problem]:
         Problem(f"An image stays on {host}.", f"Run there: pvesm free {volume}", warning=True)
         for host, volume in sorted(images)
     ]
-
-
-def without_images(export: Export, images: Collection[Image]) -> Export:
-    files = (each for each in resources_in(export) if each["type"] == IMAGE_TYPE)
-    return without(
-        export, [file["urn"] for file in files if downloaded_image(file["inputs"]) in images]
-    )

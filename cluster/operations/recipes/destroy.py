@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
-from cluster.clients.stack import Export, PulumiStack, as_secret, resources_in
+from cluster.clients.stack import PulumiStack
 from cluster.observe import sdn
 from cluster.observe.proxmox import connect, explain
 from cluster.observe.proxmox_details import survey_site
@@ -20,7 +20,6 @@ from cluster.operations.actions.repairing import (
     missing_images,
     resumable,
     stranded_images,
-    without_images,
 )
 from cluster.operations.actions.store_state import edit_state
 from cluster.operations.live import at_once
@@ -29,10 +28,7 @@ from cluster.plan.records import ClusterRecord
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, refuse_errors
 from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
-from cluster.state.edit import is_ours, name_of, node_urns, with_proxmox_inputs, without
-from cluster.state.read import Resource, read_state
-
-_INSIDE_THE_VMS = ("talos-proxmox:index:Bootstrap", "talos-proxmox:index:Addon")
+from cluster.state.stack_state import StackState
 
 
 @dataclass(frozen=True)
@@ -67,19 +63,13 @@ class Destruction:
             if vm.host == host:
                 delete_vm(self.proxmox, record, vm)
 
-    def _rest(self, export: Export) -> Export:
-        """What is left for Pulumi. Without the Bootstrap, an `up` from here would start afresh."""
-        dead = {each["urn"] for each in resources_in(export) if each["type"] in _INSIDE_THE_VMS}
-        nodes = node_urns(export, [vm.node.name for vm in self.vms])
-        export = without_images(without(export, dead | nodes), self.images)
-        for resource in resources_in(export):
-            resource.pop("protect", None)
+    def _rest(self, state: StackState) -> StackState:
+        """Keep what Pulumi must delete. Without the Bootstrap, an `up` from here starts afresh."""
+        state = state.without_kubernetes().without_node(*(vm.node.name for vm in self.vms))
+        state = state.without_images(self.images).without_protection()
         # The stored endpoint may be the host that is down, and the stored token a revoked one.
-        return with_proxmox_inputs(
-            export,
-            endpoint=self.proxmox.url,
-            apiToken=as_secret(self.token.reveal()),
-            insecure=self.spec.config.proxmox.tls_verify is False,
+        return state.with_proxmox_url(self.proxmox.url).with_proxmox_login(
+            self.token.reveal(), insecure=self.spec.config.proxmox.tls_verify is False
         )
 
 
@@ -87,18 +77,18 @@ def plan_destruction(
     spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack
 ) -> Destruction | None:
     """None for a stack without a cluster."""
-    resources = stack.resources()
-    if not any(map(is_ours, resources)):
+    state = StackState.of(stack)
+    if not state.has_our_resources:
         return None
-    known, token, outline = read_state(resources).stack, tokens[PROXMOX_TOKEN], Outline()
+    known, token, outline = state.stack, tokens[PROXMOX_TOKEN], Outline()
     record = known.record
     try:
         proxmox = connect(spec, token)
         seen = survey_site(proxmox, spec, known)
     except Failed as failure:
         raise explain(spec, failure) from None
-    sdn.check_removable(proxmox, resources)
-    _add_users_own(outline, resources)
+    sdn.check_removable(proxmox, state.overlay_claims)
+    _add_users_own(outline, state)
     if record is None:
         outline.lines.append("This deletes what an earlier destroy left in the stack.")
         return Destruction(outline, spec.config.name, spec, stack, token, proxmox)
@@ -124,20 +114,16 @@ def plan_destruction(
     )
 
 
-def _add_users_own(outline: Outline, resources: list[Resource]) -> None:
-    theirs = [
-        each
-        for each in resources
-        if each.get("custom") and not is_ours(each) and ":providers:" not in each["type"]
-    ]
+def _add_users_own(outline: Outline, state: StackState) -> None:
+    theirs = state.users_resources
     remedy = "If it may go, run `pulumi state unprotect` on it."
     refuse_errors(
-        Problem("is in the same stack, and protected.", remedy, key=name_of(each))
+        Problem("is in the same stack, and protected.", remedy, key=each.name)
         for each in theirs
-        if each.get("protect")
+        if each.protected
     )
     if theirs:
-        outline.add("The stack's other resources go too:", map(name_of, theirs))
+        outline.add("The stack's other resources go too:", (each.name for each in theirs))
 
 
 def _unrecorded_vms(seen: Site, record: ClusterRecord, vms: list[DoomedVm]) -> Iterator[Problem]:

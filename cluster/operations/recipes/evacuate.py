@@ -95,8 +95,7 @@ def _plan_uncordoning(cluster: LiveCluster, host: str, pace: Pace) -> Procedure:
 
 def _must_set_start(cluster: LiveCluster, node: Node) -> bool:
     """The state knows whether the VM started with its host before."""
-    vms = (r.get("outputs") or {} for r in cluster.resources if r["type"].endswith(":VmLegacy"))
-    wanted = all(vm.get("onBoot", True) for vm in vms if int(vm["vmId"]) == node.record.vmid)
+    wanted = cluster.state.starts_with_host(node.name)
     return wanted and not power.starts_with_host(cluster, node)
 
 

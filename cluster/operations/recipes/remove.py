@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from cluster.clients.stack import Export
 from cluster.operations.actions.delete_node import NodeToDelete, Retirement, inspect_nodes
 from cluster.operations.actions.etcd_exit import after_exits
 from cluster.operations.actions.repairing import (
@@ -13,7 +12,6 @@ from cluster.operations.actions.repairing import (
     image_clean_up,
     resumable,
     stranded_images,
-    without_images,
 )
 from cluster.operations.actions.store_state import edit_state
 from cluster.operations.actions.volume_loss import volume_label
@@ -22,7 +20,7 @@ from cluster.operations.live import LiveCluster, Node
 from cluster.operations.selection import node_called, select_nodes
 from cluster.plan.model import api_url
 from cluster.spec.problems import Problem, refuse_errors
-from cluster.state.edit import node_urns, without
+from cluster.state.stack_state import StackState
 
 
 class RemoveJournal(Journal):
@@ -56,8 +54,8 @@ class Removal:
                 cluster.say(f"{name} is removed. The state as it was: {copy}")
         self.journal.discard(cluster.record)
 
-    def _without(self, name: str, export: Export) -> Export:
-        return without_images(without(export, node_urns(export, [name])), self.images)
+    def _without(self, name: str, state: StackState) -> StackState:
+        return state.without_node(name).without_images(self.images)
 
 
 def plan_removal(

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from cluster.clients.stack import Export
-from cluster.operations.actions import rebuild
+from cluster.operations.actions import pulumi, up_rehearsal
 from cluster.operations.actions.delete_node import NodeToDelete, Retirement, inspect_nodes
 from cluster.operations.actions.delete_vm import Fate
 from cluster.operations.actions.etcd_exit import after_exits
@@ -18,7 +17,6 @@ from cluster.operations.actions.repairing import (
     missing_images,
     resumable,
     stranded_images,
-    without_images,
 )
 from cluster.operations.actions.store_state import edit_state
 from cluster.operations.actions.volume_loss import VolumeLoss, volume_label
@@ -29,6 +27,7 @@ from cluster.plan.model import ClusterPlan, api_url
 from cluster.plan.observed import Observed, Site
 from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.tokens import Token
+from cluster.state.stack_state import StackState
 
 
 class ReplaceJournal(Journal):
@@ -81,10 +80,10 @@ class Replacement:
         holder = next((n.name for n in plan.nodes if api_url(n.ip) == plan.endpoint), None)
         if self.retirement.lock and holder and holder not in cluster.nodes:
             # Pulumi's Kubernetes provider looks for the endpoint once, when it starts.
-            rebuild.run_up(cluster, self.tokens, machines_only=True)
+            pulumi.run_up(cluster, self.tokens, machines_only=True)
             api, seconds = cluster.dial_kubernetes(plan.endpoint), cluster.timeouts.bootstrap
             cluster.wait(f"the Kubernetes API of {holder}", api.check_ready, seconds)
-        rebuild.run_up(cluster, self.tokens)
+        pulumi.run_up(cluster, self.tokens)
 
     def _await_health(self, turn: list[NodeToDelete], more_follow: bool) -> None:
         cluster = self.retirement.cluster
@@ -116,8 +115,8 @@ def plan_replacement(
     names, stack = [each.node.name for each in to_delete], cluster.state.stack
     stranded = stranded_images(site, stack, names)
     images = stranded | missing_images(cluster.proxmox, site, stack)
-    state = _without(to_delete, images, rebuild.as_export(cluster.resources))
-    plan = rebuild.rehearse_up(cluster, tokens, state, [each.vm for each in to_delete])
+    state = _without(to_delete, images, cluster.state)
+    plan = up_rehearsal.rehearse_up(cluster, tokens, state, [each.vm for each in to_delete])
     troubles = retirement.rehearse(together=False)
 
     if journal.deleted:
@@ -128,11 +127,11 @@ def plan_replacement(
     for each in to_delete:
         name = each.node.name
         why = ", whose VM is gone too" if each.node in others else ""
-        steps = [*retirement.steps(each), rebuild.building_step(plan, name)]
+        steps = [*retirement.steps(each), up_rehearsal.building_step(plan, name)]
         outline.add(f"Replace {name}{why}:", steps)
     _add_volumes(outline, retirement.loss, to_delete, plan)
     outline.lines.append("The building is a `just up`, which applies your other edits too.")
-    outline.warnings += [*troubles, *rebuild.other_work(plan, [*names, *journal.deleted])]
+    outline.warnings += [*troubles, *up_rehearsal.other_work(plan, [*names, *journal.deleted])]
     dead_hosts = sorted({each.vm.host for each in to_delete if each.vm.fate is Fate.LEFT})
     if dead_hosts and cluster.spec.config.addons.ccm.enabled:
         outline.lines.append(
@@ -153,7 +152,7 @@ def _journal(cluster: LiveCluster, words: Sequence[str], again: bool) -> Replace
     begun = {word: m.name for m in members for word in (m.name, str(m.settings.ip))}
     wanted = sorted({begun.get(word) or select_node(cluster, word).name for word in words})
     # `just up` may have finished that run long ago.
-    is_open = rebuild.unfinished(cluster.resources, begun.values()) or (
+    is_open = cluster.state.unfinished(begun.values()) or (
         wanted == earlier.wanted and not set(wanted) <= set(earlier.deleted)
     )
     deleted = [
@@ -194,15 +193,17 @@ def _check_etcd(retirement: Retirement, broken: Sequence[NodeToDelete]) -> None:
         raise Refused(Problem(message, f"Run `just replace {serving[0].name}` by itself."))
 
 
-def _without(to_delete: Sequence[NodeToDelete], images: set[Image], export: Export) -> Export:
-    return without_images(rebuild.unbuilt(export, [each.vm for each in to_delete]), images)
+def _without(
+    to_delete: Sequence[NodeToDelete], images: set[Image], state: StackState
+) -> StackState:
+    return up_rehearsal.unbuilt(state, [each.vm for each in to_delete]).without_images(images)
 
 
 def _add_volumes(
     outline: Outline, loss: VolumeLoss, to_delete: Sequence[NodeToDelete], plan: ClusterPlan
 ) -> None:
     loss.add_to(outline)
-    moves = any(rebuild.planned(plan, d.node.name).host != d.vm.host for d in to_delete)
+    moves = any(up_rehearsal.planned(plan, d.node.name).host != d.vm.host for d in to_delete)
     if loss.on_proxmox and moves:
         heading = "These CSI volumes keep their data, but cannot follow a node to another host:"
         outline.add(heading, map(volume_label, loss.on_proxmox))

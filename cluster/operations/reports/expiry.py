@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from cryptography import x509
 
-from cluster.operations.credentials import KUBECONFIG, TALOSCONFIG, stack_outputs, users_file
+from cluster.operations.credentials import KUBECONFIG, TALOSCONFIG, users_file
 from cluster.operations.live import LiveCluster
 from cluster.render.certificates import Authorities
 
@@ -28,9 +28,8 @@ def expiries(cluster: LiveCluster) -> Iterator[Expiry]:
     assert authorities
     yield Expiry("the Talos CA", _end_of(authorities.talos.certificate), None)
     yield Expiry("the Kubernetes CA", _end_of(authorities.kubernetes.certificate), None)
-    outputs = stack_outputs(cluster.resources)
     for kind in (TALOSCONFIG, KUBECONFIG):
-        sources = {f"the stack's {kind}": (outputs.get(kind) or "", "just up")}
+        sources = {f"the stack's {kind}": (cluster.state.output(kind) or "", "just up")}
         files = {users_file(kind).resolve(): " --merge", Path(kind).resolve(): ""}
         for path, flag in files.items():
             with contextlib.suppress(OSError, UnicodeError):

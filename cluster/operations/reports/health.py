@@ -24,7 +24,7 @@ from cluster.plan.host_loss import HostLoss, host_losses
 from cluster.plan.model import api_url
 from cluster.plan.observed import Guest, LiveNode, Observed, Silence, Site
 from cluster.spec.problems import Failed
-from cluster.state.read import RELEASE_TYPE, Resource
+from cluster.state.stack_state import StackState
 
 T = TypeVar("T")
 
@@ -128,7 +128,7 @@ def _look_at_proxmox(cluster: LiveCluster) -> Site:
 def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     api = cluster.kubernetes
     manifests = {each["metadata"]["name"]: each for each in api.get(NODES)["items"]}
-    checks = dict(_addon_checks(api, cluster.resources))
+    checks = dict(_addon_checks(api, cluster.state))
     failures = zip(checks, at_once(_attempt, checks.values()), strict=True)
     addons = {name: str(failure) if failure else None for name, failure in failures}
     hubble = addon_conditions.hubble_authority_expiry(api) if "cilium" in checks else None
@@ -137,20 +137,12 @@ def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     )
 
 
-def _addon_checks(
-    api: Kubernetes, resources: list[Resource]
-) -> Iterator[tuple[str, Callable[[], None]]]:
-    """What `up` waited for. An inlined chart has no release, and a failed one has no wait."""
-    for resource in resources:
-        outputs = resource.get("outputs") or {}
-        awaited = outputs.get("condition")
-        subject = outputs.get("subject") or resource.get("inputs") or {}
-        if resource["type"] == RELEASE_TYPE or awaited == "release":
-            name = subject.get("release") or subject["name"]
-            yield name, partial(workloads.release_runs, api, name, subject["namespace"])
-        elif awaited == "daemon-set":
-            name = subject["name"]
-            yield name, partial(addon_conditions.daemon_set_runs, api, subject["namespace"], name)
+def _addon_checks(api: Kubernetes, state: StackState) -> Iterator[tuple[str, Callable[[], None]]]:
+    for name, namespace, is_daemon_set in state.awaited_addons:
+        if is_daemon_set:
+            yield name, partial(addon_conditions.daemon_set_runs, api, namespace, name)
+        else:
+            yield name, partial(workloads.release_runs, api, name, namespace)
 
 
 def _losses(nodes: list[NodeHealth], etcd: Etcd, hosts: Site) -> list[HostLoss]:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster.clients.kubernetes import KubernetesError
-from cluster.clients.stack import Export
 from cluster.observe.etcd import Etcd
-from cluster.operations.actions import etcd_recovery, rebuild
+from cluster.operations.actions import etcd_recovery, pulumi, up_rehearsal
 from cluster.operations.actions.delete_node import NodeToDelete, inspect_nodes, shut_down
 from cluster.operations.actions.delete_vm import Fate, delete_vm
 from cluster.operations.actions.longhorn_records import adopt_restored
@@ -20,7 +19,6 @@ from cluster.operations.actions.repairing import (
     missing_images,
     resumable,
     stranded_images,
-    without_images,
 )
 from cluster.operations.actions.store_state import edit_state
 from cluster.operations.actions.volume_loss import warn_of_wiped_replicas
@@ -33,7 +31,8 @@ from cluster.operations.recipes.restore.checks import signs_of_life
 from cluster.plan.observed import Site
 from cluster.spec.problems import refuse_errors
 from cluster.spec.tokens import Token
-from cluster.state.edit import name_of, node_urns, without
+from cluster.state.names import NodePart
+from cluster.state.stack_state import StackState
 
 
 class RestoreJournal(Journal):
@@ -52,7 +51,7 @@ class RestoreJournal(Journal):
     def of(cls, cluster: LiveCluster, snapshot: str) -> "RestoreJournal":
         """`snapshot` is its digest. `just up` may have finished an earlier run long ago."""
         earlier = cls.read(cluster.record)
-        is_open = not earlier.all_wiped or rebuild.unfinished(cluster.resources, cluster.nodes)
+        is_open = not earlier.all_wiped or cluster.state.unfinished(cluster.nodes)
         return earlier if earlier.snapshot == snapshot and is_open else cls(snapshot=snapshot)
 
 
@@ -76,7 +75,7 @@ class Recovery:
             etcd_recovery.await_members(cluster)
             etcd_recovery.renew_nodes(cluster, journal.rebuilt)
             outdate_addons(cluster, backup)
-            rebuild.run_up(cluster, self.tokens)
+            pulumi.run_up(cluster, self.tokens)
             adopt_restored(cluster, [*journal.rebuilt, *(n.name for n in cluster.control_planes)])
         journal.discard(cluster.record)
 
@@ -101,32 +100,26 @@ class Recovery:
         etcd_recovery.wipe(cluster, survivors)
         installed = {name for name, node in cluster.state.stack.nodes.items() if node.installed}
         if any(member.name not in installed for member in cluster.spec.members):
-            rebuild.run_up(cluster, self.tokens, machines_only=True)
+            pulumi.run_up(cluster, self.tokens, machines_only=True)
         etcd_recovery.await_empty(cluster)
         journal.all_wiped = True
         journal.write(cluster.record)
         etcd_recovery.start_from(cluster, backup.snapshot)
 
-    def edit(self, export: Export, backup: Backup | None = None) -> Export:
+    def edit(self, state: StackState, backup: Backup | None = None) -> StackState:
         """The Bootstrap stays, so that no `up` sends the new control planes an ordinary one."""
-        export = without(
-            export, node_urns(export, [d.node.name for d in self.deleted if not d.node.member])
-        )
+        state = state.without_node(*(d.node.name for d in self.deleted if not d.node.member))
         planes = [each for each in (*self.wiped, *self.deleted) if each.node.is_control_plane]
         # With no node left to ask, the Settings say which versions the snapshot needs.
-        export = rebuild.unbuilt(export, [d.vm for d in planes if d in self.deleted], ["Settings"])
-        export = rebuild.unbuilt(export, [d.vm for d in self.deleted if d not in planes])
-        if backup and backup.manifest and not self.wiped:
-            versions = backup.manifest.model_dump(include={"talos", "kubernetes"})
-            for part in rebuild.parts_of(export, [each.node.name for each in planes]):
-                if rebuild.is_kind(part, "Settings"):
-                    part["outputs"]["software"] |= versions
-        waits = [
-            part["urn"]
-            for part in rebuild.parts_of(export, [d.node.name for d in (*planes, *self.workers)])
-            if rebuild.is_kind(part, "Membership") or name_of(part).endswith("-joins-etcd")
-        ]
-        return without_images(without(export, waits), self.images)
+        lost = [each.vm for each in planes if each in self.deleted]
+        state = up_rehearsal.unbuilt(state, lost, keep_settings=True)
+        state = up_rehearsal.unbuilt(state, [d.vm for d in self.deleted if d not in planes])
+        if backup and (manifest := backup.manifest) and not self.wiped:
+            names = [each.node.name for each in planes]
+            state = state.with_versions(names, manifest.talos, manifest.kubernetes)
+        awaited = [each.node.name for each in (*planes, *self.workers)]
+        state = state.without_parts(awaited, (NodePart.READY, NodePart.JOINS_ETCD))
+        return state.without_images(self.images)
 
 
 def plan_recovery(
@@ -161,18 +154,18 @@ def plan_recovery(
     images = frozenset(stranded | missing_images(cluster.proxmox, site, stack))
     workers = [each for each in nodes if each.alive and not each.node.is_control_plane]
     recovery = Recovery(cluster, tokens, wiped, deleted, images, workers)
-    state = recovery.edit(rebuild.as_export(cluster.resources))
-    plan = rebuild.rehearse_up(cluster, tokens, state, [each.vm for each in deleted])
+    state = recovery.edit(cluster.state)
+    plan = up_rehearsal.rehearse_up(cluster, tokens, state, [each.vm for each in deleted])
     for each in wiped:
         outline.add(f"Wipe {each.node.name}:", ["erase its etcd and all else in /var, and reboot"])
     for each in deleted:
         name, stays = each.node.name, each.node.member is not None
-        last = rebuild.building_step(plan, name) if stays else "forget it, as the config has"
+        last = up_rehearsal.building_step(plan, name) if stays else "forget it, as the config has"
         outline.add(f"{'Rebuild' if stays else 'Remove'} {name}:", [*each.vm.steps(), last])
     outline.lines.append("Then etcd starts from the snapshot, and `just up` runs.")
     if not replacing:
         warn_of_wiped_replicas(cluster, [each.node.name for each in (*wiped, *deleted)], outline)
-    outline.warnings += rebuild.other_work(plan, [*names, *journal.rebuilt])
+    outline.warnings += up_rehearsal.other_work(plan, [*names, *journal.rebuilt])
     outline.leftovers += [*filter(None, (each.vm.clean_up() for each in deleted))]
     outline.leftovers += image_clean_up(stranded)
     return recovery

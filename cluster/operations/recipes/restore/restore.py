@@ -5,10 +5,8 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from cluster.clients.stack import resources_in
 from cluster.observe.etcd import Etcd
 from cluster.observe.proxmox import connect, explain, list_site
-from cluster.operations.actions import rebuild
 from cluster.operations.actions.repairing import Outline
 from cluster.operations.backup_file import Backup, digest
 from cluster.operations.live import LiveCluster, live_cluster
@@ -22,7 +20,6 @@ from cluster.operations.recipes.restore.state import Destination, changes_since
 from cluster.preflight import prepare
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 from cluster.spec.tokens import PROXMOX_TOKEN
-from cluster.state.read import read_state
 
 
 @dataclass(frozen=True)
@@ -61,10 +58,9 @@ def planned_restoration(
             listed = list_site(connect(spec, token))
         except Failed as failure:
             raise explain(spec, failure) from None
-        changes = changes_since(spec, read_state(destination.resources).stack, listed)
-        resources = resources_in(changes.applied(rebuild.as_export(destination.resources)))
-        state = changes.applied(destination.state)
-        destination = replace(destination, resources=resources, state=state)
+        changes = changes_since(spec, destination.revealed.stack, listed)
+        revealed, state = map(changes.applied, (destination.revealed, destination.state))
+        destination = replace(destination, revealed=revealed, state=state)
         steps = [
             *([] if destination.exists else ["create the stack"]),
             *(f"set {key}" for key in sorted(destination.lacking)),
@@ -72,10 +68,7 @@ def planned_restoration(
             *changes.steps(),
         ]
         outline.add(f"Restore the stack {destination.stack.name}:", steps)
-    with live_cluster(
-        spec, token, rebuild.SupposedStack(supposed=destination.resources)
-    ) as cluster:
-        cluster.stack = destination.stack
+    with live_cluster(spec, token, destination.stack, destination.revealed) as cluster:
         seen = cluster.survey()
         refuse_errors(mismatches(cluster, seen, backup))
         recovery, etcd = None, cluster.etcd()

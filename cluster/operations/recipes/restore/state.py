@@ -1,14 +1,13 @@
 """Which stack a backup belongs in, and bringing that stack back."""
 
-import copy
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
 
-from cluster.clients.stack import Export, PulumiStack, resources_in, short_name, stack_file
-from cluster.operations.actions.rebuild import is_kind
+from cluster.clients.stack import PulumiStack, short_name, stack_file
 from cluster.operations.actions.store_state import save_copy
 from cluster.operations.backup_file import SETTINGS, STATE, Backup
 from cluster.plan.observed import Observed, Site, Stack
@@ -19,8 +18,7 @@ from cluster.preflight.prepare import FILE_KEYS
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.source import read_source
-from cluster.state.edit import name_of, node_urns, without
-from cluster.state.read import Resource, read_state
+from cluster.state.stack_state import StackState
 
 _PROJECT_FILE = Path("Pulumi.yaml")
 _OWN_ID_DIGITS = 1_000_000
@@ -30,10 +28,10 @@ _OWN_ID_DIGITS = 1_000_000
 class Destination:
     stack: PulumiStack
     settings: dict[str, str] = field(repr=False)
-    resources: list[Resource] = field(repr=False)
-    """The stack's own if it has the cluster, which are the newer ones; or else the backup's."""
-    state: Export | None = field(default=None, repr=False)
-    """What to import, if anything."""
+    revealed: StackState
+    """The stack's own state if it has the cluster, since that is the newer; else the backup's."""
+    state: StackState | None = None
+    """What to import, if anything. Its secrets are encrypted."""
     lacking: frozenset[str] = frozenset()
     """The settings that only the backup has."""
     exists: bool = True
@@ -48,9 +46,9 @@ class Destination:
         for key in sorted(self.lacking):
             store = self.stack.set_plain if key in FILE_KEYS else self.stack.set_secret
             store(key, self.settings[key])
-        before = self.stack.export()
-        kept = save_copy(before, record, "restore") if resources_in(before) else None
-        self.stack.replace_state(self.state)
+        before = StackState.of(self.stack, secrets=False)
+        kept = save_copy(before, record, "restore") if before.root_urn else None
+        self.stack.replace_state(self.state.export)
         return kept
 
 
@@ -87,8 +85,8 @@ def as_project(backup: Backup) -> Path:
 def find_destination(backup: Backup, stack: PulumiStack, take_state: bool) -> Destination:
     """Changes nothing. With `take_state`, the backup's state wins over the stack's."""
     manifest, exists = backup.manifest, stack.exists()
-    resources = stack.resources() if exists else []
-    known = read_state(resources).stack
+    own = StackState.of(stack) if exists else StackState()
+    known = own.stack
     if known.record and manifest and known.record.id != manifest.cluster_id and known.nodes:
         raise Refused(
             Problem(
@@ -100,7 +98,7 @@ def find_destination(backup: Backup, stack: PulumiStack, take_state: bool) -> De
         )
     has_cluster = bool(known.nodes) or known.api_answered
     if has_cluster and not take_state:
-        return Destination(stack, stack.settings(), resources)
+        return Destination(stack, stack.settings(), own)
     if manifest is None:
         remedy = "Bring the state back from a file that `just backup` wrote."
         raise Refused(
@@ -112,8 +110,8 @@ def find_destination(backup: Backup, stack: PulumiStack, take_state: bool) -> De
 def _from_backup(backup: Backup, stack: PulumiStack) -> Destination:
     """Read through a scratch stack, so that a wrong passphrase shows before anything changes."""
     assert stack.name
-    state, file = backup.state(), stack_file(stack.name)
-    if state["deployment"].get("secrets_providers", {}).get("type") == "service":
+    state, file = StackState(backup.state()), stack_file(stack.name)
+    if state.is_encrypted_by_pulumi_cloud:
         remedy = f"Run `tar -xzOf FILE {STATE} | pulumi stack import`, and then this again."
         raise Refused(Problem("only Pulumi Cloud can decrypt this backup's state.", remedy))
     scratch = PulumiStack(short_name(stack.name), as_project(backup))
@@ -122,8 +120,8 @@ def _from_backup(backup: Backup, stack: PulumiStack) -> Destination:
     )
     try:
         scratch.create(provider)
-        scratch.replace_state(state)
-        resources, saved = scratch.resources(), scratch.settings()
+        scratch.replace_state(state.export)
+        revealed, saved = StackState.of(scratch), scratch.settings()
     except Failed as failure:
         remedy = "It needs the passphrase, or the key, that the stack had at the time."
         raise Refused(Problem(f"does not open: {failure}", remedy, file=str(backup.file))) from None
@@ -137,7 +135,7 @@ def _from_backup(backup: Backup, stack: PulumiStack) -> Destination:
             message = f"does not open with the backup's passphrase: {failure}"
             raise Refused(Problem(message, remedy, file=str(file))) from None
     lacking = frozenset(saved.keys() - own.keys())
-    return Destination(stack, saved | own, resources, state, lacking, secrets_provider=provider)
+    return Destination(stack, saved | own, revealed, state, lacking, secrets_provider=provider)
 
 
 @dataclass(frozen=True)
@@ -147,18 +145,9 @@ class Changes:
     removed: list[str]
     added: list[NodeRecord]
 
-    def applied(self, export: Export) -> Export:
+    def applied(self, state: StackState) -> StackState:
         """`up` takes a record whose VM exists for an interrupted run, and adopts that VM."""
-        record = next(each for each in resources_in(export) if is_kind(each, "NodeRecord"))
-        component = next(each for each in resources_in(export) if each["urn"] == record["parent"])
-        names = [*self.removed, *(node.name for node in self.added)]
-        export = without(export, node_urns(export, names))
-        for node in self.added:
-            parent = _renamed(component, node.name)
-            child = _renamed(record, f"{node.name}-record") | {"parent": parent["urn"]}
-            child["inputs"]["facts"] = child["outputs"]["facts"] = node.stored()
-            export["deployment"]["resources"] += [parent, child]
-        return export
+        return functools.reduce(StackState.with_node, self.added, state.without_node(*self.removed))
 
     def steps(self) -> Iterator[str]:
         yield from (f"forget {name}, which was removed since" for name in self.removed)
@@ -190,8 +179,3 @@ def changes_since(spec: Spec, stack: Stack, site: Site) -> Changes:
 def _is_id_of(vmid: int, wanted: int) -> bool:
     """A derived id steps aside by millions. A clone, which has our tags too, has any other."""
     return wanted in (vmid, vmid % _OWN_ID_DIGITS)
-
-
-def _renamed(resource: Resource, name: str) -> Resource:
-    urn = resource["urn"].removesuffix(name_of(resource)) + name
-    return copy.deepcopy(resource) | {"urn": urn}

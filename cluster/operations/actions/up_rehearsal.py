@@ -1,82 +1,32 @@
-"""Having Pulumi make nodes anew: the state to start from, a rehearsal, and the runs."""
+"""What `up` will do once a recipe has deleted some VMs, worked out before any is deleted."""
 
-import copy
-import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from cluster.clients.proxmox import Proxmox
-from cluster.clients.stack import REBUILD_VARIABLE, Export, PulumiStack, resources_in
 from cluster.observe.proxmox import volume_gib
-from cluster.operations.actions import pulumi
 from cluster.operations.actions.delete_vm import DoomedVm, Fate
 from cluster.operations.live import LiveCluster
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.observed import Observed, Site
 from cluster.preflight import prepare
-from cluster.spec.problems import Failed, Problem, Refused
-from cluster.spec.tokens import PROXMOX_TOKEN, Token
-from cluster.state.edit import name_of, node_urns, without
-from cluster.state.read import Resource
-
-_UP_TO_THE_INSTALL = ("Images", "Sdn", "Vm", "NodeConfig")
-_MACHINES = (
-    *(f"--target=**$talos-proxmox:index:{name}**" for name in _UP_TO_THE_INSTALL),
-    "--target=**$pulumi:providers:proxmoxve::**",
-)
+from cluster.spec.problems import Problem, Refused
+from cluster.spec.tokens import Token
+from cluster.state.stack_state import StackState
 
 
-@dataclass(frozen=True)
-class SupposedStack(PulumiStack):
-    """A state that the backend does not hold yet, to plan against."""
-
-    supposed: list[Resource] = field(default_factory=list, repr=False)
-
-    def resources(self, secrets: bool = True) -> list[dict[str, Any]]:
-        return self.supposed
-
-
-def as_export(resources: list[Resource]) -> Export:
-    """A copy, to try an edit on."""
-    return {"deployment": {"resources": copy.deepcopy(resources)}}
-
-
-def is_kind(resource: Resource, *kinds: str) -> bool:
-    return resource["type"].rpartition(":")[2] in kinds
-
-
-def parts_of(export: Export, names: Collection[str]) -> list[Resource]:
-    components = node_urns(export, names)
-    return [each for each in resources_in(export) if each.get("parent") in components]
-
-
-def unbuilt(export: Export, vms: Sequence[DoomedVm], keeping: Sequence[str] = ()) -> Export:
-    """As a first run would leave it that stopped short of these VMs.
-
-    The record stays, so that a node without `host` returns to where its volumes are. That of a
-    VM on a dead host must go: it would make that VM the node."""
-    urns = []
+def unbuilt(state: StackState, vms: Sequence[DoomedVm], keep_settings: bool = False) -> StackState:
+    """Forget these VMs. The record of one on a dead host goes too, or that VM would be the node."""
     for vm in vms:
-        kept = (*keeping, *([] if vm.fate is Fate.LEFT else ["NodeRecord"]))
-        for part in parts_of(export, [vm.node.name]):
-            if not is_kind(part, *kept):
-                urns.append(part["urn"])
-            elif is_kind(part, "NodeRecord"):
-                part["inputs"]["facts"]["host"] = part["outputs"]["facts"]["host"] = vm.host
-    return without(export, urns)
-
-
-def unfinished(resources: list[Resource], names: Collection[str]) -> set[str]:
-    """Those that no run has seen Ready yet."""
-    ready = {name_of(each) for each in resources if is_kind(each, "Membership")}
-    return {name for name in names if f"{name}-ready" not in ready}
+        host = None if vm.fate is Fate.LEFT else vm.host
+        state = state.without_vm(vm.node.name, host, keep_settings)
+    return state
 
 
 def rehearse_up(
-    cluster: LiveCluster, tokens: Mapping[str, Token], state: Export, vms: Sequence[DoomedVm]
+    cluster: LiveCluster, tokens: Mapping[str, Token], state: StackState, vms: Sequence[DoomedVm]
 ) -> ClusterPlan:
-    """The plan that `up` will make from `state` once these VMs are deleted. Raises Refused."""
+    """Return the plan that `up` will make from `state` once these VMs are deleted, or refuse."""
     members = {member.name: member for member in cluster.spec.members}
     taken = [
         cluster.spec.config_source.problem(
@@ -99,8 +49,7 @@ def rehearse_up(
             seen, site=site, taken_addresses=seen.taken_addresses - freed, rebuilding=True
         )
 
-    stack = SupposedStack(supposed=resources_in(state))
-    plan, config = prepare.live_plan(cluster.spec, tokens, stack, afterwards), cluster.spec.config
+    plan, config = prepare.live_plan(cluster.spec, tokens, state, afterwards), cluster.spec.config
     if config.addons.ccm.enabled and plan.proxmox_url != config.proxmox.url:
         raise Refused(
             cluster.spec.config_source.problem(
@@ -113,7 +62,7 @@ def rehearse_up(
 
 
 def vacated(proxmox: Proxmox, site: Site, vms: Sequence[DoomedVm]) -> Site:
-    """With their ids, memory and disk space given back."""
+    """Return the site with the ids, memory and disk space of these VMs given back."""
     hosts = {}
     for name, host in site.hosts.items():
         storages = dict(host.storages)
@@ -140,19 +89,6 @@ def building_step(plan: ClusterPlan, name: str) -> str:
     return (
         f"build it as VM {node.record.vmid} on {node.host}, in {node.record.storage}, at {node.ip}"
     )
-
-
-def run_up(cluster: LiveCluster, tokens: Mapping[str, Token], machines_only: bool = False) -> None:
-    """With `machines_only`, it stops at the install, and so needs neither etcd nor Kubernetes."""
-    arguments = [*pulumi.UNASKED, *(_MACHINES if machines_only else ())]
-    os.environ[REBUILD_VARIABLE] = "1"
-    try:
-        status = pulumi.up(cluster.stack, cluster.spec, tokens[PROXMOX_TOKEN], arguments)
-    finally:
-        del os.environ[REBUILD_VARIABLE]
-    if status != pulumi.FINE:
-        raise Failed("`pulumi up` did not finish; its reason is above.")
-    cluster.reload()
 
 
 def other_work(plan: ClusterPlan, names: Collection[str]) -> list[Problem]:

@@ -1,0 +1,87 @@
+"""The types and names of our resources. Users' states hold them, so none may change."""
+
+from enum import StrEnum
+
+DYNAMIC_MODULE = "talos-proxmox"
+
+
+class Component(StrEnum):
+    CLUSTER = "talos-proxmox:index:TalosCluster"
+    SECRETS = "talos-proxmox:index:MachineSecrets"
+    IMAGES = "talos-proxmox:index:Images"
+    SDN = "talos-proxmox:index:Sdn"
+    VM = "talos-proxmox:index:Vm"
+    NODE_CONFIG = "talos-proxmox:index:NodeConfig"
+    NODE_UPKEEP = "talos-proxmox:index:NodeUpkeep"
+    BOOTSTRAP = "talos-proxmox:index:Bootstrap"
+    ADDON = "talos-proxmox:index:Addon"
+
+
+class Dynamic(StrEnum):
+    """The kinds of dynamic resources that are looked up in a state."""
+
+    RECORD = "Record"
+    NODE_RECORD = "NodeRecord"
+    OVERLAY_CLAIM = "OverlayClaim"
+    VM_OPTIONS = "VmOptions"
+    DISKS = "Disks"
+    INSTALL = "Install"
+    SETTINGS = "Settings"
+    WAIT = "Wait"
+    INLINED = "Inlined"
+    DEFINITIONS = "Definitions"
+    UNINSTALL = "Uninstall"
+
+    @property
+    def type(self) -> str:
+        return f"pulumi-python:dynamic/{DYNAMIC_MODULE}:{self}"
+
+
+class Plugin(StrEnum):
+    """The types that Pulumi and its plugins define."""
+
+    STACK = "pulumi:pulumi:Stack"
+    PROXMOX_PROVIDER = "pulumi:providers:proxmoxve"
+    VM = "proxmoxve:index/vmLegacy:VmLegacy"
+    IMAGE = "proxmoxve:download/file:File"
+    SECRETS = "talos:machine/secrets:Secrets"
+    CONFIGURATION_APPLY = "talos:machine/configurationApply:ConfigurationApply"
+    BOOTSTRAP = "talos:machine/bootstrap:Bootstrap"
+    KUBECONFIG = "talos:cluster/kubeconfig:Kubeconfig"
+    RELEASE = "kubernetes:helm.sh/v3:Release"
+
+
+class NodePart(StrEnum):
+    """The resources of one node. Each is named after the node, with this ending."""
+
+    RECORD = "record"
+    OPTIONS = "options"
+    VM = "vm"
+    DISKS = "disks"
+    LEASE = "lease"
+    BOOTS = "boots"
+    INSTALL = "install"
+    SETTINGS = "settings"
+    READY = "ready"
+    EJECT = "eject"
+    SECURE_BOOT = "secure-boot"
+    JOINS_ETCD = "joins-etcd"
+
+    def of(self, node: str) -> str:
+        return f"{node}-{self}"
+
+
+NODE_COMPONENTS = (Component.VM, Component.NODE_CONFIG, Component.NODE_UPKEEP)
+
+MACHINE_TARGETS = (
+    *(
+        f"**${component}**"
+        for component in (Component.IMAGES, Component.SDN, Component.VM, Component.NODE_CONFIG)
+    ),
+    f"**${Plugin.PROXMOX_PROVIDER}::**",
+)
+"""The patterns for `pulumi up --target` that build every node as far as its first config."""
+
+
+def release_of(addon: str) -> str:
+    return f"{addon}-release"
