@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
-from cluster.clients.stack import REFUSAL_VARIABLE, Export, PulumiStack
+from cluster.clients.stack import FINGERPRINT_VARIABLE, REFUSAL_VARIABLE, Export, PulumiStack
 from cluster.spec.problems import Failed, Refused
 
 if TYPE_CHECKING:
@@ -74,11 +74,15 @@ class _Settings(Mapping[str, str | None]):
 def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]:
     from cluster.observe.proxmox import check_plugin_trust
     from cluster.preflight import addon_charts, helm_releases, prepare
+    from cluster.spec.fingerprint import refuse_edits
     from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
     from cluster.state.stack_state import StackState
 
     settings = _Settings((*prepare.FILE_KEYS, *TOKEN_KEYS))
     spec, tokens = prepare.load(*prepare.files(settings), settings)
+    # Pulumi runs us again after its question, and the files may have changed while that stood.
+    if earlier := os.environ.get(FINGERPRINT_VARIABLE):
+        refuse_edits(spec, earlier)
     state = StackState(export.result())
     plan = prepare.live_plan(spec, tokens, state)
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from cluster.cli import project
-from cluster.cli.operating import DryRunOption, YesOption
+from cluster.cli.operating import DryRunOption, YesOption, runner
 from cluster.clients.stack import PulumiStack
 from cluster.operations.actions import pulumi
+from cluster.operations.recipes.up import NotApplied, plan_up
 from cluster.spec.tokens import PROXMOX_TOKEN
 
 
@@ -25,4 +26,7 @@ def up(
     if dry_run:
         raise typer.Exit(pulumi.run_pulumi(target, spec, ["preview", *(more or [])]))
     arguments = [*(["--yes"] if yes else []), *(more or [])]
-    raise typer.Exit(pulumi.up(target, spec, tokens[PROXMOX_TOKEN], arguments))
+    try:
+        runner(dry_run, yes).run(lambda: plan_up(spec, tokens[PROXMOX_TOKEN], target, arguments))
+    except NotApplied as failure:
+        raise typer.Exit(failure.status) from None

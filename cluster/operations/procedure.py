@@ -73,6 +73,19 @@ class Target(Protocol):
     @property
     def lock(self) -> ClusterLock: ...
 
+    def reload(self) -> None:
+        """Forget what was read of the state, so that the next plan sees it as it is."""
+
+
+@dataclass(frozen=True)
+class Unopened:
+    """The target of a recipe that reads the stack itself, and needs no built cluster."""
+
+    lock: ClusterLock
+
+    def reload(self) -> None:
+        """Do nothing, since nothing was kept."""
+
 
 @dataclass(frozen=True)
 class Procedure:
