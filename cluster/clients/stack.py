@@ -109,7 +109,7 @@ class PulumiStack:
     def run(self, *arguments: str, environment: Mapping[str, str]) -> int:
         """Run pulumi on the user's terminal, and return its exit status."""
         variables = {**os.environ, "PATH": search_path(), **environment}
-        with subprocess.Popen(self._command(*arguments), env=variables) as pulumi:
+        with subprocess.Popen(_command(self.name, *arguments), env=variables) as pulumi:
             # Ctrl-C reaches pulumi too, which must get to save its state.
             previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
             try:
@@ -117,32 +117,44 @@ class PulumiStack:
             finally:
                 signal.signal(signal.SIGINT, previous)
 
-    def _command(self, *arguments: str) -> list[str]:
-        return [find_tool("pulumi"), *arguments, *([f"--stack={self.name}"] if self.name else [])]
-
     def _query(self, *arguments: str, given: str = "", about_stack: bool = True) -> str:
-        what = f"pulumi {' '.join(arguments)}"
-        variables = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
-        if self.scratch:
-            variables["PULUMI_BACKEND_URL"] = self.scratch.as_uri()
-        subject = self if about_stack else PulumiStack()
-        try:
-            result = subprocess.run(
-                subject._command(*arguments, "--non-interactive"),
-                input=given,
-                capture_output=True,
-                encoding="utf-8",
-                cwd=self.scratch,
-                env=variables,
-                timeout=_QUERY_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise Failed(f"`{what}` gave no answer; is the state backend reachable?") from None
-        if result.returncode:
-            kind = Locked if PASSPHRASE_VARIABLES[0] in result.stderr else Failed
-            raise kind(f"`{what}` failed: {result.stderr.strip().removeprefix('error: ')}")
-        return result.stdout
+        variables = {"PULUMI_BACKEND_URL": self.scratch.as_uri()} if self.scratch else {}
+        stack = self.name if about_stack else None
+        return ask_pulumi(
+            *arguments, stack=stack, given=given, folder=self.scratch, variables=variables
+        )
+
+
+def ask_pulumi(
+    *arguments: str,
+    stack: str | None = None,
+    given: str = "",
+    folder: Path | str | None = None,
+    variables: dict[str, str] | None = None,
+) -> str:
+    """Run a short command that asks the user nothing, and return what it prints."""
+    what = f"pulumi {' '.join(arguments)}"
+    try:
+        result = subprocess.run(
+            _command(stack, *arguments, "--non-interactive"),
+            input=given,
+            capture_output=True,
+            encoding="utf-8",
+            cwd=folder,
+            env=os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"} | (variables or {}),
+            timeout=_QUERY_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise Failed(f"`{what}` gave no answer; is the state backend reachable?") from None
+    if result.returncode:
+        kind = Locked if PASSPHRASE_VARIABLES[0] in result.stderr else Failed
+        raise kind(f"`{what}` failed: {result.stderr.strip().removeprefix('error: ')}")
+    return result.stdout
+
+
+def _command(stack: str | None, *arguments: str) -> list[str]:
+    return [find_tool("pulumi"), *arguments, *([f"--stack={stack}"] if stack else [])]
 
 
 def short_name(stack: str) -> str:
