@@ -1,4 +1,4 @@
-"""Data disks, PCI devices and MTUs: what they need of a host, and which edits they can take."""
+"""Data disks, PCI devices and MTUs: what they need of a host."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _DATA_SLOTS = tuple(f"virtio{index}" for index in range(16))
 
 def data_disk_records(member: Member, built: StackNode | None) -> dict[str, DataDiskRecord] | None:
     """A disk that exists keeps its slot, whatever comes before it in the file."""
-    made = _made(built) if built else {}
+    made = made_disks(built) if built else {}
     free = (slot for slot in _DATA_SLOTS if slot not in {disk.slot for disk in made.values()})
     new = {
         name: DataDiskRecord(slot=slot, storage=disk.storage or member.storage)
@@ -31,25 +31,7 @@ def data_disk_records(member: Member, built: StackNode | None) -> dict[str, Data
     return dict(sorted((made | new).items())) or None
 
 
-def check_data_disk_edits(spec: Spec, member: Member, built: StackNode) -> Iterator[Problem]:
-    for name, record in _made(built).items():
-        wanted, size_gib = member.settings.data_disks.get(name), built.data_disks_gib[name]
-        if wanted is None:
-            fault = "be removed or renamed"
-        elif wanted.size_gib < size_gib:
-            fault = f"shrink from {size_gib}GiB to {wanted.size_gib}GiB"
-        elif wanted.storage not in (None, record.storage):
-            fault = f"move from {record.storage} to {wanted.storage}"
-        else:
-            continue
-        yield spec.config_source.problem(
-            (*member.where("data_disks"), name),
-            f"the disk `{name}` of {member.name} cannot {fault}.",
-            f"Undo the edit, or give up its data with `just replace {member.name}`.",
-        )
-
-
-def _made(built: StackNode) -> dict[str, DataDiskRecord]:
+def made_disks(built: StackNode) -> dict[str, DataDiskRecord]:
     records = built.record.data_disks or {}
     return {name: disk for name, disk in records.items() if name in built.data_disks_gib}
 
@@ -62,7 +44,7 @@ def check_devices(spec: Spec, nodes: Sequence[NodePlan], observed: Observed) -> 
 
 
 def _mappings(spec: Spec, nodes: list[NodePlan], site: Site) -> Iterator[Problem]:
-    """Proxmox accepts the edit, and then cannot start the VM."""
+    """Check that each device exists. Proxmox accepts any, and then cannot start the VM."""
     users = defaultdict[tuple[str, str], list[str]](list)
     for node in nodes:
         for index, device in enumerate(node.member.settings.pci):

@@ -1,111 +1,66 @@
-"""Edits that would harm what is already built."""
+"""The refusals of the changes that would harm a built cluster or node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from cluster.plan.devices import check_data_disk_edits
+from cluster.plan.change import Change, from_to
+from cluster.plan.changes import FROZEN_CLUSTER_KEYS, NODE
 from cluster.plan.observed import Observed, Site, Stack, StackNode
-from cluster.plan.records import ClusterRecord, NodeRecord
-from cluster.spec.config import CLUSTER_LINK, STORAGE_LINK
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Problem
-from cluster.spec.source import KeyPath
+from cluster.spec.verdicts import Needs
 
-_NEW_CLUSTER = "For another network, build a new cluster in another stack."
-_FROZEN_CLUSTER_KEYS: dict[str, KeyPath] = {
-    "name": ("name",),
-    "region": ("proxmox", "region"),
-    "pod_cidr": ("network", "pod_cidr"),
-    "service_cidr": ("network", "service_cidr"),
-    "dhcp": ("network", "dhcp"),
-    "ipv6_cidr": ("network", "ipv6", "cidr"),
-    "ipv6_pod_cidr": ("network", "ipv6", "pod_cidr"),
-    "ipv6_service_cidr": ("network", "ipv6", "service_cidr"),
-    "storage_bridge": (*STORAGE_LINK, "bridge"),
-    "storage_vlan": (*STORAGE_LINK, "vlan"),
-    "storage_cidr": (*STORAGE_LINK, "cidr"),
-    "cni": ("cni",),
-    "inline_addons": ("addons", "inline"),
-}
+_NOUNS = {"cidr": "address", "ip": "address", "vnet": "bridge", "sdn": "bridge"}
 
 
-def check_cluster(spec: Spec, built: ClusterRecord, wanted: ClusterRecord) -> Iterator[Problem]:
-    for field, path in _FROZEN_CLUSTER_KEYS.items():
-        old, new = (_shown(getattr(record, field)) for record in (built, wanted))
-        if old != new:
+def check_cluster(spec: Spec, found: Sequence[Change]) -> Iterator[Problem]:
+    for change in found:
+        if change.node is None and change.path in FROZEN_CLUSTER_KEYS.values():
+            old, new = change.running or "none", change.wanted or "none"
             yield spec.config_source.problem(
-                path,
+                change.path,
                 f"cannot change from {old} to {new} on a built cluster.",
                 f"Set it back to {old}. For {new}, build a new cluster in another stack.",
             )
 
 
-def check_node(
-    spec: Spec, member: Member, built: StackNode, wanted: NodeRecord
-) -> Iterator[Problem]:
-    name, source = member.name, spec.config_source
-    for field, (path, way) in _frozen_node_keys(spec, member, built, wanted).items():
-        old, new = (_shown(getattr(record, field)) for record in (built.record, wanted))
-        if old != new:
-            yield source.problem(
-                path,
-                f"the {field.replace('_', ' ')} of {name} cannot change from {old} to {new}.",
-                f"Undo the edit. {way}",
-            )
-    if member.settings.host not in (None, built.record.host, wanted.host):
-        yield source.problem(
-            member.where("host"),
-            f"{name} is on {wanted.host}, not on {member.settings.host}.",
-            f"Migrate the VM in Proxmox first, or rebuild it there with `just replace {name}`.",
-        )
-    if built.disk_gib and member.settings.disk_gib < built.disk_gib:
-        yield source.problem(
-            member.where("disk"),
-            f"the disk of {name} cannot shrink "
-            f"from {built.disk_gib}GiB to {member.settings.disk_gib}GiB.",
-            f"Give it {built.disk_gib}GiB or more, or rebuild it with `just replace {name}`.",
-        )
-    yield from check_data_disk_edits(spec, member, built)
+def node_refusal(spec: Spec, member: Member, change: Change) -> Problem:
+    name, key, rebuild = member.name, change.key, f"`just replace {member.name}`"
+    last = key.rpartition(".")[2]
+    if key == "host":
+        message = f"{name} is on {change.running}, not on {change.wanted}."
+        remedy = f"Migrate the VM in Proxmox first, or rebuild it there with {rebuild}."
+    elif key == "disk":
+        message = f"the disk of {name} cannot shrink {from_to(change)}."
+        remedy = f"Give it {change.running} or more, or rebuild it with {rebuild}."
+    elif key.startswith("data_disks."):
+        verb = "move" if change.needs is Needs.MOVE else "shrink"
+        fault = f"{verb} {from_to(change)}" if change.wanted else "be removed or renamed"
+        message = f"the disk `{change.path[-1]}` of {name} cannot {fault}."
+        remedy = f"Undo the edit, or give up its data with {rebuild}."
+    else:
+        noun = _NOUNS.get(last, last.replace("_", " "))
+        message = f"the {noun} of {name} cannot change {from_to(change)}."
+        remedy = f"Undo the edit. {_other_way(member, change)}"
+    return spec.config_source.problem(change.path, message, remedy)
 
 
-def _shown(value: object) -> str:
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
-
-
-def _frozen_node_keys(
-    spec: Spec, member: Member, built: StackNode, wanted: NodeRecord
-) -> dict[str, tuple[KeyPath, str]]:
-    """The record's fields that must stay, each with its key and the way to another value."""
-    proxmox = spec.config.proxmox
+def _other_way(member: Member, change: Change) -> str:
     rebuild = f"Or rebuild the node with `just replace {member.name}`."
-    keys = {
-        "role": (member.path, "For another role, `just remove` the node and add it anew."),
-        "mac": (member.where("mac"), rebuild),
-        "bridge": ((*CLUSTER_LINK, proxmox.network.cluster.attachment_key), _NEW_CLUSTER),
-        "vlan": ((*CLUSTER_LINK, "vlan"), _NEW_CLUSTER),
-        "storage": (member.where("storage"), rebuild),
-        "encryption": (member.where("encryption"), rebuild),
-        "platform": (("talos", "platform"), rebuild),
-        "secure_boot": (("talos", "secure_boot"), rebuild),
-    }
-    if wanted.address.network != built.record.address.network:
-        keys["address"] = (("network", "cidr"), _NEW_CLUSTER)
-    elif member.counted:
-        keys["address"] = (member.path, "A counted node's address follows its pool's place.")
-    elif not built.installed:
-        keys["address"] = (member.where("ip"), f"It has no config yet to move it by. {rebuild}")
-    if member.settings.vmid is not None:
-        keys["vmid"] = (member.where("vmid"), rebuild)
-    if proxmox.cidata_storage is not None:
-        keys["cidata_storage"] = (("proxmox", "cidata_storage"), rebuild)
-    return keys
+    if change.needs is Needs.NEW_CLUSTER:
+        return "For another network, build a new cluster in another stack."
+    if change.needs is Needs.REMOVE:
+        return "For another role, `just remove` the node and add it anew."
+    if change.key == "ip" and member.counted:
+        return "A counted node's address follows its pool's place."
+    return f"It has no config yet to move it by. {rebuild}" if change.key == "ip" else rebuild
 
 
-def check_presence(spec: Spec, observed: Observed) -> Iterator[Problem]:
-    """Every built node is still in the config, in the state and on Proxmox."""
-    wanted = {member.name for member in spec.members}
+def check_presence(spec: Spec, observed: Observed, found: Sequence[Change]) -> Iterator[Problem]:
+    """Check that every built node is still in the config, in the state and on Proxmox."""
+    leaving = {change.running for change in found if change.key == NODE}
     for name, node in sorted(observed.built.items()):
-        if name not in wanted:
+        if name in leaving:
             yield Problem(
                 f"{name} (VM {node.record.vmid}) is built, but is no longer in the config.",
                 f"Run `just remove {name}`, or put it back: `pulumi up` never deletes a node. "

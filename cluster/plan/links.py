@@ -2,68 +2,44 @@
 
 from collections.abc import Iterator, Sequence
 
+from cluster.plan.change import Change, from_to
 from cluster.plan.model import NodePlan
-from cluster.plan.observed import Observed
-from cluster.plan.overlay import find
-from cluster.plan.records import ClusterRecord, ExternalRecord
+from cluster.plan.observed import Stack
 from cluster.spec.config import EXTERNAL_LINK, SDN
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
-from cluster.spec.source import KeyPath
+from cluster.spec.verdicts import Needs
 
 _ROUTING_RULES_SINCE = (1, 13)
 _NEW_CLUSTER = "Undo the edit. For another network, build a new cluster in another stack."
 
 
-def external_record(spec: Spec) -> ExternalRecord | None:
-    external = spec.config.proxmox.network.external
-    if external is None:
-        return None
-    kube_proxy = external.ingress_pool is not None
-    return ExternalRecord(bridge=external.bridge, vlan=external.vlan, kube_proxy=kube_proxy)
-
-
-def check_link_edits(
-    spec: Spec, built: ClusterRecord, wanted: ClusterRecord, observed: Observed
-) -> Iterator[Problem]:
-    source = spec.config_source
-    blocks: list[tuple[KeyPath, object, object, tuple[str, ...]]] = [
-        (SDN, built.overlay, wanted.overlay, ("name", "controller", "vrf_tag", "tag")),
-        (EXTERNAL_LINK, built.external, wanted.external, ("bridge", "vlan")),
-    ]
-    for path, before, after, keys in blocks:
-        if (before is None) != (after is None):
-            verb = "removed from" if before else "added to"
-            yield source.problem(path, f"cannot be {verb} a built cluster.", _NEW_CLUSTER)
-        for key in keys if before and after else ():
-            if (old := getattr(before, key)) != (new := getattr(after, key)):
-                message = f"cannot change from {old or 'none'} to {new or 'none'}."
-                yield source.problem((*path, key), message, _NEW_CLUSTER)
-    if built.external and wanted.external and built.keeps_kube_proxy != wanted.keeps_kube_proxy:
-        old, new = ("kube-proxy", "Cilium") if built.keeps_kube_proxy else ("Cilium", "kube-proxy")
-        yield source.problem(
-            (*EXTERNAL_LINK, "ingress_pool"),
-            f"cannot be {'removed from' if built.keeps_kube_proxy else 'added to'} a built "
-            f"cluster: that would swap its Service dataplane from {old} to {new}.",
-            "Undo the edit, or build a new cluster in another stack. A pool's range may change.",
-        )
-    yield from _asn(spec, built, wanted, observed)
-
-
-def _asn(
-    spec: Spec, built: ClusterRecord, wanted: ClusterRecord, observed: Observed
-) -> Iterator[Problem]:
-    if not (built.overlay and wanted.overlay):
-        return
-    old, new, name = built.overlay.asn, wanted.overlay.asn, built.overlay.controller
-    objects = observed.site.sdn.objects if observed.site and observed.site.sdn else ()
-    controller = find(objects, "controller", name)
-    if new != old and not (controller and controller.settings.get("asn") == str(new)):
-        yield spec.config_source.problem(
-            (*SDN, "asn"),
-            f"cannot change from {old} to {new}: other zones may share the controller `{name}`.",
-            "Undo the edit, or change the controller in Proxmox first.",
-        )
+def check_link_edits(spec: Spec, stack: Stack, found: Sequence[Change]) -> Iterator[Problem]:
+    for change in found:
+        path, remedy = change.path, _NEW_CLUSTER
+        verb = "removed from" if change.running else "added to"
+        if change.node or change.needs is not Needs.NEW_CLUSTER:
+            continue
+        if path in (SDN, EXTERNAL_LINK):
+            message = f"cannot be {verb} a built cluster."
+        elif path == (*EXTERNAL_LINK, "ingress_pool"):
+            swap = "kube-proxy to Cilium" if change.running else "Cilium to kube-proxy"
+            message = (
+                f"cannot be {verb} a built cluster: that would swap its Service dataplane "
+                f"from {swap}."
+            )
+            remedy = (
+                "Undo the edit, or build a new cluster in another stack. A pool's range may change."
+            )
+        elif path == (*SDN, "asn") and stack.record and stack.record.overlay:
+            shared = f"other zones may share the controller `{stack.record.overlay.controller}`"
+            message = f"cannot change {from_to(change)}: {shared}."
+            remedy = "Undo the edit, or change the controller in Proxmox first."
+        elif path[:-1] in (SDN, EXTERNAL_LINK):
+            message = f"cannot change {from_to(change)}."
+        else:
+            continue
+        yield spec.config_source.problem(path, message, remedy)
 
 
 def check_routing_rules(spec: Spec, nodes: Sequence[NodePlan]) -> Iterator[Problem]:

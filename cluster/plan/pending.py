@@ -1,46 +1,35 @@
-"""What has been asked for, and waits for a restart."""
+"""The warnings for the changes that wait for a restart or an upgrade."""
 
-import re
 from collections.abc import Iterator, Sequence
 
+from cluster.plan.change import Change, of_node
+from cluster.plan.changes import CONFIG
 from cluster.plan.model import NodePlan
-from cluster.plan.observed import Guest, Observed
-from cluster.spec.members import Member
+from cluster.plan.software import Running
+from cluster.plan.upgrade_route import talos_downgrade
+from cluster.spec.load import Spec
 from cluster.spec.problems import Problem
+from cluster.spec.verdicts import Needs
 
 
-def outdated_options(member: Member, guest: Guest) -> list[str]:
-    """The options that a running VM takes only by a power cycle, this run's edits included."""
-    if guest.status != "running" or not guest.options:
-        return []
-    settings, options = member.settings, guest.options
-    devices = (options[key] for key in sorted(options, key=_index) if key.startswith("hostpci"))
-    mappings = [found[1] for each in devices if (found := re.search(r"mapping=([^,]+)", each))]
-    is_current = {
-        "cores": options.get("cores") == str(settings.cores),
-        "memory": options.get("memory") == str(settings.memory_mib),
-        "balloon": (options.get("balloon", "0") == "0") == (settings.memory_floor_mib is None),
-        "scsihw": options.get("scsihw", settings.scsi_controller) == settings.scsi_controller,
-        "rng0": ("rng0" in options) == settings.rng,
-        "pci": mappings == [device.mapping for device in settings.pci],
-    }
-    # Proxmox's own word counts only for what we cannot tell, since this run may take an edit back.
-    others = {"pci" if key.startswith("hostpci") else key for key in guest.pending}
-    others -= is_current.keys() - {"pci"}
-    return sorted(others | {key for key, current in is_current.items() if not current})
+def staged_for(found: Sequence[Change], node: str) -> list[str]:
+    """Name what a restart of the node would bring into force."""
+    staged = (change for change in of_node(found, node, Needs.RESTART) if change.staged)
+    return [
+        change.option or ("a staged config" if change.key == CONFIG else f"address {change.wanted}")
+        for change in staged
+    ]
 
 
-def _index(key: str) -> int:
-    return int(re.sub(r"\D", "", key) or 0)
-
-
-def pending_restarts(nodes: Sequence[NodePlan], observed: Observed) -> Iterator[Problem]:
+def pending_restarts(nodes: Sequence[NodePlan], found: Sequence[Change]) -> Iterator[Problem]:
+    """Warn of what will wait for a restart once this run has written its edits."""
     for node in nodes:
-        guest, live = observed.own_vm(node.name), observed.nodes.get(node.name)
-        waiting = outdated_options(node.member, guest) if guest and not node.hold_vm else []
-        if node.is_moving and live:
+        own = of_node(found, node.name, Needs.RESTART)
+        options = {"pci" if each.key == "pci" else each.option for each in own if each.option}
+        waiting, keys = [] if node.hold_vm else sorted(options), {change.key for change in own}
+        if "ip" in keys and node.is_moving:
             waiting.append(f"the address {node.record.address.ip}")
-        elif live and live.staged:
+        elif CONFIG in keys:
             waiting.append("a staged config")
         if waiting:
             yield Problem(
@@ -49,3 +38,36 @@ def pending_restarts(nodes: Sequence[NodePlan], observed: Observed) -> Iterator[
                 key=node.name,
                 warning=True,
             )
+
+
+def check_pins(spec: Spec, running: Running, found: Sequence[Change]) -> Iterator[Problem]:
+    pins, source = spec.versions, spec.versions_source
+    newest = max((talos for talos, _ in running.systems.values()), default=pins.talos)
+    behind = sorted({str(change.node) for change in found if change.key in ("talos", "image")})
+    if pins.talos.series < newest.series:
+        yield talos_downgrade(spec, newest)
+    elif behind:
+        yield source.problem(
+            ("talos",),
+            f"{', '.join(behind)} keep the Talos version and extensions that they run, "
+            "whatever the pin.",
+            "Run `just talos-upgrade`.",
+            warning=True,
+        )
+    versions = " and ".join(map(str, sorted(running.kubernetes)))
+    if running.kubernetes_is_mixed:
+        yield source.problem(
+            ("kubernetes",),
+            f"nodes run {versions}, so edits to their machine configs wait.",
+            f"Pin {max(running.kubernetes)}, and finish the upgrade with `just talos-upgrade-k8s`.",
+            warning=True,
+        )
+    elif any(change.key == "kubernetes" for change in found):
+        yield source.problem(
+            ("kubernetes",),
+            f"nodes run {versions} and keep it, whatever the pin.",
+            f"Pin {versions}."
+            if pins.kubernetes < max(running.kubernetes)
+            else "Run `just talos-upgrade-k8s`.",
+            warning=True,
+        )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from cluster.plan import addresses, edits, links
 from cluster.plan.addon_edits import check_addon_edits
 from cluster.plan.capacity import check_capacity
+from cluster.plan.changes import changes
 from cluster.plan.deferred import (
     DeferredEdits,
     check_bootstrap,
@@ -20,11 +21,11 @@ from cluster.plan.host_requirements import check_fit
 from cluster.plan.images import Flavor, installed_schematic
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.observed import Observed, StackNode
-from cluster.plan.pending import pending_restarts
+from cluster.plan.pending import check_pins, pending_restarts
 from cluster.plan.placement import in_turns, place
 from cluster.plan.records import NodeRecord
 from cluster.plan.sdn import plan_overlay
-from cluster.plan.software import check_pins, first_system, running_software
+from cluster.plan.software import first_system, running_software
 from cluster.plan.vm_options import check_pools, with_vm_options
 from cluster.plan.wanted import endpoint_of, wanted_cluster, wanted_node
 from cluster.spec.load import Spec
@@ -40,18 +41,18 @@ def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
 
 
 def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPlan, list[Problem]]:
-    """The plan with all that speaks against it, so that further checks can add to one report."""
+    """Return the plan and its problems, so that further checks can add to one report."""
     stack, built = observed.stack, observed.built
     members = sorted(spec.members, key=lambda member: (member.role, member.name))
     endpoint = endpoint_of(spec, members[0])
     record = wanted_cluster(spec, observed, endpoint, fresh_id)
-    problems = list[Problem]()
+    found = changes(spec, observed)
+    problems = list(edits.check_cluster(spec, found))
+    # Names and MACs follow from the cluster's name; one refusal says it all.
+    if any(change.key == "name" for change in found):
+        refuse_errors(problems)
+    problems += links.check_link_edits(spec, stack, found)
     if (built or stack.api_answered) and stack.record:
-        problems += edits.check_cluster(spec, stack.record, record)
-        # Names and MACs follow from the cluster's name; one refusal says it all.
-        if stack.record.name != record.name:
-            refuse_errors(problems)
-        problems += links.check_link_edits(spec, stack.record, record, observed)
         record = stack.record
 
     hosts = place(spec, observed)
@@ -62,7 +63,8 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     for member in members:
         name, known = member.name, built.get(member.name)
         wanted = wanted_node(spec, member, hosts[name], running.talos, observed)
-        refusals = list(edits.check_node(spec, member, known, wanted)) if known else []
+        refused = [change for change in found if change.node == name and change.needs.is_refused]
+        refusals = [edits.node_refusal(spec, member, change) for change in refused]
         awaits_rebuild = observed.rebuilding and bool(refusals)
         problems += (replace(problem, warning=awaits_rebuild) for problem in refusals)
         hold_vm = awaits_rebuild or name in deferred.vms
@@ -104,16 +106,16 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         )
     nodes = tuple(in_turns(planned, spec, observed))
 
-    problems += edits.check_presence(spec, observed)
+    problems += edits.check_presence(spec, observed, found)
     problems += addresses.check_addresses(spec, nodes, observed)
     problems += addresses.check_endpoint(spec, endpoint, nodes, observed)
-    problems += check_addon_edits(spec, observed)
+    problems += check_addon_edits(spec, observed, found)
     problems += check_fit(spec, record, nodes, observed)
     problems += check_capacity(spec, nodes, observed)
     problems += check_devices(spec, nodes, observed)
     problems += check_bootstrap(observed, deferred)
     problems += check_secure_boot(observed)
-    problems += check_pins(spec, running)
+    problems += check_pins(spec, running, found)
     problems += check_spread(spec, nodes, observed.site)
     problems += links.check_routing_rules(spec, nodes)
     sdn, sdn_problems = plan_overlay(spec, record, nodes, observed)
@@ -121,7 +123,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     nodes = tuple(with_vm_options(node, sdn, observed) for node in nodes)
     problems += check_pools(nodes)
     problems += deferred.warnings()
-    problems += pending_restarts(nodes, observed)
+    problems += pending_restarts(nodes, found)
     bootstrap_node = _bootstrap_node(nodes, observed)
     plan = ClusterPlan(
         spec=spec,
@@ -150,7 +152,7 @@ def _kept_record(member: Member, known: StackNode, wanted: NodeRecord) -> NodeRe
 
 
 def _bootstrap_node(nodes: tuple[NodePlan, ...], observed: Observed) -> NodePlan:
-    """The recorded one; after its removal, one that has been there before this run."""
+    """Return the recorded bootstrap node, or after its removal a control plane that is built."""
     control_planes = (node for node in nodes if node.is_control_plane)
     return min(control_planes, key=lambda n: (n.name != observed.stack.bootstrap_node, not n.built))
 

@@ -1,15 +1,34 @@
 """Which upgrades can be made in one step, and the way round for the others."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from cluster.plan.software import talos_downgrade
 from cluster.spec.load import Spec
 from cluster.spec.problems import Problem, errors_in
 from cluster.spec.versions import Version, check_pair
 
+RECIPES = {"talos": "talos-upgrade", "image": "talos-upgrade", "kubernetes": "talos-upgrade-k8s"}
+"""The recipe that carries out an upgrade of each key."""
+
+
+@dataclass(frozen=True)
+class Hop:
+    """One upgrade on the way to the pins."""
+
+    key: str
+    """Either `talos` or `kubernetes`."""
+    version: Version
+    is_pinned: bool
+    """If false, the newest patch of the version's minor is meant."""
+
+
+def talos_downgrade(spec: Spec, newest: Version) -> Problem:
+    message = f"nodes run {newest}, and Talos cannot go back a minor to {spec.versions.talos}."
+    return spec.versions_source.problem(("talos",), message, f"Pin {newest}.")
+
 
 def runs(spec: Spec, talos: Version, kubernetes: Version) -> bool:
-    """True also for a Talos that is newer than we know."""
+    """Return whether that Talos runs that Kubernetes. A Talos newer than we know runs any."""
     pair = spec.versions.model_copy(update={"talos": talos, "kubernetes": kubernetes})
     return not errors_in(check_pair(pair, spec.versions_source))
 
@@ -17,7 +36,7 @@ def runs(spec: Spec, talos: Version, kubernetes: Version) -> bool:
 def check_talos_path(
     spec: Spec, talos: Sequence[Version], kubernetes: Sequence[Version]
 ) -> Iterator[Problem]:
-    """`talos` and `kubernetes` are what runs, the oldest first."""
+    """Check the way to the pinned Talos from the running versions, given oldest first."""
     pin = spec.versions.talos
     if pin.series < talos[-1].series:
         yield talos_downgrade(spec, talos[-1])
@@ -28,8 +47,8 @@ def check_talos_path(
         message = f"Talos {pin} does not run Kubernetes {kubernetes[0]}, which the cluster has."
     else:
         return
-    remedy = _route(spec, talos[0], kubernetes[0] if kubernetes else spec.versions.kubernetes)
-    yield spec.versions_source.problem(("talos",), message, remedy)
+    route = upgrade_route(spec, talos[0], kubernetes[0] if kubernetes else spec.versions.kubernetes)
+    yield spec.versions_source.problem(("talos",), message, _directions(route))
 
 
 def check_kubernetes_path(
@@ -47,28 +66,23 @@ def check_kubernetes_path(
         message = f"nodes run Talos {talos[0]}, which does not run Kubernetes {pin}."
     else:
         return
-    yield spec.versions_source.problem(("kubernetes",), message, _route(spec, talos[0], oldest))
+    route = upgrade_route(spec, talos[0], oldest)
+    yield spec.versions_source.problem(("kubernetes",), message, _directions(route))
 
 
-def _route(spec: Spec, talos: Version, kubernetes: Version) -> str:
-    """From what runs to both pins, a minor at a time, through pairs that work."""
-    pins, steps = spec.versions, []
+def upgrade_route(spec: Spec, talos: Version, kubernetes: Version) -> list[Hop]:
+    """List the upgrades that lead to both pins, a minor at a time, through pairs that work."""
+    pins, route = spec.versions, []
     while True:
-        next_talos, next_kubernetes = (
-            _toward(talos, pins.talos),
-            _toward(kubernetes, pins.kubernetes),
-        )
+        next_talos = _toward(talos, pins.talos)
         if next_talos and runs(spec, next_talos, kubernetes):
             talos = next_talos
-            steps.append(f"talos: {_named(talos, pins.talos)}, then `just talos-upgrade`")
-        elif next_kubernetes:
+            route.append(Hop("talos", talos, is_pinned=talos == pins.talos))
+        elif next_kubernetes := _toward(kubernetes, pins.kubernetes):
             kubernetes = next_kubernetes
-            pin = _named(kubernetes, pins.kubernetes)
-            steps.append(f"kubernetes: {pin}, then `just talos-upgrade-k8s`")
+            route.append(Hop("kubernetes", kubernetes, is_pinned=kubernetes == pins.kubernetes))
         else:
-            break
-    numbered = (f"{number}. {step}" for number, step in enumerate(steps, 1))
-    return "\n".join(["Pin these in turn, with the newest patch for each x:", *numbered])
+            return route
 
 
 def _toward(version: Version, goal: Version) -> Version | None:
@@ -78,5 +92,9 @@ def _toward(version: Version, goal: Version) -> Version | None:
     return goal if following.series == goal.series or goal.major != version.major else following
 
 
-def _named(version: Version, goal: Version) -> str:
-    return str(goal) if version == goal else f"v{version.major}.{version.minor}.x"
+def _directions(route: Sequence[Hop]) -> str:
+    lines = ["Pin these in turn, with the newest patch for each x:"]
+    for number, hop in enumerate(route, 1):
+        pin = hop.version if hop.is_pinned else f"v{hop.version.major}.{hop.version.minor}.x"
+        lines.append(f"{number}. {hop.key}: {pin}, then `just {RECIPES[hop.key]}`")
+    return "\n".join(lines)

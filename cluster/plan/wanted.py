@@ -2,11 +2,10 @@
 
 from ipaddress import IPv4Interface
 
-from cluster.plan import links
 from cluster.plan.model import api_url
 from cluster.plan.observed import Observed
 from cluster.plan.placement import csi_owner, free_vmid
-from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.plan.records import ClusterRecord, ExternalRecord, NodeRecord
 from cluster.plan.sdn import overlay_record
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
@@ -42,8 +41,16 @@ def wanted_cluster(spec: Spec, observed: Observed, endpoint: str, fresh_id: str)
         storage_vlan=storage.vlan if storage else None,
         storage_cidr=storage.cidr if storage else None,
         overlay=overlay_record(spec, observed),
-        external=links.external_record(spec),
+        external=_external_record(spec),
     )
+
+
+def _external_record(spec: Spec) -> ExternalRecord | None:
+    external = spec.config.proxmox.network.external
+    if external is None:
+        return None
+    kube_proxy = external.ingress_pool is not None
+    return ExternalRecord(bridge=external.bridge, vlan=external.vlan, kube_proxy=kube_proxy)
 
 
 def wanted_node(

@@ -1,27 +1,48 @@
-"""What `pulumi up` does when a key is edited on a built cluster. `plan` is what makes it so."""
+"""What it takes to bring an edit of each key into force on a built cluster.
+
+The manual shows this table, and a test holds `plan/changes.py` to it.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Effect(StrEnum):
-    APPLIES = "Applies"
-    RESTART = "Waits for a restart"
-    UPGRADE = "Waits for an upgrade"
-    NEW_NODES = "Only new nodes"
-    REFUSED = "Refused"
+class Needs(StrEnum):
+    UP = "up"
+    RESTART = "restart"
+    UPGRADE = "upgrade"
+    MOVE = "move"
+    REPLACE = "replace"
+    REMOVE = "remove"
+    NEW_CLUSTER = "new-cluster"
+    """No recipe can make the edit on a built cluster."""
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether `up` refuses such an edit."""
+        return self not in (Needs.UP, Needs.RESTART, Needs.UPGRADE)
+
+
+APPLIES, RESTART, UPGRADE, MOVE, REPLACE, REMOVE, NEW_CLUSTER = Needs
+NEW_NODES = None
+
+_IN_THE_MANUAL = {
+    APPLIES: "Applies",
+    RESTART: "Waits for a restart",
+    UPGRADE: "Waits for an upgrade",
+    NEW_NODES: "Only new nodes",
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    effect: Effect
+    needs: Needs | None
+    """None for a key that only new nodes follow."""
     exception: str = ""
 
     def __str__(self) -> str:
-        return "; ".join(filter(None, (self.effect, self.exception)))
+        return "; ".join(filter(None, (_IN_THE_MANUAL.get(self.needs, "Refused"), self.exception)))
 
-
-APPLIES, RESTART, UPGRADE, NEW_NODES, REFUSED = Effect
 
 _SDN = "proxmox.network.cluster.sdn."
 _EXTERNAL = "proxmox.network.external."
@@ -33,34 +54,35 @@ _ZONE_KEEPS_IT = "if you remove the key, the zone keeps its value"
 _CHART_STEPS = "skipping a minor of Cilium or Longhorn, or an older Longhorn, is refused"
 _NO_REMOVAL = "removing a node is refused"
 
-# Each row: a prefix, the keys under it, what an edit does, and where it does something else.
+# Each row: a prefix, the keys under it, what an edit needs, and where it does something else.
 _CONFIG = (
-    ("", "name cni", REFUSED, ""),
+    ("", "name cni", NEW_CLUSTER, ""),
     ("", "air_gapped", APPLIES, ""),
     ("", "workers", APPLIES, _NO_REMOVAL),
-    ("proxmox.", "region storage cidata_storage", REFUSED, ""),
+    ("proxmox.", "region", NEW_CLUSTER, ""),
+    ("proxmox.", "storage cidata_storage", MOVE, ""),
     ("proxmox.", "url tls_verify reserved_memory", APPLIES, ""),
     ("proxmox.", "iso_storage placement_strategy nodes parallel_creates", NEW_NODES, ""),
-    ("proxmox.network.", "cluster.bridge cluster.vnet cluster.vlan", REFUSED, ""),
-    ("proxmox.network.", "cluster.sdn external storage", REFUSED, "as a whole"),
+    ("proxmox.network.", "cluster.bridge cluster.vnet cluster.vlan", NEW_CLUSTER, ""),
+    ("proxmox.network.", "cluster.sdn external storage", NEW_CLUSTER, "as a whole"),
     ("proxmox.network.", "cluster.kubeapi_vip", APPLIES, ""),
-    (_SDN, "name zone controller vrf_tag tag", REFUSED, ""),
-    (_SDN, "asn", REFUSED, "unless the controller has it"),
+    (_SDN, "name zone controller vrf_tag tag", NEW_CLUSTER, ""),
+    (_SDN, "asn", NEW_CLUSTER, "unless the controller has it"),
     (_SDN, "exit_nodes primary_exit_node", APPLIES, ""),
     (_SDN, "nodes", APPLIES, _ZONE_KEEPS_IT),
     (_SDN, "mtu", RESTART, _ZONE_KEEPS_IT),
-    (_EXTERNAL, "bridge vlan", REFUSED, ""),
+    (_EXTERNAL, "bridge vlan", NEW_CLUSTER, ""),
     (_EXTERNAL, "cidr gateway anchor_cidr kubeapi_vip", APPLIES, ""),
     (_EXTERNAL, "ingress_pool", APPLIES, "adding or removing it is refused"),
-    (_STORAGE, "bridge vlan cidr", REFUSED, ""),
+    (_STORAGE, "bridge vlan cidr", NEW_CLUSTER, ""),
     (_STORAGE, "mtu", RESTART, ""),
-    ("network.", "cidr pod_cidr service_cidr dhcp", REFUSED, ""),
-    ("network.", "ipv6", REFUSED, "as a whole"),
-    ("network.", "ipv6.cidr ipv6.pod_cidr ipv6.service_cidr", REFUSED, ""),
+    ("network.", "cidr pod_cidr service_cidr dhcp", NEW_CLUSTER, ""),
+    ("network.", "ipv6", NEW_CLUSTER, "as a whole"),
+    ("network.", "ipv6.cidr ipv6.pod_cidr ipv6.service_cidr", NEW_CLUSTER, ""),
     ("network.", "dns search_domains cert_names endpoint ipv6.gateway", APPLIES, ""),
     ("network.", "gateway", RESTART, "on `metal` it applies"),
     ("network.", "mtu", RESTART, ""),
-    ("talos.", "platform secure_boot", REFUSED, ""),
+    ("talos.", "platform secure_boot", REPLACE, ""),
     ("talos.", "patches", APPLIES, "some wait for a restart"),
     ("talos.", "ntp discovery", APPLIES, ""),
     ("talos.", "trusted_roots", RESTART, ""),
@@ -70,8 +92,9 @@ _CONFIG = (
     ("talos.", "factory", UPGRADE, ""),
     ("talos.", "boot", NEW_NODES, ""),
     ("<pool>.", "count nodes", APPLIES, _NO_REMOVAL),
-    ("<pool>.", "host", REFUSED, "unless the VM is there"),
-    ("<pool>.", "storage encryption data_disks.<name>.storage", REFUSED, ""),
+    ("<pool>.", "host", MOVE, "unless the VM is there"),
+    ("<pool>.", "storage data_disks.<name>.storage", MOVE, ""),
+    ("<pool>.", "encryption", REPLACE, ""),
     ("<pool>.", "cores memory rng scsi_controller vm pci", RESTART, ""),
     ("<pool>.pci[].", "mapping pcie rombar mdev", RESTART, ""),
     ("<pool>.", "memory_floor", APPLIES, "on or off waits for a restart"),
@@ -81,16 +104,16 @@ _CONFIG = (
     ("<pool>.", "patches", APPLIES, "some wait for a restart"),
     ("<pool>.", "image", UPGRADE, ""),
     ("controlplane.", "schedulable", APPLIES, ""),
-    ("<node>.", "vmid mac", REFUSED, ""),
+    ("<node>.", "vmid mac", REPLACE, ""),
     ("<node>.", "ip", RESTART, ""),
-    ("addons.", "inline longhorn.data_path releases.<name>.namespace", REFUSED, ""),
+    ("addons.", "inline longhorn.data_path releases.<name>.namespace", NEW_CLUSTER, ""),
     ("addons.", "mirror manifests releases proxmox-csi.storage_classes", APPLIES, ""),
     ("addons.<add-on>.", "enabled", APPLIES, "off is refused while it has volumes"),
     ("addons.<add-on>.", "values source", APPLIES, ""),
     ("addons.cilium.", f"pool bgp {_BGP}", APPLIES, ""),
     ("addons.calico.", f"pool mesh nat {_BGP}", APPLIES, ""),
-    ("addons.calico.", "bgp", REFUSED, "as a whole"),
-    (_CLASS, "storage fstype reclaim_policy volume_binding_mode cache ssd", REFUSED, ""),
+    ("addons.calico.", "bgp", NEW_CLUSTER, "as a whole"),
+    (_CLASS, "storage fstype reclaim_policy volume_binding_mode cache ssd", NEW_CLUSTER, ""),
     (_CLASS, "default", APPLIES, ""),
     ("addons.", "longhorn.replicas longhorn.default_class metallb.pool", APPLIES, ""),
     ("addons.releases.<name>.", "enabled values source chart version", APPLIES, ""),
@@ -110,10 +133,10 @@ _VERSIONS = (
 )
 
 
-def _by_key(rows: tuple[tuple[str, str, Effect, str], ...]) -> dict[str, Verdict]:
+def _by_key(rows: tuple[tuple[str, str, Needs | None, str], ...]) -> dict[str, Verdict]:
     return {
-        prefix + key: Verdict(effect, exception)
-        for prefix, keys, effect, exception in rows
+        prefix + key: Verdict(needs, exception)
+        for prefix, keys, needs, exception in rows
         for key in keys.split()
     }
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cluster.spec.addons import Addons
-from cluster.spec.verdicts import CONFIG_VERDICTS, VERSIONS_VERDICTS, Effect
+from cluster.spec.verdicts import CONFIG_VERDICTS, VERSIONS_VERDICTS, Needs
 from tests.components.recording import declare
 from tests.edits.overlaid import OVERLAID
 from tests.edits.playing import make_edits, project_of
@@ -20,16 +20,14 @@ def for_each_addon(key):
 VERDICTS = {
     each: verdict
     for key, verdict in (CONFIG_VERDICTS | VERSIONS_VERDICTS).items()
-    if verdict.effect in (Effect.APPLIES, Effect.RESTART)
+    if verdict.needs in (Needs.UP, Needs.RESTART)
     for each in for_each_addon(key)
 }
 ROWS = [(key, row) for round_ in ROUNDS for row in round_.rows for key in row.keys.split()]
 
 
 def test_every_key_that_applies_or_waits_for_a_restart_has_a_row():
-    as_promised = {
-        key for key, row in ROWS if row.waits == (VERDICTS[key].effect is Effect.RESTART)
-    }
+    as_promised = {key for key, row in ROWS if row.waits == (VERDICTS[key].needs is Needs.RESTART)}
     off_site = {*DEADLINES_OF_A_RUN, *DEADLINES_OF_AN_UPGRADE, *ALWAYS_ON}
     assert as_promised | off_site == VERDICTS.keys(), "Give it a row in tests/edits."
 
@@ -37,7 +35,7 @@ def test_every_key_that_applies_or_waits_for_a_restart_has_a_row():
 def test_a_row_that_departs_from_its_verdict_is_an_exception_that_the_verdict_names():
     for key, row in ROWS:
         verdict = VERDICTS[key]
-        if row.waits != (verdict.effect is Effect.RESTART):
+        if row.waits != (verdict.needs is Needs.RESTART):
             assert "restart" in verdict.exception, key
         if row.stays:
             assert "keeps" in verdict.exception, key

@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from cluster.plan.changes import changes
 from cluster.plan.observed import Observed
 from cluster.render.addons import releases
 from cluster.spec.keys import config_keys, versions_keys
-from cluster.spec.verdicts import CONFIG_VERDICTS, VERSIONS_VERDICTS, Effect
+from cluster.spec.verdicts import CONFIG_VERDICTS, VERSIONS_VERDICTS, Needs
 from tests.addons import BGP, ISCSI
+from tests.edits.playing import make_edits, project_of
+from tests.edits.table import ROUNDS
+from tests.hardware import running_as_planned
 from tests.support import GONE, TOKENS, after_building, with_stack
 
 LINKS = "proxmox/network"
@@ -193,6 +197,15 @@ def flattened(edits, prefix=""):
 CASES = {key: (built, value) for built, edits in EDITS for key, value in flattened(edits)}
 
 
+def place_of(key):
+    return "/".join(PLACES.get(part, part) for part in key.split("."))
+
+
+def is_refused(key):
+    needs = CONFIG_VERDICTS[key].needs
+    return bool(needs and needs.is_refused)
+
+
 def as_built(plan):
     """With no look at Proxmox, which would refuse the names that it does not have."""
     observed = replace(after_building(plan), site=None)
@@ -209,7 +222,7 @@ def test_every_key_has_a_verdict_and_every_verdict_a_key():
 
 
 def test_every_refusal_is_tried_below():
-    refused = {key for key, verdict in CONFIG_VERDICTS.items() if verdict.effect is Effect.REFUSED}
+    refused = {key for key in CONFIG_VERDICTS if is_refused(key)}
     assert refused - CASES.keys() == CANNOT_BE_EDITED_ALONE
 
 
@@ -219,10 +232,74 @@ def test_an_edit_is_refused_if_and_only_if_its_verdict_says_so(project, key):
     project.pin({"images/base/extensions": ISCSI}).edit(built)
     observed = as_built(project.plan())
     project.plan(observed)
-    project.edit({"/".join(PLACES.get(part, part) for part in key.split(".")): value})
+    project.edit({place_of(key): value})
     # A new cluster takes it, so only what is built can speak against it.
     project.plan(Observed())
-    if CONFIG_VERDICTS[key].effect is Effect.REFUSED:
+    if is_refused(key):
         assert project.problems(observed)
     else:
         project.plan(observed)
+
+
+# These reach a node through its machine config or a later upgrade, or a NIC through the overlay's
+# own plan, so the comparison sees them only once `up` has staged them.
+SEEN_ONCE_STAGED = {
+    "network.gateway",
+    "network.mtu",
+    "proxmox.network.storage.mtu",
+    "proxmox.network.cluster.sdn.mtu",
+    "talos.factory",
+    "<pool>.vm",
+}
+
+
+def greatest_need(project, observed):
+    found = changes(project.spec(), observed)
+    return max((change.needs for change in found), key=list(Needs).index, default=None)
+
+
+@pytest.mark.parametrize("key", CASES)
+def test_an_edit_needs_what_its_verdict_says(project, key):
+    built, value = CASES[key]
+    plan = project.pin({"images/base/extensions": ISCSI}).edit(built).plan()
+    observed = running_as_planned(plan, stack=as_built(plan).stack)
+    assert changes(project.spec(), observed) == []
+    needs = greatest_need(project.edit({place_of(key): value}), observed)
+    verdict = CONFIG_VERDICTS[key]
+    if key == "<pool>.memory_floor":
+        assert (needs, verdict.exception) == (Needs.RESTART, "on or off waits for a restart")
+    elif key == "proxmox.storage":
+        # The default StorageClass follows this key, and must be pinned before the disks move.
+        found = {(bool(each.node), each.needs) for each in changes(project.spec(), observed)}
+        assert found == {(True, verdict.needs), (False, Needs.NEW_CLUSTER)}
+    elif verdict.needs in (Needs.UP, None) or key in SEEN_ONCE_STAGED:
+        assert needs in (Needs.UP, None)
+    else:
+        assert needs is verdict.needs
+
+
+@pytest.mark.parametrize("round_", ROUNDS, ids=lambda round_: round_.name)
+def test_no_other_key_needs_more_than_its_verdict_says(round_, tmp_path):
+    project = project_of(round_.cluster, tmp_path)
+    observed = running_as_planned(project.plan())
+    rows = [row for row in round_.rows if not row.waits]
+    make_edits(rows, project.config_file, project.versions_file)
+    assert greatest_need(project, observed) in (Needs.UP, None)
+    rows = [row for row in round_.rows if row.waits]
+    make_edits(rows, project.config_file, project.versions_file)
+    assert greatest_need(project, observed) in (Needs.RESTART, Needs.UP, None)
+
+
+@pytest.mark.parametrize(
+    ("key", "pin", "value"),
+    [
+        ("talos", "talos", "v1.13.10"),
+        ("kubernetes", "kubernetes", "v1.36.0"),
+        ("images.<name>.extensions", "images/base/extensions", ISCSI),
+        ("images.<name>.kernel_args", "images/base/kernel_args", ["quiet"]),
+        ("images.<name>.installer", "images/base/installer", f"r.example.net/{'a' * 64}"),
+        ("charts", "charts/cilium", "1.99.0"),
+    ],
+)
+def test_a_pin_needs_what_its_verdict_says(project, built, key, pin, value):
+    assert greatest_need(project.pin({pin: value}), built) is VERSIONS_VERDICTS[key].needs
