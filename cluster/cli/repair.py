@@ -1,39 +1,26 @@
 """`remove`, `replace`, `backup`, `restore` and `destroy`."""
 
 import contextlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated
 
 import typer
 
 from cluster.cli import project
-from cluster.cli.operating import (
-    DryRunOption,
-    YesOption,
-    confirm,
-    confirm_by_name,
-    heed_signals,
-    opened,
-    say,
-    warn,
-)
+from cluster.cli.operating import DryRunOption, YesOption, heed_signals, opened, runner, say
 from cluster.clients.stack import PulumiStack
 from cluster.operations.actions import snapshots
-from cluster.operations.actions.repairing import Outline
+from cluster.operations.actions.delete_node import DeletionOptions
 from cluster.operations.actions.volume_loss import DROP_FLAG
 from cluster.operations.backup_file import read_backup
-from cluster.operations.recipes.backup import back_up, healthy_etcd
+from cluster.operations.procedure import Procedure
+from cluster.operations.recipes.backup import plan_backup
 from cluster.operations.recipes.destroy import plan_destruction
 from cluster.operations.recipes.remove import plan_removal
-from cluster.operations.recipes.replace import plan_replacement
-from cluster.operations.recipes.replace_lone import (
-    interrupted_lone_replacement,
-    lone_control_plane,
-    plan_lone_replacement,
-)
+from cluster.operations.recipes.replace.lone import interrupted_lone_replacement
+from cluster.operations.recipes.replace.replace import plan_replacement
 from cluster.operations.recipes.restore import state as restore_state
-from cluster.operations.recipes.restore.restore import planned_restoration
+from cluster.operations.recipes.restore.restore import plan_restoration
 from cluster.spec.problems import Problem, Refused
 
 NodesArgument = Annotated[list[str], typer.Argument(metavar="NODE...", help="Names or addresses.")]
@@ -45,13 +32,6 @@ DropOption = Annotated[
 ]
 
 
-class Work(Protocol):
-    @property
-    def outline(self) -> Outline: ...
-
-    def carry_out(self) -> None: ...
-
-
 def remove(
     nodes: NodesArgument,
     no_drain: NoDrainOption = False,
@@ -61,9 +41,9 @@ def remove(
     yes: YesOption = False,
 ) -> None:
     """Delete nodes that were taken out of the config."""
+    options = DeletionOptions(not no_drain, drop_last_replica)
     with opened(stack) as cluster:
-        work = plan_removal(cluster, nodes, not no_drain, drop_last_replica)
-        _offer(work, dry_run, lambda: confirm(yes))
+        runner(dry_run, yes).run(lambda: plan_removal(cluster, nodes, options))
 
 
 def replace(
@@ -78,17 +58,13 @@ def replace(
     yes: YesOption = False,
 ) -> None:
     """Rebuild nodes, dead or alive, as the config describes them."""
+    options = DeletionOptions(not no_drain, drop_last_replica)
     with opened(stack) as cluster:
         if file := interrupted_lone_replacement(cluster, nodes):
             restore(file, force=True, stack=stack, dry_run=dry_run, yes=yes)
             return
         _, tokens = project.load_live(cluster.stack)
-        work: Work
-        if node := lone_control_plane(cluster, nodes):
-            work = plan_lone_replacement(cluster, tokens, node, drop_last_replica)
-        else:
-            work = plan_replacement(cluster, tokens, nodes, not no_drain, again, drop_last_replica)
-        _offer(work, dry_run, lambda: confirm(yes))
+        runner(dry_run, yes).run(lambda: plan_replacement(cluster, tokens, nodes, options, again))
 
 
 def backup(
@@ -105,15 +81,7 @@ def backup(
 ) -> None:
     """Save etcd and the stack's encrypted state in one file."""
     with opened(stack) as cluster:
-        etcd = healthy_etcd(cluster)
-        say(
-            f"Backing up etcd from {min(etcd.healthy)}, and the stack, "
-            f"into {to or snapshots.FOLDER}. The last {keep} backups are kept."
-        )
-        if etcd.troubles:
-            warn(f"{etcd}.")
-        if not dry_run:
-            print(f"Wrote {back_up(cluster, etcd, to, keep)}")
+        runner(dry_run, yes).run(lambda: plan_backup(cluster, to, keep))
 
 
 def restore(
@@ -134,18 +102,17 @@ def restore(
             Problem("--force wipes etcd, and --state-only does not.", "Pass one of them.")
         )
     heed_signals()
-    with read_backup(file) as saved:
+    with read_backup(file) as saved, contextlib.ExitStack() as connections:
         target = restore_state.stack_for(saved, stack)
         project.unlock(target)
         with contextlib.chdir(restore_state.as_project(saved)):
             project.unlock(target)
-        destination = restore_state.find_destination(saved, target, state_only)
-        with planned_restoration(saved, destination, force, state_only) as work:
-            work.cluster.say = say
-            if work.recovery and not work.recovery.only_finishes:
-                _offer(work, dry_run, lambda: _confirm_cluster(yes, work.cluster.record.name))
-            else:
-                _offer(work, dry_run, lambda: confirm(yes))
+
+        def plan() -> Procedure:
+            destination = restore_state.find_destination(saved, target, state_only)
+            return plan_restoration(connections, saved, destination, force, state_only, say)
+
+        runner(dry_run, yes).run(plan)
 
 
 def destroy(
@@ -155,29 +122,4 @@ def destroy(
     target = PulumiStack(stack)
     spec, tokens = project.load_live(target)
     heed_signals()
-    if work := plan_destruction(spec, tokens, target):
-        _offer(work, dry_run, lambda: _confirm_cluster(yes, work.name))
-    else:
-        print("This stack holds no cluster.")
-
-
-def _confirm_cluster(yes: bool, name: str) -> None:
-    confirm_by_name(yes, "the cluster's name", name)
-
-
-def _offer(work: Work, dry_run: bool, ask: Callable[[], None]) -> None:
-    outline = work.outline
-    say("\n".join(outline.lines))
-    for warning in outline.warnings:
-        warn(warning)
-    _show_leftovers(outline, "This leaves behind:")
-    if not dry_run:
-        ask()
-        work.carry_out()
-        _show_leftovers(outline, "Left for you to clean up:")
-
-
-def _show_leftovers(outline: Outline, heading: str) -> None:
-    # Not wrapped: these are commands to copy.
-    if outline.leftovers:
-        print(heading, *outline.leftovers, sep="\n", flush=True)
+    runner(dry_run, yes).run(lambda: plan_destruction(spec, tokens, target))

@@ -1,6 +1,6 @@
 """A recipe as it is planned. Planning changes nothing; `runner` shows and runs the result."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -40,14 +40,14 @@ def note(*lines: str) -> Action:
 
 @dataclass(frozen=True)
 class Group:
-    """Stages that the plan lists under one heading."""
+    """Stages that belong together. The plan lists their lines under the heading, if it has one."""
 
     heading: str
     stages: Sequence[Stage]
 
-    def describe(self) -> Iterator[str]:
-        yield self.heading
-        yield from (f"  - {line}" for stage in self.stages for line in stage.describe())
+    def describe(self) -> list[str]:
+        lines = [line for stage in self.stages for line in stage.describe()]
+        return [self.heading, *(f"  - {line}" for line in lines)] if self.heading else lines
 
     def run(self) -> None:
         for stage in self.stages:

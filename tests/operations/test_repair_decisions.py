@@ -9,15 +9,15 @@ import pytest
 
 from cluster.observe.proxmox import list_site
 from cluster.operations.actions import pulumi
+from cluster.operations.actions.backup import back_up, healthy_etcd
+from cluster.operations.actions.delete_node import DeletionOptions
 from cluster.operations.backup_file import SNAPSHOT, STATE, Backup, Manifest, read_backup
-from cluster.operations.recipes.backup import back_up, healthy_etcd
 from cluster.operations.recipes.destroy import plan_destruction
 from cluster.operations.recipes.remove import plan_removal
-from cluster.operations.recipes.replace import plan_replacement
-from cluster.operations.recipes.replace_lone import (
+from cluster.operations.recipes.replace.lone import (
     interrupted_lone_replacement,
-    plan_lone_replacement,
 )
+from cluster.operations.recipes.replace.replace import plan_replacement
 from cluster.operations.recipes.restore import restore
 from cluster.operations.recipes.restore.state import (
     Destination,
@@ -25,6 +25,7 @@ from cluster.operations.recipes.restore.state import (
     find_destination,
     stack_for,
 )
+from cluster.operations.runner import Runner
 from cluster.preflight import prepare
 from cluster.spec.problems import Failed, Refused
 from cluster.state.stack_state import StackState
@@ -64,14 +65,25 @@ def kill(world, *names):
         world.nodes[name].faults.add("dead")
 
 
+def run(plan, ask=lambda _: None):
+    """Run a recipe as its command does, and return all that it has shown."""
+    shown = []
+    Runner(ask, shown.append, shown.append, shown.append).run(plan)
+    return flat(" ".join(map(str, shown)))
+
+
 def remove(world, *names, **options):
-    plan_removal(world.cluster(), names, **options).carry_out()
+    cluster = world.cluster()
+    return run(lambda: plan_removal(cluster, names, DeletionOptions(**options)))
 
 
-def replace(world, *names, **options):
-    work = plan_replacement(world.cluster(), TOKENS, names, **options)
-    work.carry_out()
-    return flat([*work.outline.lines, *map(str, work.outline.leftovers)])
+def replace(world, *names, again=False, **options):
+    cluster = world.cluster()
+    return run(lambda: plan_replacement(cluster, TOKENS, names, DeletionOptions(**options), again))
+
+
+def destroy(world):
+    return run(lambda: plan_destruction(world.project.spec(), TOKENS, world.state))
 
 
 def backup_of(world, **changes):
@@ -84,9 +96,14 @@ def backup_of(world, **changes):
 
 
 def restore_from(world, force=False, backup=None):
-    destination = Destination(world.state, {}, StackState.of(world.state))
-    with restore.planned_restoration(backup or backup_of(world), destination, force, False) as it:
-        it.carry_out()
+    backup = backup or backup_of(world)
+
+    def plan():
+        destination = Destination(world.state, {}, StackState.of(world.state))
+        return restore.plan_restoration(connections, backup, destination, force)
+
+    with contextlib.ExitStack() as connections:
+        return run(plan)
 
 
 @contextlib.contextmanager
@@ -383,7 +400,7 @@ def test_the_only_control_plane_is_replaced_by_way_of_a_backup_that_a_rerun_find
     cluster = world.cluster()
     assert interrupted_lone_replacement(cluster, ["cp-1"]) is None
     with pytest.raises(Failed, match="just replace cp-1"):
-        plan_lone_replacement(cluster, TOKENS, cluster.nodes["cp-1"]).carry_out()
+        replace(world, "cp-1")
     with read_backup(interrupted_lone_replacement(world.cluster(), ["cp-1"])) as backup:
         restore_from(world, force=True, backup=backup)
     assert (world.events("build"), world.events("bootstrap")) == (["cp-1"], ["cp-1"])
@@ -418,19 +435,18 @@ def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failur
     del world.nodes["cp-2"]
     world.state.held.append({"urn": "u::p::db::mine", "type": "db", "custom": 1, "protect": 1})
     with refused(world, "mine: is in the same stack, and protected"):
-        plan_destruction(world.project.spec(), TOKENS, world.state)
+        destroy(world)
     world.state.held.pop()
     with pytest.raises(Failed, match="just destroy"):
-        plan_destruction(world.project.spec(), TOKENS, world.state).carry_out()
-    rerun = plan_destruction(world.project.spec(), TOKENS, world.state)
-    rerun.carry_out()
+        destroy(world)
+    shown = destroy(world)
     left = StackState.of(world.state).stack
     assert (world.nodes, left.nodes, {host for host, _ in left.images}) == (
         {},
         {},
         {"pve1", "pve2"},
     )
-    assert "qm destroy 113" in flat(rerun.outline.leftovers)
+    assert "qm destroy 113" in shown
 
 
 def test_an_addon_that_is_newer_than_the_backup_is_applied_again(build, monkeypatch):

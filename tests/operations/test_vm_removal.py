@@ -8,7 +8,7 @@ from cluster.clients.proxmox import Proxmox
 from cluster.clients.tls import trusting
 from cluster.observe.proxmox import list_site
 from cluster.operations.actions.delete_vm import Fate, delete_vm, inspect_vm
-from cluster.operations.actions.repairing import missing_images
+from cluster.operations.actions.images import missing_images
 from cluster.operations.actions.up_rehearsal import vacated
 from cluster.plan.observed import Stack
 from cluster.sandbox.layout import StorageLayout

@@ -5,11 +5,11 @@ import copy
 import pytest
 
 from cluster.clients.kubernetes import KubernetesError
+from cluster.operations.actions.delete_node import DeletionOptions
 from cluster.operations.actions.longhorn import API
 from cluster.operations.actions.volume_loss import ATTACHMENTS
 from cluster.operations.recipes.remove import plan_removal
-from cluster.operations.recipes.replace import plan_replacement
-from cluster.operations.recipes.replace_lone import plan_lone_replacement
+from cluster.operations.recipes.replace.replace import plan_replacement
 from cluster.operations.reports.addon_records import stale_records
 from cluster.operations.reports.health import look_at_health
 from cluster.spec.problems import Failed, Refused
@@ -113,15 +113,15 @@ def test_a_last_replica_and_a_local_volume_are_named_on_every_path(world, path):
 
     def check(plan):
         with pytest.raises(Refused, match=r"last replica of db \(claim shop/db\)\."):
-            plan(drains=path != "undrained")
-        listed = flat(plan(drops_last_replicas=True).outline.lines)
+            plan(DeletionOptions(drains=path != "undrained"))
+        listed = flat(plan(DeletionOptions(drops_last_replicas=True)).lines)
         assert "pv (claim shop/cache)" in listed
         assert "db (claim shop/db)" in listed
         assert "shop/safe" not in listed
 
-    check(lambda **options: plan_replacement(world.cluster(), TOKENS, ["worker-1"], **options))
+    check(lambda options: plan_replacement(world.cluster(), TOKENS, ["worker-1"], options))
     take_out(world, "worker-1")
-    check(lambda **options: plan_removal(world.cluster(), ["worker-1"], **options))
+    check(lambda options: plan_removal(world.cluster(), ["worker-1"], options))
     assert world.log == []
 
 
@@ -168,7 +168,7 @@ def test_csi_volumes_of_a_vm_on_a_dead_host_are_named(world):
         world.kubernetes.attachments.append({"spec": spec})
     world.lose_host("pve3")
     take_out(world, "worker-2", "worker-3")
-    (warning,) = plan_removal(world.cluster(), ["worker-2", "worker-3"]).outline.warnings
+    (warning,) = plan_removal(world.cluster(), ["worker-2", "worker-3"]).warnings
     assert "worker-3: CSI cannot detach pv-worker-3" in warning
 
 
@@ -177,9 +177,9 @@ def test_the_only_control_plane_is_checked_too(make):
     world.kubernetes.add_volume("db", "cp-1")
     cluster = world.cluster()
     with pytest.raises(Refused, match="shop/db"):
-        plan_lone_replacement(cluster, TOKENS, cluster.nodes["cp-1"])
-    work = plan_lone_replacement(cluster, TOKENS, cluster.nodes["cp-1"], drops_last_replicas=True)
-    assert "shop/db" in flat(work.outline.lines)
+        plan_replacement(cluster, TOKENS, ["cp-1"])
+    work = plan_replacement(cluster, TOKENS, ["cp-1"], DeletionOptions(drops_last_replicas=True))
+    assert "shop/db" in flat(work.lines)
 
 
 def test_a_record_that_will_not_go_stops_no_removal_and_health_names_it(world):

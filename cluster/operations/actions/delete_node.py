@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import NODES
@@ -15,7 +16,7 @@ from cluster.operations.actions.drain import cordon, drain
 from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.etcd_exit import NO_QUORUM, leave_etcd, members_of
 from cluster.operations.actions.longhorn_records import forget_node
-from cluster.operations.actions.repairing import claim_state
+from cluster.operations.actions.pulumi import claim_state
 from cluster.operations.actions.snapshots import snapshot_before
 from cluster.operations.actions.volume_loss import (
     ATTACHMENTS,
@@ -25,7 +26,10 @@ from cluster.operations.actions.volume_loss import (
     stuck_attachments,
 )
 from cluster.operations.live import LiveCluster, Node, at_once
-from cluster.operations.lock import Lock
+from cluster.operations.procedure import (
+    Action,
+    Stage,
+)
 from cluster.plan.model import api_url
 from cluster.plan.observed import Bootstrap, Site
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
@@ -62,36 +66,52 @@ def inspect_nodes(cluster: LiveCluster, site: Site, nodes: Sequence[Node]) -> li
     return at_once(inspect, nodes)
 
 
+@dataclass(frozen=True)
+class DeletionOptions:
+    """What the user's flags for `remove` and `replace` say."""
+
+    drains: bool = True
+    drops_last_replicas: bool = False
+
+    @property
+    def flags(self) -> list[str]:
+        given = {"--no-drain": not self.drains, DROP_FLAG: self.drops_last_replicas}
+        return [flag for flag, is_given in given.items() if is_given]
+
+
+CAREFULLY = DeletionOptions()
+
+
 @dataclass
 class Retirement:
-    """On a cluster whose first run never got that far, it leaves etcd and Kubernetes out."""
+    """The stages that delete nodes. They leave out an etcd or a Kubernetes that never started."""
 
     cluster: LiveCluster
     recipe: str
     to_delete: list[NodeToDelete]
-    drains: bool = True
-    drops_last_replicas: bool = False
+    options: DeletionOptions
     loss: VolumeLoss = field(default_factory=VolumeLoss)
     """What the rehearsal found, and so what the user has agreed to lose."""
     etcd: Etcd | None = None
     """None unless a control plane departs from an etcd that has been started."""
-    lock: Lock | None = None
 
     def __post_init__(self) -> None:
         refuse_errors(problem for each in self.to_delete for problem in each.obstacles)
         if any(each.node.is_control_plane for each in self.to_delete):
             etcd = self.cluster.etcd()
             self.etcd = etcd if etcd.members or self._etcd_may_have_started() else None
-        if self.cluster.state.stack.api_answered:
-            self.lock = Lock(self.cluster.kubernetes, self.recipe)
         # The broken first, since their going costs nothing. The leader last, for one election.
         leader = self.etcd.leader if self.etcd else None
         self.to_delete.sort(
             key=lambda d: (self.serves(d), d.node.is_control_plane, d.node.name == leader)
         )
 
+    @property
+    def has_kubernetes(self) -> bool:
+        return self.cluster.state.stack.api_answered
+
     def _etcd_may_have_started(self) -> bool:
-        """A recorded bootstrap does not show that, and without a leader no members are listed."""
+        """Ask the nodes, since a recorded bootstrap proves nothing and no members are listed."""
         stack = self.cluster.state.stack
         if stack.api_answered or stack.bootstrap is Bootstrap.NOT_TRIED:
             return stack.api_answered
@@ -109,81 +129,87 @@ class Retirement:
             return doomed.node.name in self.etcd.healthy
         return doomed.alive
 
-    def steps(self, doomed: NodeToDelete) -> Iterator[str]:
-        if self.lock and self.drains and doomed.alive:
-            yield "drain it"
-        if self.etcd and members_of(self.etcd, doomed.node):
-            yield "take it out of etcd"
-        if self.lock:
-            yield "delete its Node"
-        yield from doomed.vm.steps()
-
     def rehearse(self, together: bool) -> list[str]:
         """Find the volumes that would be lost, and return warnings of what else is in the way."""
-        if self.lock is None:
+        if not self.has_kubernetes:
             return []
         api, names = self.cluster.kubernetes, [each.node.name for each in self.to_delete]
-        drained = [each.node.name for each in self.to_delete if each.alive and self.drains]
+        drained = [each.node.name for each in self.to_delete if self._drains(each)]
         try:
-            self.lock.check_free()
             self.loss = foresee_loss(self.cluster, names, together)
-            if not self.drops_last_replicas:
+            if not self.options.drops_last_replicas:
                 self.loss.refuse_last_replicas()
             left = [each.node.name for each in self.to_delete if each.vm.fate is Fate.LEFT]
             return [*rehearse_drains(api, drained, together), *stuck_attachments(api, left)]
         except KubernetesError as error:
             raise Refused(Problem(f"Kubernetes does not answer: {error}.", NO_QUORUM)) from None
 
-    def command(self, names: Sequence[str]) -> str:
-        """Return the command that goes on with this run."""
-        return " ".join([self.recipe, *names, *([DROP_FLAG] if self.drops_last_replicas else [])])
+    def opening(self) -> list[Stage]:
+        """Return the stages that come before the first node."""
+        stages: list[Stage] = [Action(partial(claim_state, self.cluster.stack))]
+        if self.etcd:
+            stages.append(Action(partial(snapshot_before, self.cluster, self.etcd, self.recipe)))
+        return stages
 
-    @contextlib.contextmanager
-    def begun(self) -> Iterator[None]:
-        claim_state(self.cluster.stack)
-        with self.lock.held() if self.lock else contextlib.nullcontext():
-            if self.etcd:
-                snapshot_before(self.cluster, self.etcd, self.recipe)
-            yield
-
-    def retire(self, doomed: NodeToDelete) -> None:
-        cluster, node, vm = self.cluster, doomed.node, doomed.vm
-        is_member = bool(self.etcd) and node.is_control_plane
-        if self.lock:
-            self._clear(doomed, self.lock)
-        if is_member:
-            cluster.say(f"{node.name}: leaving etcd")
-            leave_etcd(cluster, node, is_down=not doomed.alive)
-        # Off before its Node goes, so that no pod of it can run twice.
-        shut_down(cluster, doomed)
-        if is_member and doomed.alive:
+    def stages(self, doomed: NodeToDelete) -> Iterator[Stage]:
+        """Yield the stages that take one node out of service and delete its VM."""
+        cluster, node = self.cluster, doomed.node
+        etcd = self.etcd if node.is_control_plane else None
+        if self.has_kubernetes:
+            yield Action(partial(self._cordon, node))
+            if self._drains(doomed):
+                yield Action(partial(self._drain, node.name), ["drain it"])
+            yield Action(partial(self.loss.check_again, cluster, node.name))
+        yield Action(self._renew_lock)
+        if etcd:
+            lines = ["take it out of etcd"] if members_of(etcd, node) else []
+            yield Action(partial(self._leave_etcd, doomed), lines)
+        # It goes off before its Node goes, so that no pod of it can run twice.
+        yield Action(partial(shut_down, cluster, doomed))
+        if etcd and doomed.alive:
             # Had it rebooted in between, it would have joined again.
-            leave_etcd(cluster, node, is_down=True)
-        if self.lock:
-            delete_node(cluster, node.name)
-        if vm.fate is Fate.DELETED:
-            cluster.say(f"{node.name}: deleting VM {node.record.vmid}")
-        delete_vm(cluster.proxmox, cluster.record, vm)
-        if self.lock:
-            forget_node(cluster, node.name)
+            yield Action(partial(leave_etcd, cluster, node, is_down=True))
+        if self.has_kubernetes:
+            yield Action(partial(delete_node, cluster, node.name), ["delete its Node"])
+        yield vm_deletion(cluster, doomed)
+        if self.has_kubernetes:
+            yield Action(partial(forget_node, cluster, node.name))
 
-    def _clear(self, doomed: NodeToDelete, lock: Lock) -> None:
-        cluster, name = self.cluster, doomed.node.name
-        for address in doomed.node.addresses if doomed.node.is_control_plane else ():
-            cluster.kubernetes.avoid(api_url(address))
-        cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
-        cordon(cluster, name, self.recipe)
-        if doomed.alive and self.drains:
-            cluster.say(f"{name}: draining")
-            try:
-                drain(cluster, name)
-            except Failed as failure:
-                raise Failed(
-                    f"{failure}\n{name} is cordoned, and otherwise as it was. --no-drain lets its "
-                    f"pods die with it; `kubectl uncordon {name}` puts it back to work."
-                ) from None
-        self.loss.check_again(cluster, name)
-        cluster.wait("the cluster's lock", lock.renew, cluster.timeouts.health)
+    def _drains(self, doomed: NodeToDelete) -> bool:
+        return doomed.alive and self.options.drains
+
+    def _renew_lock(self) -> None:
+        cluster = self.cluster
+        cluster.wait("the cluster's lock", cluster.lock.renew, cluster.timeouts.health)
+
+    def _cordon(self, node: Node) -> None:
+        for address in node.addresses if node.is_control_plane else ():
+            self.cluster.kubernetes.avoid(api_url(address))
+        self._renew_lock()
+        cordon(self.cluster, node.name, self.recipe)
+
+    def _drain(self, name: str) -> None:
+        self.cluster.say(f"{name}: draining")
+        try:
+            drain(self.cluster, name)
+        except Failed as failure:
+            raise Failed(
+                f"{failure}\n{name} is cordoned, and otherwise as it was. --no-drain lets its "
+                f"pods die with it; `kubectl uncordon {name}` puts it back to work."
+            ) from None
+
+    def _leave_etcd(self, doomed: NodeToDelete) -> None:
+        self.cluster.say(f"{doomed.node.name}: leaving etcd")
+        leave_etcd(self.cluster, doomed.node, is_down=not doomed.alive)
+
+
+def vm_deletion(cluster: LiveCluster, doomed: NodeToDelete) -> Stage:
+    def delete() -> None:
+        if doomed.vm.fate is Fate.DELETED:
+            cluster.say(f"{doomed.node.name}: deleting VM {doomed.vm.node.vmid}")
+        delete_vm(cluster.proxmox, cluster.record, doomed.vm)
+
+    return Action(delete, list(doomed.vm.steps()))
 
 
 def _may_have_etcd_data(cluster: LiveCluster, node: Node) -> bool:
@@ -195,7 +221,7 @@ def _may_have_etcd_data(cluster: LiveCluster, node: Node) -> bool:
 
 
 def shut_down(cluster: LiveCluster, doomed: NodeToDelete) -> None:
-    """Cleanly if it can, so that it unmounts the volumes that outlive it."""
+    """Stop the VM, cleanly if possible, so that it unmounts the volumes that outlive it."""
     if doomed.alive and doomed.node.name in cluster.vms():
         with contextlib.suppress(Failed):
             power.shut_down(cluster, doomed.node, force=True)
@@ -203,7 +229,7 @@ def shut_down(cluster: LiveCluster, doomed: NodeToDelete) -> None:
 
 
 def delete_node(cluster: LiveCluster, name: str) -> None:
-    """With its VolumeAttachments, or a successor of that name would seem to have its volumes."""
+    """Delete the Node and its VolumeAttachments, which a successor of that name would inherit."""
     api = cluster.kubernetes
 
     def attempt() -> None:

@@ -11,8 +11,11 @@ from cluster.clients.waiting import NotYet
 from cluster.operations.actions.drain_rehearsal import local_volumes
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
-from cluster.operations.actions.repairing import Outline
 from cluster.operations.live import LiveCluster
+from cluster.operations.procedure import (
+    Stage,
+    listing,
+)
 from cluster.spec.addons import CSI_DRIVERS
 from cluster.spec.addons.nodes import longhorn_nodes
 from cluster.spec.problems import Failed, Problem, Refused
@@ -43,12 +46,13 @@ class VolumeLoss:
         if labels := ", ".join(self.last_replicas.values()):
             raise Refused(Problem(f"Longhorn would lose the last replica of {labels}.", _REMEDY))
 
-    def add_to(self, outline: Outline) -> None:
-        if lost := [volume for volume in self.local if volume not in self.on_proxmox]:
-            outline.add("The data of these local volumes will be lost:", map(volume_label, lost))
-        if self.last_replicas:
-            heading = "These Longhorn volumes will lose their last replica, and so their data:"
-            outline.add(heading, self.last_replicas.values())
+    def notes(self) -> list[Stage]:
+        lost = (volume for volume in self.local if volume not in self.on_proxmox)
+        replicas = "These Longhorn volumes will lose their last replica, and so their data:"
+        return [
+            *listing("The data of these local volumes will be lost:", map(volume_label, lost)),
+            *listing(replicas, self.last_replicas.values()),
+        ]
 
     def check_again(self, cluster: LiveCluster, name: str) -> None:
         """Just before a node goes: it may have come to hold a last replica since the plan."""
@@ -101,19 +105,19 @@ def stuck_attachments(api: Kubernetes, names: Collection[str]) -> list[str]:
     ]
 
 
-def warn_of_wiped_replicas(cluster: LiveCluster, names: Collection[str], outline: Outline) -> None:
+def wiped_replicas(cluster: LiveCluster, names: Collection[str]) -> list[str]:
     """For `restore`, which often has no Kubernetes to ask, and must not depend on one."""
     if not (holders := longhorn_among(cluster, names)):
-        return
+        return []
     at_risk = ""
     with contextlib.suppress(KubernetesError):
         longhorn = look_at_longhorn(cluster.kubernetes)
         if lost := sorted(longhorn.volumes_lost_with(holders)):
             at_risk = f" No other node can serve {', '.join(map(longhorn.label, lost))}."
-    outline.warnings.append(
+    return [
         f"Longhorn's replicas on {', '.join(holders)} are lost, except on the data disks of a "
         f"node that is only wiped. A volume with no replica elsewhere loses its data.{at_risk}"
-    )
+    ]
 
 
 def longhorn_among(cluster: LiveCluster, names: Collection[str]) -> list[str]:

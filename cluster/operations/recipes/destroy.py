@@ -1,8 +1,7 @@
 """`destroy`: the VMs through the API, and then all else by `pulumi destroy`."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
@@ -12,17 +11,20 @@ from cluster.observe.proxmox import connect, explain
 from cluster.observe.proxmox_details import survey_site
 from cluster.operations.actions import pulumi
 from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, inspect_vm
-from cluster.operations.actions.repairing import (
-    Image,
-    Outline,
-    claim_state,
-    image_clean_up,
-    missing_images,
-    resumable,
-    stranded_images,
-)
+from cluster.operations.actions.images import image_clean_up, missing_images, stranded_images
 from cluster.operations.actions.store_state import edit_state
 from cluster.operations.live import at_once
+from cluster.operations.lock import lock_of
+from cluster.operations.procedure import (
+    Action,
+    Group,
+    Procedure,
+    Question,
+    Stage,
+    Unopened,
+    listing,
+    note,
+)
 from cluster.plan.observed import Site
 from cluster.plan.records import ClusterRecord
 from cluster.spec.load import Spec
@@ -31,56 +33,12 @@ from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
 from cluster.state.stack_state import StackState
 
 
-@dataclass(frozen=True)
-class Destruction:
-    outline: Outline
-    name: str
-    spec: Spec
-    stack: PulumiStack
-    token: Token
-    proxmox: Proxmox
-    record: ClusterRecord | None = None
-    """None after a destroy that stopped near its end."""
-    vms: tuple[DoomedVm, ...] = ()
-    images: Collection[Image] = ()
-    """Those that Pulumi cannot delete."""
-
-    def carry_out(self) -> None:
-        claim_state(self.stack)
-        with resumable("destroy"):
-            if record := self.record:
-                at_once(partial(self._clear_host, record), {vm.host for vm in self.vms})
-                if copy := edit_state(self.stack, record, "destroy", self._rest):
-                    print(f"The state as it was: {copy}", flush=True)
-            else:
-                self.stack.unprotect_all()
-            if pulumi.run_pulumi(self.stack, self.spec, ["destroy", *pulumi.UNASKED]):
-                raise Failed("`pulumi destroy` did not finish; its reason is above.")
-
-    def _clear_host(self, record: ClusterRecord, host: str) -> None:
-        """One at a time, or they would time out on its storage's lock."""
-        for vm in self.vms:
-            if vm.host == host:
-                delete_vm(self.proxmox, record, vm)
-
-    def _rest(self, state: StackState) -> StackState:
-        """Keep what Pulumi must delete. Without the Bootstrap, an `up` from here starts afresh."""
-        state = state.without_kubernetes().without_node(*(vm.node.name for vm in self.vms))
-        state = state.without_images(self.images).without_protection()
-        # The stored endpoint may be the host that is down, and the stored token a revoked one.
-        return state.with_proxmox_url(self.proxmox.url).with_proxmox_login(
-            self.token.reveal(), insecure=self.spec.config.proxmox.tls_verify is False
-        )
-
-
-def plan_destruction(
-    spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack
-) -> Destruction | None:
-    """None for a stack without a cluster."""
-    state = StackState.of(stack)
+def plan_destruction(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack) -> Procedure:
+    state, token = StackState.of(stack), tokens[PROXMOX_TOKEN]
+    procedure = partial(Procedure, "destroy", Unopened(lock_of(spec, token, stack)))
     if not state.has_our_resources:
-        return None
-    known, token, outline = state.stack, tokens[PROXMOX_TOKEN], Outline()
+        return procedure([note("This stack holds no cluster.")], question=None, locks=False)
+    known = state.stack
     record = known.record
     try:
         proxmox = connect(spec, token)
@@ -88,33 +46,63 @@ def plan_destruction(
     except Failed as failure:
         raise explain(spec, failure) from None
     sdn.check_removable(proxmox, state.overlay_claims)
-    _add_users_own(outline, state)
+    opening = [Action(partial(pulumi.claim_state, stack)), *_users_own(state)]
+
+    def destroy_the_rest() -> None:
+        if pulumi.run_pulumi(stack, spec, ["destroy", *pulumi.UNASKED]):
+            raise Failed("`pulumi destroy` did not finish; its reason is above.")
+
     if record is None:
-        outline.lines.append("This deletes what an earlier destroy left in the stack.")
-        return Destruction(outline, spec.config.name, spec, stack, token, proxmox)
+        rest = Action(destroy_the_rest, ["This deletes what an earlier destroy left in the stack."])
+        question = Question(cluster_name=spec.config.name)
+        return procedure([*opening, Action(stack.unprotect_all), rest], question=question)
 
     nodes = [known.nodes[name].record for name in sorted(known.nodes)]
     vms = at_once(lambda node: inspect_vm(proxmox, seen, record, node), nodes)
     refuse_errors(problem for vm in vms for problem in vm.obstacles)
-    outline.add(
-        f"This deletes the cluster {record.name}, with its images and its keys:",
-        (f"{vm.node.name}: {step}" for vm in vms for step in vm.steps()),
-    )
     stranded = stranded_images(seen, known, known.nodes)
-    outline.leftovers += [
+    images = stranded | missing_images(proxmox, seen, known)
+
+    def without_vms(before: StackState) -> StackState:
+        # Without the Bootstrap, an `up` from here starts afresh.
+        rest = before.without_kubernetes().without_node(*(vm.node.name for vm in vms))
+        rest = rest.without_images(images).without_protection()
+        # The stored endpoint may be the host that is down, and the stored token a revoked one.
+        return rest.with_proxmox_url(proxmox.url).with_proxmox_login(
+            token.reveal(), insecure=spec.config.proxmox.tls_verify is False
+        )
+
+    def forget_vms() -> None:
+        if copy := edit_state(stack, record, "destroy", without_vms):
+            print(f"The state as it was: {copy}", flush=True)
+
+    deletion = Group(
+        f"This deletes the cluster {record.name}, with its images and its keys:",
+        [_vm_deletion(proxmox, record, vms), Action(forget_vms), Action(destroy_the_rest)],
+    )
+    leftovers = [
         *filter(None, (vm.clean_up() for vm in vms)),
         *_unrecorded_vms(seen, record, vms),
         *image_clean_up(stranded),
         *_volumes(proxmox, spec, seen, record, vms),
         _tokens(tokens),
     ]
-    images = stranded | missing_images(proxmox, seen, known)
-    return Destruction(
-        outline, record.name, spec, stack, token, proxmox, record, tuple(vms), images
-    )
+    question = Question(cluster_name=record.name)
+    return procedure([*opening, deletion], leftovers=leftovers, question=question)
 
 
-def _add_users_own(outline: Outline, state: StackState) -> None:
+def _vm_deletion(proxmox: Proxmox, record: ClusterRecord, vms: list[DoomedVm]) -> Stage:
+    def clear(host: str) -> None:
+        # A host's VMs go one at a time, or they would time out on its storage's lock.
+        for vm in vms:
+            if vm.host == host:
+                delete_vm(proxmox, record, vm)
+
+    lines = [f"{vm.node.name}: {step}" for vm in vms for step in vm.steps()]
+    return Action(lambda: at_once(clear, {vm.host for vm in vms}), lines)
+
+
+def _users_own(state: StackState) -> list[Stage]:
     theirs = state.users_resources
     remedy = "If it may go, run `pulumi state unprotect` on it."
     refuse_errors(
@@ -122,12 +110,11 @@ def _add_users_own(outline: Outline, state: StackState) -> None:
         for each in theirs
         if each.protected
     )
-    if theirs:
-        outline.add("The stack's other resources go too:", (each.name for each in theirs))
+    return listing("The stack's other resources go too:", (each.name for each in theirs))
 
 
 def _unrecorded_vms(seen: Site, record: ClusterRecord, vms: list[DoomedVm]) -> Iterator[Problem]:
-    """A clone has our tags too, so these are not ours to delete."""
+    """Name the tagged VMs that the state lacks. They stay, since a clone has our tags too."""
     known = {vm.node.vmid for vm in vms}
     for vmid, guest in sorted(seen.guests.items()):
         if record.id_tag in guest.tags and vmid not in known:
@@ -141,7 +128,7 @@ def _unrecorded_vms(seen: Site, record: ClusterRecord, vms: list[DoomedVm]) -> I
 def _volumes(
     proxmox: Proxmox, spec: Spec, seen: Site, record: ClusterRecord, vms: list[DoomedVm]
 ) -> Iterator[Problem]:
-    """CSI's, and those that a VM of ours owns without having them."""
+    """Name the volumes that stay: CSI's, and those that a VM of ours owns and has not attached."""
     owners = {record.csi_owner, *(vm.node.vmid for vm in vms if vm.fate is Fate.DELETED)}
     going = {volume for vm in vms for volume in vm.disks}
     commands: dict[tuple[str, str], str] = {}
@@ -160,7 +147,7 @@ def _volumes(
             )
     if commands:
         message = "These volumes stay, CSI's among them. To delete them and their data:"
-        yield Problem(message, "\n".join(commands.values()), warning=True)
+        yield Problem(message, "\n".join(sorted(commands.values())), warning=True)
 
 
 def _disks(proxmox: Proxmox, host: str, storage: str) -> list[dict[str, str]]:

@@ -1,58 +1,54 @@
 """`restore`: deciding what is lost, the state or etcd or both, and bringing that back."""
 
 import contextlib
-import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from cluster.observe.etcd import Etcd
 from cluster.observe.proxmox import connect, explain, list_site
-from cluster.operations.actions.repairing import Outline
-from cluster.operations.backup_file import Backup, digest
-from cluster.operations.live import LiveCluster, live_cluster
-from cluster.operations.recipes.restore.checks import is_serving, mismatches
-from cluster.operations.recipes.restore.control_planes import (
+from cluster.operations.actions.delete_node import inspect_nodes
+from cluster.operations.actions.recovery import (
     Recovery,
     RestoreJournal,
     plan_recovery,
 )
+from cluster.operations.actions.volume_loss import wiped_replicas
+from cluster.operations.backup_file import Backup, digest
+from cluster.operations.live import live_cluster
+from cluster.operations.procedure import (
+    Action,
+    Group,
+    Procedure,
+    Question,
+    Stage,
+    Unopened,
+    note,
+)
+from cluster.operations.recipes.restore.checks import is_serving, mismatches, signs_of_life
 from cluster.operations.recipes.restore.state import Destination, changes_since
 from cluster.preflight import prepare
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 from cluster.spec.tokens import PROXMOX_TOKEN
 
-
-@dataclass(frozen=True)
-class Restoration:
-    outline: Outline
-    cluster: LiveCluster
-    backup: Backup
-    destination: Destination
-    recovery: Recovery | None
-    """None when only the state comes back."""
-    journal: RestoreJournal
-    command: str
-
-    def carry_out(self) -> None:
-        cluster = self.cluster
-        if copy := self.destination.bring_back(cluster.record):
-            cluster.say(f"The state as it was: {copy}")
-        if self.recovery is None:
-            cluster.say("The state is back. Run `just up`, and `just credentials`.")
-            return
-        self.recovery.carry_out(self.backup, self.journal, self.command)
-        cluster.say(
-            "The cluster is back. Pods that watch the API may still hold what they saw before: "
-            "restart them, or their nodes with `just restart NODE`."
-        )
+_STATE_IS_BACK = "The state is back. Run `just up`, and `just credentials`."
+_CLUSTER_IS_BACK = (
+    "The cluster is back. Pods that watch the API may still hold what they saw before: "
+    "restart them, or their nodes with `just restart NODE`."
+)
 
 
-@contextlib.contextmanager
-def planned_restoration(
-    backup: Backup, destination: Destination, force: bool, state_only: bool
-) -> Iterator[Restoration]:
+def plan_restoration(
+    connections: contextlib.ExitStack,
+    backup: Backup,
+    destination: Destination,
+    force: bool = False,
+    state_only: bool = False,
+    say: Callable[[str], None] = print,
+) -> Procedure:
+    """Plan the restore. The cluster is opened here, and stays open until `connections` closes."""
     spec, tokens = prepare.load(*prepare.files(destination.settings), destination.settings)
-    token, outline = tokens[PROXMOX_TOKEN], Outline([_description(backup)])
+    token, steps = tokens[PROXMOX_TOKEN], []
     if destination.state:
         try:
             listed = list_site(connect(spec, token))
@@ -67,28 +63,53 @@ def planned_restoration(
             "import the backup's state",
             *changes.steps(),
         ]
-        outline.add(f"Restore the stack {destination.stack.name}:", steps)
-    with live_cluster(spec, token, destination.stack, destination.revealed) as cluster:
-        seen = cluster.survey()
-        refuse_errors(mismatches(cluster, seen, backup))
-        recovery, etcd = None, cluster.etcd()
-        journal = RestoreJournal.of(cluster, digest(backup.snapshot))
-        if state_only:
-            outline.lines.append("No node is touched.")
-        elif journal.all_wiped and etcd.has_quorum:
-            outline.lines.append("An earlier run has started etcd from it; this one only finishes.")
-            recovery = Recovery(cluster, tokens, only_finishes=True)
-        elif force or not is_serving(cluster, etcd):
-            recovery = plan_recovery(
-                cluster, tokens, seen, outline, etcd=etcd, force=force, journal=journal
-            )
-            outline.warnings.append("all that Kubernetes has stored since the backup is lost.")
-        elif destination.state:
-            outline.lines.append("The cluster still has quorum, so no node is touched.")
-        else:
+    cluster = connections.enter_context(
+        live_cluster(spec, token, destination.stack, destination.revealed)
+    )
+    cluster.say = say
+    seen = cluster.survey()
+    refuse_errors(mismatches(cluster, seen, backup))
+
+    def import_state() -> None:
+        if copy := destination.bring_back(cluster.record):
+            say(f"The state as it was: {copy}")
+
+    opening: list[Stage] = [note(_description(backup))]
+    if steps:
+        heading = f"Restore the stack {destination.stack.name}:"
+        opening.append(Group(heading, [Action(import_state, steps)]))
+    given = {"--force": force, "--state-only": state_only}
+    arguments = [str(backup.file), *(flag for flag, is_given in given.items() if is_given)]
+    # The stack may not hold the state yet, so a second look must not reload the cluster from it.
+    procedure = partial(Procedure, "restore", Unopened(cluster.lock), arguments=arguments)
+
+    if state_only:
+        return procedure([*opening, note("No node is touched.")], closing=_STATE_IS_BACK)
+    etcd, journal = cluster.etcd(), RestoreJournal.of(cluster, digest(backup.snapshot))
+    if journal.all_wiped and etcd.has_quorum:
+        finishing = Recovery(cluster, tokens, journal, backup)
+        return procedure([*opening, finishing], closing=_CLUSTER_IS_BACK)
+    if not force and is_serving(cluster, etcd):
+        if not destination.state:
             raise Refused(_still_serving(etcd))
-        command = shlex.join(["restore", str(backup.file), *(["--force"] if force else [])])
-        yield Restoration(outline, cluster, backup, destination, recovery, journal, command)
+        spared = note("The cluster still has quorum, so no node is touched.")
+        return procedure([*opening, spared], closing=_STATE_IS_BACK)
+
+    nodes = inspect_nodes(cluster, seen, list(cluster.nodes.values()))
+    refuse_errors([] if force else signs_of_life(cluster, nodes, journal.rebuilt))
+    recovery = replace(plan_recovery(cluster, tokens, seen, nodes, journal), backup=backup)
+    harmed = [each.node.name for each in (*recovery.wiped, *recovery.deleted)]
+    return procedure(
+        [*opening, recovery],
+        [
+            *wiped_replicas(cluster, harmed),
+            *recovery.warnings,
+            "all that Kubernetes has stored since the backup is lost.",
+        ],
+        recovery.leftovers,
+        question=Question(cluster_name=cluster.record.name),
+        closing=_CLUSTER_IS_BACK,
+    )
 
 
 def _description(backup: Backup) -> str:

@@ -119,7 +119,9 @@ def _from_backup(backup: Backup, stack: PulumiStack) -> Destination:
         "secretsprovider"
     )
     try:
-        scratch.create(provider)
+        # The second look finds the one that the first look made.
+        if not scratch.exists():
+            scratch.create(provider)
         scratch.replace_state(state.export)
         revealed, saved = StackState.of(scratch), scratch.settings()
     except Failed as failure:

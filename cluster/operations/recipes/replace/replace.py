@@ -1,27 +1,35 @@
-"""`replace`: deleting nodes' VMs, and having `up` make them anew."""
+"""Deleting nodes' VMs, and having `up` make them anew."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from cluster.operations.actions import pulumi, up_rehearsal
-from cluster.operations.actions.delete_node import NodeToDelete, Retirement, inspect_nodes
+from cluster.operations.actions.delete_node import (
+    CAREFULLY,
+    DeletionOptions,
+    NodeToDelete,
+    Retirement,
+    inspect_nodes,
+)
 from cluster.operations.actions.delete_vm import Fate
 from cluster.operations.actions.etcd_exit import after_exits
 from cluster.operations.actions.gates import await_health
+from cluster.operations.actions.images import Image, image_clean_up, missing_images, stranded_images
 from cluster.operations.actions.longhorn_records import adopt_rebuilt
-from cluster.operations.actions.repairing import (
-    Image,
-    Outline,
-    image_clean_up,
-    missing_images,
-    resumable,
-    stranded_images,
-)
 from cluster.operations.actions.store_state import edit_state
-from cluster.operations.actions.volume_loss import VolumeLoss, volume_label
+from cluster.operations.actions.volume_loss import volume_label
 from cluster.operations.journal import Journal
 from cluster.operations.live import LiveCluster, Node
+from cluster.operations.procedure import (
+    Action,
+    Group,
+    Procedure,
+    Stage,
+    listing,
+    note,
+)
+from cluster.operations.recipes.replace.lone import lone_control_plane, plan_lone_replacement
 from cluster.operations.selection import select_node
 from cluster.plan.model import ClusterPlan, api_url
 from cluster.plan.observed import Observed, Site
@@ -40,76 +48,63 @@ class ReplaceJournal(Journal):
 
 
 @dataclass(frozen=True)
-class Replacement:
-    outline: Outline
+class _Rebuilding:
+    """What follows the deletion of a VM."""
+
     retirement: Retirement
     tokens: Mapping[str, Token]
     plan: ClusterPlan
-    turns: list[list[NodeToDelete]]
-    """Each is followed by an `up`. One may be empty, for a rerun that only finishes."""
     images: set[Image]
     journal: ReplaceJournal
-    command: str
 
-    def carry_out(self) -> None:
+    def forget(self, doomed: NodeToDelete) -> None:
         cluster = self.retirement.cluster
-        with resumable(self.command), self.retirement.begun():
-            for turn in self.turns:
-                for doomed in turn:
-                    self._delete(doomed)
-                self._build()
-                if self.retirement.lock:
-                    self.retirement.lock.api = cluster.kubernetes
-                    adopt_rebuilt(cluster, self.journal.deleted)
-                    self._await_health(turn, more_follow=turn is not self.turns[-1])
-            self.journal.discard(cluster.record)
-        cluster.say(f"Rebuilt {', '.join(self.journal.deleted)}.")
-
-    def _delete(self, doomed: NodeToDelete) -> None:
-        cluster, name = self.retirement.cluster, doomed.node.name
-        self.retirement.retire(doomed)
         edit = partial(_without, [doomed], self.images)
         if copy := edit_state(cluster.stack, cluster.record, "replace", edit):
             cluster.say(f"The state as it was: {copy}")
         cluster.reload()
-        self.journal.deleted = sorted({*self.journal.deleted, name})
+        self.journal.deleted = sorted({*self.journal.deleted, doomed.node.name})
         self.journal.write(cluster.record)
 
-    def _build(self) -> None:
+    def build(self, turn: list[NodeToDelete], more_follow: bool) -> None:
+        """Build all that is deleted. The turn is empty for a rerun that only finishes."""
         cluster, plan = self.retirement.cluster, self.plan
+        has_kubernetes = self.retirement.has_kubernetes
         holder = next((n.name for n in plan.nodes if api_url(n.ip) == plan.endpoint), None)
-        if self.retirement.lock and holder and holder not in cluster.nodes:
+        if has_kubernetes and holder and holder not in cluster.nodes:
             # Pulumi's Kubernetes provider looks for the endpoint once, when it starts.
             pulumi.run_up(cluster, self.tokens, machines_only=True)
             api, seconds = cluster.dial_kubernetes(plan.endpoint), cluster.timeouts.bootstrap
             cluster.wait(f"the Kubernetes API of {holder}", api.check_ready, seconds)
         pulumi.run_up(cluster, self.tokens)
-
-    def _await_health(self, turn: list[NodeToDelete], more_follow: bool) -> None:
-        cluster = self.retirement.cluster
-        for name in [each.node.name for each in turn] or self.journal.deleted:
-            await_health(cluster, cluster.nodes[name])
-        if more_follow:
-            self.retirement.loss.await_rebuilds(cluster)
+        if has_kubernetes:
+            adopt_rebuilt(cluster, self.journal.deleted)
+            for name in [each.node.name for each in turn] or self.journal.deleted:
+                await_health(cluster, cluster.nodes[name])
+            if more_follow:
+                self.retirement.loss.await_rebuilds(cluster)
 
 
 def plan_replacement(
     cluster: LiveCluster,
     tokens: Mapping[str, Token],
     words: Sequence[str],
-    drains: bool = True,
+    options: DeletionOptions = CAREFULLY,
     again: bool = False,
-    drops_last_replicas: bool = False,
-) -> Replacement:
-    site, outline = cluster.survey(), Outline()
+) -> Procedure:
+    if node := lone_control_plane(cluster, words):
+        return plan_lone_replacement(cluster, tokens, node, options)
+    site = cluster.survey()
     journal = _journal(cluster, words, again)
     named = [cluster.nodes[name] for name in journal.wanted if name not in journal.deleted]
     # `up` refuses to run while any node's VM is missing.
     others = [node for node in _vanished(cluster, site) if node not in named]
     refuse_errors(_unconfigured(named))
     to_delete = inspect_nodes(cluster, site, named + others)
-    retirement = Retirement(cluster, "replace", to_delete, drains, drops_last_replicas)
-    broken = [each for each in to_delete if not (retirement.lock and retirement.serves(each))]
+    retirement = Retirement(cluster, "replace", to_delete, options)
+    broken = [
+        each for each in to_delete if not (retirement.has_kubernetes and retirement.serves(each))
+    ]
     _check_etcd(retirement, broken)
 
     names, stack = [each.node.name for each in to_delete], cluster.state.stack
@@ -119,31 +114,33 @@ def plan_replacement(
     plan = up_rehearsal.rehearse_up(cluster, tokens, state, [each.vm for each in to_delete])
     troubles = retirement.rehearse(together=False)
 
+    rebuilding = _Rebuilding(retirement, tokens, plan, images, journal)
+    stages = retirement.opening()
     if journal.deleted:
-        outline.lines.append(
-            f"An earlier run has deleted the old {', '.join(journal.deleted)}; this one goes on "
-            "from there. --again would start over."
-        )
-    for each in to_delete:
-        name = each.node.name
-        why = ", whose VM is gone too" if each.node in others else ""
-        steps = [*retirement.steps(each), up_rehearsal.building_step(plan, name)]
-        outline.add(f"Replace {name}{why}:", steps)
-    _add_volumes(outline, retirement.loss, to_delete, plan)
-    outline.lines.append("The building is a `just up`, which applies your other edits too.")
-    outline.warnings += [*troubles, *up_rehearsal.other_work(plan, [*names, *journal.deleted])]
-    dead_hosts = sorted({each.vm.host for each in to_delete if each.vm.fate is Fate.LEFT})
-    if dead_hosts and cluster.spec.config.addons.ccm.enabled:
-        outline.lines.append(
-            f"For five minutes after {', '.join(dead_hosts)} went down, the CCM still asks for the "
-            "old VMs there, so a new node may take that long to become Ready."
-        )
-    outline.leftovers += [*filter(None, (each.vm.clean_up() for each in to_delete))]
-    outline.leftovers += image_clean_up(stranded)
+        earlier = f"An earlier run has deleted the old {', '.join(journal.deleted)}"
+        stages.append(note(f"{earlier}; this one goes on from there. --again would start over."))
     turns = [broken] if broken or journal.deleted else []
     turns += [[each] for each in to_delete if each not in broken]
-    command = retirement.command(journal.wanted)
-    return Replacement(outline, retirement, tokens, plan, turns, images, journal, command)
+    for turn in turns:
+        for each in turn:
+            name, why = each.node.name, ", whose VM is gone too" if each.node in others else ""
+            forget = Action(partial(rebuilding.forget, each))
+            building = note(up_rehearsal.building_step(plan, name))
+            stages.append(
+                Group(f"Replace {name}{why}:", [*retirement.stages(each), forget, building])
+            )
+        stages.append(Action(partial(rebuilding.build, turn, turn is not turns[-1])))
+    stages += [Action(partial(journal.discard, cluster.record)), *_notes(retirement, plan)]
+    rebuilt = sorted({*names, *journal.deleted})
+    return Procedure(
+        "replace",
+        cluster,
+        stages,
+        [*troubles, *up_rehearsal.other_work(plan, rebuilt)],
+        leftovers=[*filter(None, (d.vm.clean_up() for d in to_delete)), *image_clean_up(stranded)],
+        arguments=[*journal.wanted, *options.flags],
+        closing=f"Rebuilt {', '.join(rebuilt)}.",
+    )
 
 
 def _journal(cluster: LiveCluster, words: Sequence[str], again: bool) -> ReplaceJournal:
@@ -177,7 +174,7 @@ def _unconfigured(nodes: Sequence[Node]) -> Iterator[Problem]:
 
 
 def _check_etcd(retirement: Retirement, broken: Sequence[NodeToDelete]) -> None:
-    """Those that serve go one at a time, each once the last has joined."""
+    """Refuse unless etcd can take new members. Those that serve go one at a time."""
     if retirement.etcd is None:
         return
     left = after_exits(retirement.etcd, [d.node for d in broken if d.node.is_control_plane])
@@ -199,11 +196,16 @@ def _without(
     return up_rehearsal.unbuilt(state, [each.vm for each in to_delete]).without_images(images)
 
 
-def _add_volumes(
-    outline: Outline, loss: VolumeLoss, to_delete: Sequence[NodeToDelete], plan: ClusterPlan
-) -> None:
-    loss.add_to(outline)
-    moves = any(up_rehearsal.planned(plan, d.node.name).host != d.vm.host for d in to_delete)
-    if loss.on_proxmox and moves:
+def _notes(retirement: Retirement, plan: ClusterPlan) -> Iterator[Stage]:
+    loss, to_delete = retirement.loss, retirement.to_delete
+    yield from loss.notes()
+    if any(up_rehearsal.planned(plan, d.node.name).host != d.vm.host for d in to_delete):
         heading = "These CSI volumes keep their data, but cannot follow a node to another host:"
-        outline.add(heading, map(volume_label, loss.on_proxmox))
+        yield from listing(heading, map(volume_label, loss.on_proxmox))
+    yield note("The building is a `just up`, which applies your other edits too.")
+    dead_hosts = sorted({each.vm.host for each in to_delete if each.vm.fate is Fate.LEFT})
+    if dead_hosts and retirement.cluster.spec.config.addons.ccm.enabled:
+        yield note(
+            f"For five minutes after {', '.join(dead_hosts)} went down, the CCM still asks for the "
+            "old VMs there, so a new node may take that long to become Ready."
+        )

@@ -8,7 +8,7 @@ from cluster.state.stack_state import StackState
 
 
 def outdate_addons(cluster: LiveCluster, backup: Backup) -> None:
-    """Have the next `up` apply again those that have changed since the backup."""
+    """Have the next `up` apply again the add-ons that have changed since the backup."""
     then = StackState(backup.state()).addon_stamps if backup.manifest else {}
     changed = {urn for urn, stamp in cluster.state.addon_stamps.items() if then.get(urn) != stamp}
     if not changed:

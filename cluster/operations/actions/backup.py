@@ -1,0 +1,53 @@
+"""Saving etcd and the stack in one file."""
+
+import json
+import shutil
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cluster.clients.stack import stack_file
+from cluster.observe.etcd import Etcd
+from cluster.operations.actions.snapshots import backup_folder, prune, take_snapshot, timestamp
+from cluster.operations.backup_file import SETTINGS, SNAPSHOT, STATE, Manifest, write_backup
+from cluster.operations.live import LiveCluster
+from cluster.render.machine_config import MachineConfig
+from cluster.spec.problems import Failed
+
+
+def healthy_etcd(cluster: LiveCluster) -> Etcd:
+    etcd = cluster.etcd()
+    if not etcd.healthy:
+        raise Failed(f"There is nothing sound to back up: {etcd}. See `just talos-health`.")
+    return etcd
+
+
+def back_up(cluster: LiveCluster, etcd: Etcd, folder: Path | None, keep: int | None) -> Path:
+    """Write a backup and read it back. Only then are all but the last `keep` deleted."""
+    record, stack = cluster.record, cluster.stack.name or cluster.stack.selected()
+    folder = folder or backup_folder(record)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    machine = cluster.talos(cluster.nodes[min(etcd.healthy)])
+    manifest = Manifest(
+        created=datetime.now(UTC).replace(microsecond=0),
+        cluster=record.name,
+        cluster_id=record.id,
+        stack=stack,
+        talos=str(machine.version()),
+        kubernetes=str(max(MachineConfig(machine.machine_config()).kubernetes_versions)),
+    )
+    # The id keeps one cluster's limit from deleting another's files in a shared folder.
+    prefix = f"backup-{record.name}-{record.id}"
+    file = folder / f"{prefix}-{timestamp()}.tar.gz"
+    with tempfile.TemporaryDirectory(prefix="talos-proxmox-") as name:
+        parts = Path(name)
+        take_snapshot(cluster, etcd, parts / SNAPSHOT)
+        (parts / STATE).write_text(json.dumps(cluster.stack.export()), encoding="utf-8")
+        settings = stack_file(stack)
+        (parts / SETTINGS).write_bytes(settings.read_bytes() if settings.exists() else b"")
+        shutil.copyfile(cluster.spec.config_source.name, parts / "config.yml")
+        shutil.copyfile(cluster.spec.versions_source.name, parts / "versions.yaml")
+        write_backup(file, manifest, parts)
+    if keep:
+        prune(folder, f"{prefix}-*.tar.gz", keep)
+    return file

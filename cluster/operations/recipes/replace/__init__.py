@@ -1,0 +1,1 @@
+"""`replace`: rebuilding nodes, dead or alive."""
