@@ -22,6 +22,8 @@ from cluster.spec.verdicts import Needs
 
 NODE, CONFIG = "node", "config"
 """The keys of a node that is to come or go, and of a machine config that waits on its node."""
+TALOS_KEYS = ("talos", "image")
+"""The keys of the changes that an upgrade of Talos carries out."""
 
 FROZEN_CLUSTER_KEYS: dict[str, KeyPath] = {
     "name": ("name",),
@@ -181,11 +183,17 @@ def _boot_changes(member: Member | None, built: NodeRecord, observed: Observed) 
     address, wanted = live.address or built.known_addresses[0], recorded
     if member and not member.counted and member.settings.ip in built.address.network:
         wanted = str(member.settings.ip)
-    is_staged = live.staged and address != wanted == recorded
+    path = member.where("ip") if member else ()
+    if live.staged and address != recorded:
+        yield Change(built.name, "ip", address, recorded, Needs.RESTART, path, staged=True)
+        # An edit made since then comes on top of the staged one.
+        if wanted != recorded:
+            needs = Needs.UP if wanted == address else Needs.RESTART
+            yield Change(built.name, "ip", recorded, wanted, needs, path)
+        return
     if address != wanted:
-        path = member.where("ip") if member else ()
-        yield Change(built.name, "ip", address, wanted, Needs.RESTART, path, staged=is_staged)
-    if live.staged and not is_staged:
+        yield Change(built.name, "ip", address, wanted, Needs.RESTART, path)
+    if live.staged:
         yield Change(built.name, CONFIG, "active", "staged", Needs.RESTART, staged=True)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from cluster.plan.change import Change, of_node
-from cluster.plan.changes import CONFIG
+from cluster.plan.changes import CONFIG, TALOS_KEYS
 from cluster.plan.model import NodePlan
 from cluster.plan.software import Running
 from cluster.plan.upgrade_route import talos_downgrade
@@ -29,7 +29,7 @@ def pending_restarts(nodes: Sequence[NodePlan], found: Sequence[Change]) -> Iter
         waiting, keys = [] if node.hold_vm else sorted(options), {change.key for change in own}
         if "ip" in keys and node.is_moving:
             waiting.append(f"the address {node.record.address.ip}")
-        elif CONFIG in keys:
+        elif any(change.staged and not change.option for change in own):
             waiting.append("a staged config")
         if waiting:
             yield Problem(
@@ -43,7 +43,7 @@ def pending_restarts(nodes: Sequence[NodePlan], found: Sequence[Change]) -> Iter
 def check_pins(spec: Spec, running: Running, found: Sequence[Change]) -> Iterator[Problem]:
     pins, source = spec.versions, spec.versions_source
     newest = max((talos for talos, _ in running.systems.values()), default=pins.talos)
-    behind = sorted({str(change.node) for change in found if change.key in ("talos", "image")})
+    behind = sorted({str(change.node) for change in found if change.key in TALOS_KEYS})
     if pins.talos.series < newest.series:
         yield talos_downgrade(spec, newest)
     elif behind:

@@ -1,5 +1,6 @@
 """Which versions the nodes get: the running ones, since only an upgrade may move them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from cluster.plan.images import Flavor, Schematic
@@ -35,6 +36,16 @@ def running_software(spec: Spec, observed: Observed) -> Running:
         kubernetes or frozenset({spec.versions.kubernetes}),
         systems,
     )
+
+
+def with_kubelets(observed: Observed, kubelets: Mapping[str, Version | None]) -> Observed:
+    """Add the versions that the kubelets report, since a config may name one that never started."""
+    nodes = dict(observed.nodes)
+    for name, live in observed.nodes.items():
+        if kubelet := kubelets.get(name):
+            software = replace(live.software, kubernetes=live.software.kubernetes | {kubelet})
+            nodes[name] = replace(live, software_if_asked=software)
+    return replace(observed, nodes=nodes)
 
 
 def _system(node: StackNode, observed: Observed) -> tuple[Version, str]:

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 
+from cluster.observe.proxmox_details import read_options
 from cluster.operations.actions import gates, power
 from cluster.operations.actions.annotations import RESTARTED_FROM, set_mark
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.roll_steps import Effect, Step
-from cluster.plan.observed import LiveNode
+from cluster.plan.changes import changes
+from cluster.plan.observed import Guest, Observed, Site
+from cluster.plan.pending import staged_for
 from cluster.spec.problems import Failed
 
 
-def pending(node: Node, options: Sequence[str], configured: LiveNode | None) -> list[str]:
-    """Return what a restart would apply. `options` are the VM's pending ones."""
-    address = str(node.record.address.ip)
-    if not (configured and configured.staged):
-        return list(options)
-    return [*options, "a staged config" if configured.address == address else f"address {address}"]
+def waiting_for_restart(cluster: LiveCluster, node: Node, vm: Guest) -> list[str]:
+    """Name what a restart would bring into force. Raise TalosctlError if the node is silent."""
+    site = Site({}, {node.record.vmid: read_options(cluster.proxmox, node.record.vmid, vm)})
+    seen = Observed(cluster.state.stack, site, {node.name: cluster.read(node)})
+    return staged_for(changes(cluster.spec, seen), node.name)
 
 
 def restart_step(
@@ -35,6 +37,5 @@ def restart_step(
 
 
 def _read_back(cluster: LiveCluster, node: Node) -> None:
-    options = power.pending_options(cluster, node, power.own_vm(cluster, node))
-    if waiting := pending(node, options, cluster.read(node)):
+    if waiting := waiting_for_restart(cluster, node, power.own_vm(cluster, node)):
         raise Failed(f"{node.name} has restarted, and still waits for {', '.join(waiting)}.")

@@ -8,7 +8,7 @@ from cluster.clients.talosctl import TalosctlError
 from cluster.operations import roll_checks
 from cluster.operations.actions import gates, power
 from cluster.operations.actions.annotations import RESTARTED_FROM, mark_on, set_mark
-from cluster.operations.actions.restart_node import pending, restart_step
+from cluster.operations.actions.restart_node import restart_step, waiting_for_restart
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.procedure import Action, Procedure, note
 from cluster.operations.roll_steps import EVACUATE, RESTART, Effect, Roll, Step, finishing
@@ -40,9 +40,8 @@ def plan_restart(
             return None
         if vm is None or not power.is_running(cluster, node):
             return _start_step(cluster, node) if named else None
-        options = power.pending_options(cluster, node, vm)
         try:
-            waiting = pending(node, options, cluster.read(node))
+            waiting = waiting_for_restart(cluster, node, vm)
             boot = cluster.talos(node).boot_id()
         except TalosctlError:
             if not named:
@@ -125,11 +124,9 @@ def _waiting_nodes(cluster: LiveCluster) -> list[Node]:
 
     def waits(node: Node) -> bool:
         try:
-            configured = cluster.read(node)
+            return bool(waiting_for_restart(cluster, node, power.own_vm(cluster, node)))
         except TalosctlError:
             return False
-        options = power.pending_options(cluster, node, power.own_vm(cluster, node))
-        return bool(pending(node, options, configured))
 
     nodes = list(cluster.nodes.values())
     return [node for node, waiting in zip(nodes, at_once(waits, nodes), strict=True) if waiting]

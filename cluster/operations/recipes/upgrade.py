@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release_for
@@ -14,12 +13,11 @@ from cluster.operations.procedure import Procedure
 from cluster.operations.roll_steps import UPGRADE, Declined, Effect, Roll, Step, finishing
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
 from cluster.operations.selection import node_called, select_nodes
-from cluster.plan.observed import Software
-from cluster.plan.records import NodeRecord
+from cluster.plan.change import Change
+from cluster.plan.changes import TALOS_KEYS, changes
+from cluster.plan.observed import Observed, Software
 from cluster.plan.software import wanted_installer, wanted_schematic
 from cluster.plan.upgrade_route import check_talos_path
-from cluster.spec.load import Spec
-from cluster.spec.members import Member
 from cluster.spec.problems import Failed, Problem, refuse_errors
 from cluster.spec.versions import Version
 
@@ -30,30 +28,16 @@ _NO_LEGACY_API = (1, 18)
 _BEFORE_THE_INSTALL = re.compile("error (validating|pulling upgrade image)")
 
 
-@dataclass(frozen=True)
-class Target:
-    installer: str
-    talos: Version
+def _upgrades(found: Sequence[Change], node: Node) -> list[Change]:
+    return [each for each in found if each.node == node.name and each.key in TALOS_KEYS]
 
-    @classmethod
-    def of(cls, spec: Spec, member: Member, built: NodeRecord | None = None) -> "Target":
-        return cls(wanted_installer(spec, member, built), spec.versions.talos)
 
-    @property
-    def schematic_id(self) -> str | None:
-        """None for an installer that comes from no factory."""
-        found = re.search(r"/([0-9a-f]{64}):", self.installer)
-        return found[1] if found else None
-
-    def changes(self, system: Software) -> list[str]:
-        changes = []
-        if system.talos != self.talos:
-            back = " (a downgrade)" if _precedes(self.talos, system.talos) else ""
-            changes.append(f"Talos {system.talos} -> {self.talos}{back}")
-        if self.schematic_id and self.schematic_id != system.schematic_id:
-            old, new = system.schematic_id[:SHORT_ID], self.schematic_id[:SHORT_ID]
-            changes.append(f"schematic {old} -> {new}")
-        return changes
+def _summary(change: Change) -> str:
+    old, new = str(change.running), str(change.wanted)
+    if change.key == "image":
+        return f"schematic {old[:SHORT_ID]} -> {new[:SHORT_ID]}"
+    back = " (a downgrade)" if _precedes(Version.parse(new), Version.parse(old)) else ""
+    return f"Talos {old} -> {new}{back}"
 
 
 def _precedes(version: Version, other: Version) -> bool:
@@ -67,7 +51,9 @@ def plan_upgrade(
     chosen = named or list(cluster.nodes.values())
     start = roll_checks.begin(cluster)
     roll_checks.let_reboots_end(cluster, start, chosen)
-    systems = {name: live.software for name, live in cluster.observe().nodes.items()}
+    seen = cluster.observe()
+    found = changes(cluster.spec, seen)
+    systems = {name: live.software for name, live in seen.nodes.items()}
     left_out = _left_out(chosen, systems, by_name=bool(named))
     versions = sorted(system.talos for system in systems.values())
     kubernetes = sorted({each for system in systems.values() for each in system.kubernetes})
@@ -81,16 +67,16 @@ def plan_upgrade(
     client = choose_talosctl(objection, release, cluster.spec.config.air_gapped)
     steps, new_schematics = [], set()
     for node in chosen:
-        if node.member and (system := systems.get(node.name)):
-            target = Target.of(cluster.spec, node.member, node.record)
-            if target.changes(system):
-                steps.append(_step(cluster, client, node, system, target))
-            elif start.is_unfinished(node):
-                steps.append(finishing(node))
-            schematic = wanted_schematic(cluster.spec, node.member)
-            is_given = cluster.spec.image_for(node.member).installer
-            if target.changes(system) and not is_given:
-                new_schematics.add(schematic)
+        if not (node.member and node.name in systems):
+            continue
+        if upgrades := _upgrades(found, node):
+            summary = ", ".join(map(_summary, upgrades))
+            installer = wanted_installer(cluster.spec, node.member, node.record)
+            steps.append(_step(cluster, client, node, systems[node.name], installer, summary))
+            if not cluster.spec.image_for(node.member).installer:
+                new_schematics.add(wanted_schematic(cluster.spec, node.member))
+        elif start.is_unfinished(node):
+            steps.append(finishing(node))
 
     def register() -> None:
         for schematic in new_schematics:
@@ -106,7 +92,7 @@ def plan_upgrade(
 
 
 def _left_out(chosen: list[Node], systems: dict[str, Software], by_name: bool) -> dict[str, str]:
-    """Raises Refused for those that the roll cannot do without."""
+    """Say why each node is left out. Raise Refused if the roll cannot do without one."""
     left_out, problems = {}, []
     for node in chosen:
         if node.name in systems and node.member:
@@ -141,36 +127,44 @@ def _named_nodes(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str
 
 
 def _step(
-    cluster: LiveCluster, client: Talosctl, node: Node, before: Software, target: Target
+    cluster: LiveCluster,
+    client: Talosctl,
+    node: Node,
+    before: Software,
+    installer: str,
+    summary: str,
 ) -> Step:
     seconds = cluster.timeouts.upgrade
     # We have drained it, and a newer talosctl would uncordon it before it has proved itself.
     flags = ("--drain=false",) if client.version.series >= _LIFECYCLE_API else ()
 
+    def still_old() -> Software | None:
+        """Return what the node runs now, unless that is what the files want."""
+        live = cluster.read(node, Ask.SOFTWARE)
+        found = changes(cluster.spec, Observed(cluster.state.stack, nodes={node.name: live}))
+        return live.software if _upgrades(found, node) else None
+
     def act() -> None:
         machine = cluster.talos(node)
         boot = machine.boot_id()
         # An interrupted run leaves no trace on a node that the user had cordoned.
-        if machine.version() != before.talos and not target.changes(
-            cluster.read(node, Ask.SOFTWARE).software
-        ):
+        if machine.version() != before.talos and not still_old():
             return
-        arguments = ("upgrade", "--image", target.installer, "--wait=false", *flags)
+        arguments = ("upgrade", "--image", installer, "--wait=false", *flags)
         try:
             machine.command(*arguments, seconds=seconds, program=client.path)
         except TalosctlError as error:
             kind = Declined if _BEFORE_THE_INSTALL.search(str(error)) else Failed
-            raise kind(f"{node.name} did not take {target.installer}: {error}") from None
+            raise kind(f"{node.name} did not take {installer}: {error}") from None
         gates.await_new_boot(cluster, node, boot, seconds)
 
     def read_back() -> None:
-        now = cluster.read(node, Ask.SOFTWARE).software
-        if target.changes(now):
+        if now := still_old():
             same = (now.talos, now.schematic_id) == (before.talos, before.schematic_id)
             raise Failed(
                 f"{node.name} {'rolled back to' if same else 'came back with'} {now.talos}, "
-                f"schematic {now.schematic_id[:SHORT_ID]}, in place of {target.installer}. "
+                f"schematic {now.schematic_id[:SHORT_ID]}, in place of {installer}. "
                 "Talos does that when an install or the first boot fails; see the VM's console."
             )
 
-    return Step(node, ", ".join(target.changes(before)), Effect.REBOOTS, act, read_back)
+    return Step(node, summary, Effect.REBOOTS, act, read_back)

@@ -15,7 +15,9 @@ from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.procedure import Procedure
 from cluster.operations.roll_steps import UPGRADE_KUBERNETES, Finale, Roll, finishing
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
+from cluster.plan.changes import changes
 from cluster.plan.observed import Software
+from cluster.plan.software import with_kubelets
 from cluster.plan.upgrade_route import check_kubernetes_path, runs
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed, Problem, refuse_errors
@@ -54,11 +56,14 @@ def _roll(cluster: LiveCluster) -> Roll:
         for node in nodes
         if node.name not in systems
     )
-    kubelets = filter(None, map(kubelet_version, start.manifests.values()))
-    running = sorted({*kubelets}.union(*(system.kubernetes for system in systems.values())))
+    kubelets = {name: kubelet_version(each) for name, each in start.manifests.items()}
+    found = changes(cluster.spec, with_kubelets(seen, kubelets))
+    lags = any(change.key == "kubernetes" for change in found)
     unfinished = any(mark_on(each, UPGRADING_KUBERNETES) for each in start.manifests.values())
-    if running == [pin] and not unfinished:
+    if not (lags or unfinished):
         return Roll(UPGRADE_KUBERNETES, [])
+    configured = (version for system in systems.values() for version in system.kubernetes)
+    running = sorted({*configured, *filter(None, kubelets.values())})
     talos = sorted(system.talos for system in systems.values())
     refuse_errors(check_kubernetes_path(cluster.spec, talos, running))
     refuse_errors(_obstacles(cluster, start))
@@ -139,7 +144,7 @@ def _upgrade(cluster: LiveCluster, client: Talosctl, oldest: Version) -> None:
 
 
 def _repositories(config: MachineConfig) -> Iterator[str]:
-    """Or talosctl would swap a mirror's images for the public ones."""
+    """Yield the flags that keep talosctl from swapping a mirror's images for the public ones."""
     for flag, key in _IMAGE_FLAGS.items():
         if image := config.get(key):
             repository = re.sub(r"(:[^:/@]+)?(@.*)?$", "", image, count=1)
@@ -149,9 +154,8 @@ def _repositories(config: MachineConfig) -> Iterator[str]:
 def _read_back(cluster: LiveCluster, node: Node, pin: Version) -> None:
     def check() -> None:
         kubelet = kubelet_version(cluster.kubernetes.get(f"{NODES}/{node.name}"))
-        if others := {*MachineConfig(cluster.read(node).config).kubernetes_versions, kubelet} - {
-            pin
-        }:
+        configured = MachineConfig(cluster.read(node).config).kubernetes_versions
+        if others := {*configured, kubelet} - {pin}:
             raise NotYet(f"it still has {' and '.join(sorted(map(str, others)))}")
 
     cluster.wait(f"{node.name} to run Kubernetes {pin}", check, cluster.timeouts.health)

@@ -18,11 +18,12 @@ from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import current_holder
-from cluster.operations.recipes.restart import pending
 from cluster.operations.reports.expiry import Expiry, expiries
+from cluster.plan.changes import changes
 from cluster.plan.host_loss import HostLoss, host_losses
 from cluster.plan.model import api_url
 from cluster.plan.observed import Guest, LiveNode, Observed, Silence, Site
+from cluster.plan.pending import staged_for
 from cluster.spec.problems import Failed
 from cluster.state.stack_state import StackState
 
@@ -49,12 +50,10 @@ class NodeHealth:
     manifest: Any
     version: str | None
     """The version of Talos, if it answers."""
+    pending: list[str]
+    """What a restart would bring into force."""
     api_trouble: str | None = None
     """Why a control plane's own API server is not ready."""
-
-    @property
-    def pending(self) -> list[str]:
-        return pending(self.node, self.vm.pending if self.vm else (), self.live)
 
 
 @dataclass(frozen=True)
@@ -74,15 +73,16 @@ def look_at_health(cluster: LiveCluster) -> Health:
         etcd = pool.submit(cluster.etcd)
         talos = cluster.observe(Ask.SECURE_BOOT)
     hosts, api = proxmox.result(), kubernetes.result()
-    observed = Observed(cluster.state.stack, None if isinstance(hosts, Failed) else hosts)
+    observed = replace(talos, site=None if isinstance(hosts, Failed) else hosts)
+    found = changes(cluster.spec, observed)
 
     def put_together(node: Node) -> NodeHealth:
         live, silence = talos.nodes.get(node.name), talos.silent.get(node.name)
         manifest = None if isinstance(api, Failed) else api.manifests.get(node.name)
         version = _version(cluster, live, manifest) if live else None
         trouble = _api_trouble(cluster, live) if live and node.is_control_plane else None
-        vm = observed.own_vm(node.name)
-        return NodeHealth(node, vm, live, silence, manifest, version, trouble)
+        vm, pending = observed.own_vm(node.name), staged_for(found, node.name)
+        return NodeHealth(node, vm, live, silence, manifest, version, pending, trouble)
 
     healths = at_once(put_together, cluster.nodes.values())
     losses = _losses(healths, etcd.result(), observed.site) if observed.site else []

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from cluster.clients.kubernetes_objects import NODES, kubelet_version
 from cluster.observe.nodes import Ask
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.recipes.upgrade import Target
+from cluster.plan.change import as_text
+from cluster.plan.changes import changes
+from cluster.plan.images import installed_schematic
+from cluster.plan.software import with_kubelets
 from cluster.spec.problems import Failed
 
 
@@ -40,27 +43,31 @@ class NodeVersions:
 
 
 def compare_versions(cluster: LiveCluster, nodes: Sequence[Node]) -> list[NodeVersions]:
-    pins, seen = cluster.spec.versions, cluster.observe(Ask.SOFTWARE, nodes)
-    systems = {name: live.software for name, live in seen.nodes.items()}
+    spec, seen = cluster.spec, cluster.observe(Ask.SOFTWARE, nodes)
     try:
         manifests = cluster.kubernetes.get(NODES)["items"]
     except Failed:
         manifests = []
-    # A config may name a kubelet that never started.
     kubelets = {each["metadata"]["name"]: kubelet_version(each) for each in manifests}
-    rows = []
-    for node in nodes:
-        system = systems.get(node.name)
-        wanted = Target.of(cluster.spec, node.member).schematic_id if node.member else None
-        found = {*system.kubernetes, kubelets.get(node.name)} if system else set()
-        kubernetes = "+".join(map(str, sorted(filter(None, found))))
-        rows.append(
-            NodeVersions(
-                node.name,
-                system is not None,
-                Comparison(str(system.talos) if system else None, str(pins.talos)),
-                Comparison(system.schematic_id if system else None, wanted),
-                Comparison(kubernetes or None, str(pins.kubernetes)),
-            )
+    found = {(each.node, each.key): each for each in changes(spec, with_kubelets(seen, kubelets))}
+
+    def compare(node: Node, key: str, pinned: object, unpinned: object = None) -> Comparison:
+        """`unpinned` is what the node runs, for when the files want nothing of it."""
+        if node.name not in seen.nodes:
+            return Comparison(None, as_text(pinned))
+        if change := found.get((node.name, key)):
+            return Comparison(change.running, change.wanted)
+        return Comparison(as_text(pinned or unpinned), as_text(pinned))
+
+    def row(node: Node) -> NodeVersions:
+        live, member = seen.nodes.get(node.name), node.member
+        schematic_id = member and installed_schematic(spec.image_for(member))
+        return NodeVersions(
+            node.name,
+            live is not None,
+            compare(node, "talos", member and spec.versions.talos, live and live.software.talos),
+            compare(node, "image", schematic_id, live and live.software.schematic_id),
+            compare(node, "kubernetes", spec.versions.kubernetes),
         )
-    return rows
+
+    return list(map(row, nodes))
