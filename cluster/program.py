@@ -73,7 +73,7 @@ class _Settings(Mapping[str, str | None]):
 
 def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]:
     from cluster.observe.proxmox import check_plugin_trust
-    from cluster.preflight import addon_charts, helm_releases, prepare
+    from cluster.preflight import addon_charts, helm_releases, one_writer, prepare
     from cluster.spec.fingerprint import refuse_edits
     from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
     from cluster.state.stack_state import StackState
@@ -84,6 +84,9 @@ def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]
     if earlier := os.environ.get(FINGERPRINT_VARIABLE):
         refuse_edits(spec, earlier)
     state = StackState(export.result())
+    # This comes before the look at the site, which a recipe might still change.
+    if not pulumi.runtime.is_dry_run():
+        one_writer.refuse_other_writers(PulumiStack(_stack_name()), state)
     plan = prepare.live_plan(spec, tokens, state)
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
     helm_releases.refuse_strangers(plan, tokens, state)

@@ -93,13 +93,6 @@ class PulumiStack:
     def set_plain(self, key: str, value: str) -> None:
         self._query("config", "set", "--plaintext", key, given=value)
 
-    def refresh(self, urn: str) -> None:
-        self._query("refresh", "--yes", "--skip-preview", f"--target={urn}")
-
-    def cancel(self) -> None:
-        """Remove the stack's lock, whoever holds it."""
-        self._query("cancel", "--yes")
-
     def outputs(self) -> dict[str, Any]:
         return dict(json.loads(self._query("stack", "output", "--json", "--show-secrets")))
 

@@ -121,7 +121,9 @@ class LiveCluster:
 
     @functools.cached_property
     def lock(self) -> ClusterLock:
-        return ClusterLock(lambda: self.kubernetes if self.state.stack.api_answered else None)
+        return ClusterLock(
+            self.stack, lambda: self.kubernetes if self.state.stack.api_answered else None
+        )
 
     def talos(self, node: Node) -> Machine:
         """Dial the node where it answers now. Raise TalosctlError if two addresses are silent."""

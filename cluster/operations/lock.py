@@ -1,34 +1,33 @@
-"""One disruptive recipe at a time: a Lease that names its holder, and expires."""
+"""One writer at a time: the lock that `up`, `destroy` and every recipe take.
+
+A run first makes its own marker, and only then looks for other markers and for Pulumi's lock. A
+plain `pulumi up` does the same the other way round. So of two runs, at least one sees the other.
+"""
 
 import contextlib
-import getpass
+import functools
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import ClassVar
 
-import psutil
-
-from cluster.clients.kubernetes import CONFLICT, Kubernetes, KubernetesError
-from cluster.clients.stack import PulumiStack
-from cluster.spec.load import Spec
+from cluster.clients.backend import Backend, ListedStack, NoSuchStack
+from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.clients.stack import PulumiStack, short_name
+from cluster.observe import locks
+from cluster.observe.locks import Holder
+from cluster.operations.lease import LeaseHold, LeaseTaken
 from cluster.spec.problems import Failed, Problem, Refused
-from cluster.spec.tokens import Token
+from cluster.state.stack_state import StackState
 
-LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
-NAME = "talos-proxmox"
-LEASE_SECONDS = 300
-
-_LEASE = f"{LEASES}/{NAME}"
-_RENEW_SECONDS = 30
-_PROCESS = "talos-proxmox/process"
+_RENEW_EVERY = timedelta(seconds=30)
 
 
 class LockLost(Exception):
-    """Someone else holds it now. Not a Failed, which a wait would try again."""
+    """Another run may hold the lock now. It is not a Failed, which a wait would try again."""
 
 
 def _now() -> datetime:
@@ -36,172 +35,211 @@ def _now() -> datetime:
 
 
 @dataclass
-class Lock:
-    api: Kubernetes
-    recipe: str
-    now: Callable[[], datetime] = _now
+class ClusterLock:
+    stack: PulumiStack
+    kubernetes: Callable[[], Kubernetes | None]
+    """Returns None while the cluster has no Kubernetes."""
+    _hold: ClassVar["_Hold | None"] = None
+    """The process holds the lock, so all its views of the cluster share this."""
 
-    @property
-    def identity(self) -> str:
-        return f"{_user()}@{socket.gethostname()} (just {self.recipe}, pid {os.getpid()})"
+    def holder(self) -> Holder | None:
+        """Return the other run that holds the lock, if there is one. This changes nothing."""
+        if self._hold:
+            return None
+        backend = Backend(self.stack)
+        stacks = backend.stacks()
+        holder = _marker_holder(stacks, backend.own_name(stacks))
+        return holder or locks.ask_lease_holder(self.kubernetes(), _now())
 
     def check_free(self) -> None:
-        """Raise Refused if it is held. Changes nothing."""
-        self._refuse_if_held(self.api.find(_LEASE))
+        if holder := self.holder():
+            raise Refused(holder.problem)
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Renews it in the background. Call `renew` before each step that must not race."""
-        self._take()
+    def held(self, recipe: str) -> Iterator[None]:
+        """Take the lock or raise Refused. A process that holds it already only renews it."""
+        if self._hold:
+            self.renew()
+            yield
+            return
+        backend = Backend(self.stack)
+        stacks, now = backend.stacks(), _now()
+        name = backend.own_name(stacks)
+        if holder := _marker_holder(stacks, name):
+            raise Refused(holder.problem)
+        marker = locks.new_marker_name(name, recipe, now)
+        hold = _Hold(backend, marker, now, LeaseHold(locks.identity(recipe), now), self.kubernetes)
+        with contextlib.ExitStack() as undo:
+            _create_marker(backend, marker)
+            undo.callback(_remove_marker, backend, marker)
+            _look_for_others(backend, name, marker)
+            undo.callback(hold.release_lease)
+            hold.take_lease()
+            undo.enter_context(hold.renewing())
+            undo.callback(setattr, ClusterLock, "_hold", None)
+            ClusterLock._hold = hold
+            undo.callback(os.environ.pop, locks.MARKER_VARIABLE, None)
+            os.environ[locks.MARKER_VARIABLE] = marker
+            yield
+
+    def renew(self) -> None:
+        """Raise LockLost unless the lock is still ours. Call this before each harmful step."""
+        if self._hold:
+            self._hold.kubernetes = self.kubernetes
+        renew_lock()
+
+    def expect_restored_lease(self) -> None:
+        """Call this before etcd is restored, so that the snapshot's Lease counts for nothing."""
+        if self._hold:
+            self._hold.lease.etcd_goes_back = True
+
+
+def renew_lock() -> None:
+    """Renew the lock that this process holds, if it holds one, or raise LockLost."""
+    if ClusterLock._hold:
+        ClusterLock._hold.renew()
+
+
+def lock_of(stack: PulumiStack) -> ClusterLock:
+    """Return the lock for a run that has no `LiveCluster`. The stack need not exist yet."""
+
+    @functools.cache
+    def kubernetes() -> Kubernetes | None:
+        try:
+            return locks.kubernetes_of(StackState.of(stack))
+        except (Failed, Refused):
+            # The run itself says what is wrong with the state, or is about to put it back.
+            return None
+
+    return ClusterLock(stack, kubernetes)
+
+
+@dataclass
+class _Hold:
+    backend: Backend
+    marker: str
+    renewed: datetime
+    lease: LeaseHold
+    kubernetes: Callable[[], Kubernetes | None]
+    _outage: datetime | None = None
+    """When Kubernetes last failed to answer, unless it has answered since."""
+    _turn: threading.Lock = field(default_factory=threading.Lock)
+
+    def take_lease(self) -> None:
+        try:
+            self._keep_lease()
+        except LeaseTaken as taken:
+            raise Refused(taken.holder.problem) from None
+
+    def release_lease(self) -> None:
+        # If the API is away, the Lease runs out by itself.
+        with contextlib.suppress(Failed):
+            if self.lease.was_taken and (api := self.kubernetes()):
+                self.lease.release(api)
+
+    def renew(self) -> None:
+        with self._turn:
+            self._renew_marker()
+            # Each question to a dead cluster costs a deadline for every control plane.
+            if self.lease.was_taken or not self._outage or _now() - self._outage > _RENEW_EVERY:
+                try:
+                    self._keep_lease()
+                except LeaseTaken as taken:
+                    holder = taken.holder.identity
+                    raise LockLost(f"The cluster's lock has passed to {holder}.") from None
+
+    @contextlib.contextmanager
+    def renewing(self) -> Iterator[None]:
         done = threading.Event()
-        renewer = threading.Thread(target=self._keep, args=(done,), daemon=True)
+
+        def keep() -> None:
+            while not done.wait(_RENEW_EVERY.total_seconds()):
+                # The run learns of a loss from its own next renewal.
+                with contextlib.suppress(LockLost, OSError):
+                    self.renew()
+
+        renewer = threading.Thread(target=keep, daemon=True)
         renewer.start()
         try:
             yield
         finally:
             done.set()
             renewer.join()
-            # If the API is away, the lease runs out by itself.
-            with contextlib.suppress(Failed, LockLost):
-                self._update(self._ours(), {"holderIdentity": None})
 
-    def renew(self) -> None:
-        self._update(self._ours(), {"renewTime": self._time()})
-
-    def _keep(self, done: threading.Event) -> None:
-        while not done.wait(_RENEW_SECONDS):
-            with contextlib.suppress(Failed, LockLost):
-                self.renew()
-
-    def _take(self) -> None:
-        lease = self.api.find(_LEASE)
-        self._refuse_if_held(lease)
-        spec = {
-            "holderIdentity": self.identity,
-            "leaseDurationSeconds": LEASE_SECONDS,
-            "acquireTime": self._time(),
-            "renewTime": self._time(),
-        }
-        annotations = {_PROCESS: f"{_machine()} {os.getpid()}"}
+    def _renew_marker(self) -> None:
+        now = _now()
         try:
-            if lease:
-                self._update(lease, spec, annotations=annotations)
-            else:
-                metadata = {"name": NAME, "annotations": annotations}
-                self.api.post(LEASES, {"metadata": metadata, "spec": spec})
-        except KubernetesError as error:
-            if error.status != CONFLICT:
-                raise
-            problem = Problem("someone took the cluster's lock just now.", "Wait for their run.")
-            raise Refused(problem) from None
-
-    def _ours(self) -> Any:
-        lease = self.api.find(_LEASE)
-        holder = lease["spec"].get("holderIdentity") if lease else None
-        if holder != self.identity:
-            raise LockLost(f"The cluster's lock has passed to {holder or 'nobody'}.")
-        return lease
-
-    def _update(self, lease: Any, spec: dict[str, Any], **metadata: object) -> None:
-        # With the version that we read, the write fails if anyone came between.
-        metadata["resourceVersion"] = lease["metadata"]["resourceVersion"]
-        self.api.patch(_LEASE, {"metadata": metadata, "spec": spec})
-
-    def _refuse_if_held(self, lease: Any) -> None:
-        if holder := lock_holder(lease, self.now()):
-            remedy = (
-                f"Wait for that run. If it has died, the lock expires within {LEASE_SECONDS} s; "
-                f"or run: kubectl delete lease -n kube-system {NAME}"
-            )
-            raise Refused(Problem(f"{holder} holds the cluster's lock.", remedy))
-
-    def _time(self) -> str:
-        return self.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-@dataclass
-class ClusterLock:
-    """The one lock of `up`, `destroy` and every recipe."""
-
-    kubernetes: Callable[[], Kubernetes | None]
-    """Returns None while the cluster has no Kubernetes."""
-    _lease: Lock | None = None
-
-    def check_free(self) -> None:
-        """Raise Refused if another run holds the lock. This changes nothing."""
-        if self._lease is None and (api := self._answering()):
-            Lock(api, "").check_free()
-
-    @contextlib.contextmanager
-    def held(self, recipe: str) -> Iterator[None]:
-        """Take the lock or raise Refused. A run that holds it already just goes on."""
-        if self._lease or not (api := self._answering()):
-            yield
+            if now - self.renewed < locks.LIFETIME:
+                self.backend.touch(self.marker, now)
+        except NoSuchStack:
+            raise LockLost(f"The cluster's lock was removed: {self.marker} is gone.") from None
+        except Failed as failure:
+            # One missed renewal is no loss, while the lock has time left for a step to begin.
+            if _now() - self.renewed > locks.LIFETIME / 2:
+                raise LockLost(f"The cluster's lock cannot be renewed: {failure}") from None
             return
-        lease = Lock(api, recipe)
-        with lease.held():
-            self._lease = lease
-            try:
-                yield
-            finally:
-                self._lease = None
+        if _now() - self.renewed >= locks.LIFETIME:
+            raise LockLost("The cluster's lock has expired, so another run may have come between.")
+        self.renewed = now
 
-    def renew(self) -> None:
-        """Raise LockLost if the lock has passed on. Call this before each harmful step."""
-        if self._lease:
-            self._lease.api = self.kubernetes() or self._lease.api
-            self._lease.renew()
-
-    def _answering(self) -> Kubernetes | None:
-        """Return None for a Kubernetes that is down, since a dead cluster must be repairable."""
-        with contextlib.suppress(KubernetesError):
+    def _keep_lease(self) -> None:
+        try:
             if api := self.kubernetes():
-                api.find(_LEASE)
-                return api
-        return None
+                self.lease.keep(api, _now())
+            self._outage = None
+        except KubernetesError:
+            # The marker has to do alone, or a broken cluster could not be repaired.
+            self._outage = _now()
 
 
-def lock_of(spec: Spec, token: Token, stack: PulumiStack) -> ClusterLock:
-    """Return the lock for a run that has no `LiveCluster`. The cluster need not be built."""
-    return ClusterLock(lambda: None)
+def _marker_holder(stacks: list[ListedStack], name: str, own: str = "") -> Holder | None:
+    others = (each for each in locks.markers(stacks, name, _now()) if each.name != short_name(own))
+    return next((each.holder for each in others if each.is_live), None)
+
+
+def _create_marker(backend: Backend, marker: str) -> None:
+    try:
+        backend.create(marker)
+    except Failed as failure:
+        remedy = "The lock is an empty stack, so you need the right to create and remove stacks."
+        raise Refused(Problem(f"the cluster's lock cannot be taken: {failure}", remedy)) from None
+
+
+def _remove_marker(backend: Backend, marker: str) -> None:
+    """A marker that stays behind does no harm, since it expires."""
+    with contextlib.suppress(Failed):
+        try:
+            backend.remove(marker)
+        except Failed:
+            # A renewal that was killed leaves Pulumi's lock on the marker.
+            backend.cancel(marker)
+            backend.remove(marker)
+
+
+def _look_for_others(backend: Backend, name: str, marker: str) -> None:
+    """Raise Refused if another run has a marker or Pulumi's lock. Clear what dead runs left."""
+    stacks = backend.stacks()
+    if holder := _marker_holder(stacks, name, marker):
+        raise Refused(holder.problem)
+    for dead in locks.markers(stacks, name, _now()):
+        if not dead.is_live and dead.holder.marker:
+            _remove_marker(backend, dead.holder.marker)
+    own = [each for each in stacks if short_name(each.name) == short_name(name)]
+    updaters = backend.updaters(name) if own else []
+    running = [
+        f"{each.user}@{each.host} (pulumi, pid {each.pid})"
+        for each in updaters
+        if each.host != socket.gethostname() or locks.is_alive(each.pid)
+    ]
+    if running or any(each.is_updating for each in own):
+        message = f"the stack is currently locked by {', '.join(running) or 'an update'}."
+        remedy = f"Wait for that run. If it has died, run: pulumi cancel --stack {name}"
+        raise Refused(Problem(message, remedy))
+    if updaters:
+        backend.cancel(name)
+        print("Removed the lock of a run that was killed.", flush=True)
 
 
 def current_holder(api: Kubernetes) -> str | None:
-    return lock_holder(api.find(_LEASE), _now())
-
-
-def lock_holder(lease: Any, now: datetime) -> str | None:
-    """None if it is free, has expired, or belongs to a process of this machine that is gone."""
-    spec = lease["spec"] if lease else {}
-    if not (spec.get("holderIdentity") and spec.get("renewTime")):
-        return None
-    lifetime = timedelta(seconds=spec.get("leaseDurationSeconds", LEASE_SECONDS))
-    if datetime.fromisoformat(spec["renewTime"]) + lifetime < now:
-        return None
-    machine, _, pid = lease["metadata"].get("annotations", {}).get(_PROCESS, "").rpartition(" ")
-    if machine == _machine() and pid.isdecimal() and not _is_alive(int(pid)):
-        return None
-    return str(spec["holderIdentity"])
-
-
-def _machine() -> str:
-    """Within which a pid has meaning. Containers may share a host name, but not a first process."""
-    try:
-        started = psutil.Process(1).create_time()
-    except psutil.Error:
-        started = psutil.boot_time()
-    return f"{socket.gethostname()}/{started:.0f}"
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return not isinstance(error, psutil.NoSuchProcess)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return str(os.getuid())
+    holder = locks.ask_lease_holder(api, _now())
+    return holder.identity if holder else None

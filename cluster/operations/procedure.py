@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from cluster.operations.lock import ClusterLock
+from cluster.operations.lock import ClusterLock, renew_lock
 from cluster.spec.problems import Failed, Problem
 
 
@@ -33,9 +33,22 @@ class Action:
         self.act()
 
 
+def _nothing() -> None:
+    pass
+
+
 def note(*lines: str) -> Action:
     """Return a stage that only adds lines to the plan."""
-    return Action(lambda: None, lines)
+    return Action(_nothing, lines)
+
+
+def run_stages(stages: Iterable[Stage]) -> None:
+    """Run each stage in turn, but none once the lock is lost."""
+    for stage in stages:
+        is_note = isinstance(stage, Action) and stage.act is _nothing
+        if not (is_note or isinstance(stage, Group)):
+            renew_lock()
+        stage.run()
 
 
 @dataclass(frozen=True)
@@ -50,8 +63,7 @@ class Group:
         return [self.heading, *(f"  - {line}" for line in lines)] if self.heading else lines
 
     def run(self) -> None:
-        for stage in self.stages:
-            stage.run()
+        run_stages(self.stages)
 
 
 def listing(heading: str, items: Iterable[str]) -> list[Stage]:

@@ -1,6 +1,5 @@
 """The one way in which a recipe runs: show, ask, lock, look again, run, and say how to go on."""
 
-import contextlib
 import shlex
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 
 from cluster.operations.live import Interrupted
 from cluster.operations.lock import LockLost
-from cluster.operations.procedure import Procedure, Question, Stopped
+from cluster.operations.procedure import Procedure, Question, Stopped, run_stages
 from cluster.spec.problems import Failed, Problem, Refused
 
 
@@ -61,11 +60,7 @@ class Runner:
     def _perform(self, procedure: Procedure) -> None:
         again = f"`{shlex.join(['just', procedure.name, *procedure.arguments])}` again"
         try:
-            for stage in procedure.stages:
-                # A stage that needs Kubernetes waits for it. Only a lost lock counts here.
-                with contextlib.suppress(Failed):
-                    procedure.target.lock.renew()
-                stage.run()
+            run_stages(procedure.stages)
         except Stopped as stop:
             self._show_stop(stop, again)
             raise

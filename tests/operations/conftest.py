@@ -4,6 +4,7 @@ from cluster.cli.operating import runner
 from cluster.clients import talosctl_releases
 from cluster.operations.roller import Pace
 from cluster.spec.versions import Version
+from tests.operations.fake_backend import FakeBackend
 from tests.operations.fakes import World
 
 
@@ -14,6 +15,13 @@ def clients(monkeypatch):
     monkeypatch.setattr(talosctl_releases, "_candidates", lambda _: (f"/{v}" for v in versions))
     monkeypatch.setattr(talosctl_releases, "client_version", lambda path: Version.parse(path[1:]))
     return versions
+
+
+@pytest.fixture(autouse=True)
+def backend(monkeypatch):
+    fake = FakeBackend()
+    monkeypatch.setattr("cluster.operations.lock.Backend", lambda _: fake)
+    return fake
 
 
 @pytest.fixture

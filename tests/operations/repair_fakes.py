@@ -60,7 +60,7 @@ class FakeStack:
     name = "prod"
 
     def __init__(self, resources):
-        self.held, self.is_locked = list(resources), False
+        self.held = list(resources)
 
     def exists(self):
         return True
@@ -70,10 +70,6 @@ class FakeStack:
 
     def replace_state(self, export):
         self.held = resources_in(export)
-
-    def refresh(self, _):
-        if self.is_locked:
-            raise TalosctlError("the stack is currently locked")
 
 
 class MortalNode(FakeNode):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from cluster.clients.backend import Updater
 from cluster.observe.proxmox import list_site
 from cluster.operations.actions import pulumi
 from cluster.operations.actions.backup import back_up, healthy_etcd
@@ -176,14 +177,14 @@ def test_a_member_that_dies_during_the_drain_stops_the_removal(build):
     assert (world.members, world.events("delete-vm")) == (PLANES, [])
 
 
-def test_what_remove_refuses(build):
+def test_what_remove_refuses(build, backend):
     world = build({"proxmox/network/cluster/kubeapi_vip": GONE, "network/endpoint": "10.0.0.11"})
     with refused(world, "still in the config"):
         remove(world, "worker-1")
     take_out(world, "cp-1", "worker-3")
     with refused(world, "the cluster's endpoint"):
         remove(world, "cp-1")
-    world.state.is_locked = True
+    backend.pulumis = [Updater("ada", "desk", 7)]
     with refused(world, "currently locked"):
         remove(world, "worker-3")
     world.offline_hosts.add("pve3")

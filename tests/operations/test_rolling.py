@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from cluster.observe.locks import LIFETIME
 from cluster.operations.actions.drain import cordon
-from cluster.operations.lock import LEASE_SECONDS
 from cluster.operations.procedure import Stopped
 from cluster.operations.recipes.restart import plan_restart
 from cluster.operations.recipes.upgrade import plan_upgrade
@@ -226,7 +226,7 @@ def test_the_lock_names_its_holder_until_it_expires(world, upgrade):
     world.kubernetes.lease = held_since(10)
     with pytest.raises(Refused, match="ada@desk"):
         upgrade(world)
-    world.kubernetes.lease = held_since(LEASE_SECONDS + 1)
+    world.kubernetes.lease = held_since(LIFETIME.seconds + 1)
     upgrade(world)
     assert world.events("reboot") == ALL
 

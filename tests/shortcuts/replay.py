@@ -25,7 +25,8 @@ def _stack_settings(command):
 
 def _state(command):
     backend = os.environ.get("PULUMI_BACKEND_URL", "").removeprefix("file://")
-    states = sorted(Path(backend, ".pulumi/stacks").rglob("*.json"))
+    stacks = Path(backend, ".pulumi/stacks").rglob("*.json")
+    states = sorted(file for file in stacks if ".lock." not in file.name)
     return states and (_stack_settings(command), [file.read_bytes() for file in states])
 
 

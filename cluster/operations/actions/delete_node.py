@@ -16,7 +16,6 @@ from cluster.operations.actions.drain import cordon, drain
 from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.etcd_exit import NO_QUORUM, leave_etcd, members_of
 from cluster.operations.actions.longhorn_records import forget_node
-from cluster.operations.actions.pulumi import claim_state
 from cluster.operations.actions.snapshots import snapshot_before
 from cluster.operations.actions.volume_loss import (
     ATTACHMENTS,
@@ -146,10 +145,9 @@ class Retirement:
 
     def opening(self) -> list[Stage]:
         """Return the stages that come before the first node."""
-        stages: list[Stage] = [Action(partial(claim_state, self.cluster.stack))]
-        if self.etcd:
-            stages.append(Action(partial(snapshot_before, self.cluster, self.etcd, self.recipe)))
-        return stages
+        if not self.etcd:
+            return []
+        return [Action(partial(snapshot_before, self.cluster, self.etcd, self.recipe))]
 
     def stages(self, doomed: NodeToDelete) -> Iterator[Stage]:
         """Yield the stages that take one node out of service and delete its VM."""
@@ -160,7 +158,6 @@ class Retirement:
             if self._drains(doomed):
                 yield Action(partial(self._drain, node.name), ["drain it"])
             yield Action(partial(self.loss.check_again, cluster, node.name))
-        yield Action(self._renew_lock)
         if etcd:
             lines = ["take it out of etcd"] if members_of(etcd, node) else []
             yield Action(partial(self._leave_etcd, doomed), lines)
@@ -178,14 +175,9 @@ class Retirement:
     def _drains(self, doomed: NodeToDelete) -> bool:
         return doomed.alive and self.options.drains
 
-    def _renew_lock(self) -> None:
-        cluster = self.cluster
-        cluster.wait("the cluster's lock", cluster.lock.renew, cluster.timeouts.health)
-
     def _cordon(self, node: Node) -> None:
         for address in node.addresses if node.is_control_plane else ():
             self.cluster.kubernetes.avoid(api_url(address))
-        self._renew_lock()
         cordon(self.cluster, node.name, self.recipe)
 
     def _drain(self, name: str) -> None:

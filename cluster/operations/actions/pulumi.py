@@ -17,14 +17,13 @@ from cluster.clients.stack import (
     stack_file,
 )
 from cluster.clients.tls import system_roots
-from cluster.operations.actions.sync_state import catch_up, clear_dead_lock
+from cluster.operations.actions.sync_state import catch_up
 from cluster.operations.live import LiveCluster
 from cluster.spec.fingerprint import fingerprint, refuse_edits
 from cluster.spec.load import Spec, read_spec
-from cluster.spec.problems import Failed, Problem, Refused
+from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
 from cluster.state.names import MACHINE_TARGETS
-from cluster.state.stack_state import StackState
 
 FINE, FAILED, REFUSED = 0, 1, 2
 
@@ -58,17 +57,14 @@ def up(stack: PulumiStack, spec: Spec, token: Token, arguments: Sequence[str]) -
                 return FAILED
             status = run_pulumi(stack, spec, ["up", f"--event-log={log}", *arguments])
             events = log.read_text()
-            if status != FAILED or not retries_left:
+            if status != FAILED or not retries_left or not _timed_out_on_a_lock(events):
                 break
-            if _timed_out_on_a_lock(events):
-                if _was_edited(spec) or _project_files(stack) != project:
-                    print("Proxmox timed out on a lock, and your files have changed meanwhile.")
-                    print("Run this again, to see what is left to do.", flush=True)
-                    break
-                print("Proxmox timed out on a lock; going on where that stopped us.", flush=True)
-                arguments = [*arguments, *UNASKED]
-            elif events or not _was_a_dead_lock(stack):
+            if _was_edited(spec) or _project_files(stack) != project:
+                print("Proxmox timed out on a lock, and your files have changed meanwhile.")
+                print("Run this again, to see what is left to do.", flush=True)
                 break
+            print("Proxmox timed out on a lock; going on where that stopped us.", flush=True)
+            arguments = [*arguments, *UNASKED]
     return status
 
 
@@ -84,14 +80,6 @@ def run_up(cluster: LiveCluster, tokens: Mapping[str, Token], machines_only: boo
     if status != FINE:
         raise Failed("`pulumi up` did not finish; its reason is above.")
     cluster.reload()
-
-
-def claim_state(stack: PulumiStack) -> None:
-    """Raise Refused while Pulumi holds the stack. That must show before a VM is deleted."""
-    try:
-        clear_dead_lock(stack, StackState.of(stack, secrets=False))
-    except Failed as failure:
-        raise Refused(Problem(str(failure), "Wait for that run, then try again.")) from None
 
 
 def check_files(spec: Spec) -> None:
@@ -134,14 +122,6 @@ def _project_files(stack: PulumiStack) -> dict[Path, bytes]:
     settings = [stack_file(stack.name)] if stack.name else Path().glob("Pulumi.*.yaml")
     files = [Path("Pulumi.yaml"), *settings, *Path().glob("*.py")]
     return {file: file.read_bytes() for file in files if file.is_file()}
-
-
-def _was_a_dead_lock(stack: PulumiStack) -> bool:
-    try:
-        return clear_dead_lock(stack, StackState.of(stack, secrets=False))
-    except Failed:
-        # Pulumi has just said the same.
-        return False
 
 
 @contextlib.contextmanager

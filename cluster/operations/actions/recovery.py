@@ -76,7 +76,6 @@ class Recovery:
 
     def _stages(self) -> Iterator[Stage]:
         cluster = self.cluster
-        yield Action(partial(pulumi.claim_state, cluster.stack))
         if self.plan is None:
             line = "An earlier run has started etcd from it; this one only finishes."
             yield Action(self._finish, [line])
@@ -123,6 +122,8 @@ class Recovery:
         etcd_recovery.await_empty(cluster)
         self.journal.all_wiped = True
         self.journal.write(cluster.record)
+        cluster.lock.renew()
+        cluster.lock.expect_restored_lease()
         etcd_recovery.start_from(cluster, self.backup.snapshot)
 
     def _finish(self) -> None:

@@ -1,10 +1,5 @@
 """Bringing the state in line with what happened behind its back. Touches no VM and no node."""
 
-import re
-import socket
-
-import psutil
-
 from cluster.clients import helm
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.stack import PulumiStack
@@ -18,7 +13,6 @@ from cluster.spec.tokens import Token
 from cluster.state.names import NodePart
 from cluster.state.stack_state import StackState
 
-_LOCK_HOLDER = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
 _BEFORE_THE_INSTALL = (NodePart.VM, NodePart.DISKS, NodePart.LEASE, NodePart.BOOTS)
 _UNFINISHED_REVISIONS = ("pending-install", "pending-upgrade", "pending-rollback")
 
@@ -40,7 +34,6 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
     is_untidy = outgrown or state.has_lone_uninstalls or state.was_interrupted
     if not (moved or unfinished or failed or is_untidy):
         return []
-    clear_dead_lock(stack, state)
     _mend_releases(stack, state)
 
     def edit(state: StackState) -> StackState:
@@ -60,24 +53,6 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
     for name in unfinished:
         print(f"The VM of {name} was left unfinished; this run finishes it.")
     return state.vm_urns(failed)
-
-
-def clear_dead_lock(stack: PulumiStack, state: StackState) -> bool:
-    """Remove the lock of a run on this machine that is gone. Raise Failed for any other."""
-    if state.root_urn is None:
-        return False
-    try:
-        # Refreshing the stack's own resource does nothing but take the lock.
-        stack.refresh(state.root_urn)
-    except Failed as failure:
-        holders = _LOCK_HOLDER.findall(str(failure))
-        here = socket.gethostname()
-        if not holders or any(host != here or psutil.pid_exists(int(pid)) for host, pid in holders):
-            raise
-        stack.cancel()
-        print("Removed the lock of a run that was killed.")
-        return True
-    return False
 
 
 def _moved(observed: Observed) -> dict[str, str]:

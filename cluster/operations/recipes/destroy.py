@@ -14,7 +14,7 @@ from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, insp
 from cluster.operations.actions.images import image_clean_up, missing_images, stranded_images
 from cluster.operations.actions.store_state import edit_state
 from cluster.operations.live import at_once
-from cluster.operations.lock import lock_of
+from cluster.operations.lock import lock_of, renew_lock
 from cluster.operations.procedure import (
     Action,
     Group,
@@ -35,7 +35,7 @@ from cluster.state.stack_state import StackState
 
 def plan_destruction(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack) -> Procedure:
     state, token = StackState.of(stack), tokens[PROXMOX_TOKEN]
-    procedure = partial(Procedure, "destroy", Unopened(lock_of(spec, token, stack)))
+    procedure = partial(Procedure, "destroy", Unopened(lock_of(stack)))
     if not state.has_our_resources:
         return procedure([note("This stack holds no cluster.")], question=None, locks=False)
     known = state.stack
@@ -46,7 +46,7 @@ def plan_destruction(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack
     except Failed as failure:
         raise explain(spec, failure) from None
     sdn.check_removable(proxmox, state.overlay_claims)
-    opening = [Action(partial(pulumi.claim_state, stack)), *_users_own(state)]
+    opening = _users_own(state)
 
     def destroy_the_rest() -> None:
         if pulumi.run_pulumi(stack, spec, ["destroy", *pulumi.UNASKED]):
@@ -96,6 +96,7 @@ def _vm_deletion(proxmox: Proxmox, record: ClusterRecord, vms: list[DoomedVm]) -
         # A host's VMs go one at a time, or they would time out on its storage's lock.
         for vm in vms:
             if vm.host == host:
+                renew_lock()
                 delete_vm(proxmox, record, vm)
 
     lines = [f"{vm.node.name}: {step}" for vm in vms for step in vm.steps()]

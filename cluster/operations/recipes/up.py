@@ -24,4 +24,4 @@ def plan_up(spec: Spec, token: Token, stack: PulumiStack, flags: Sequence[str]) 
         if status := pulumi.up(stack, spec, token, flags):
             raise NotApplied(status)
 
-    return Procedure("up", Unopened(lock_of(spec, token, stack)), [Action(apply)], question=None)
+    return Procedure("up", Unopened(lock_of(stack)), [Action(apply)], question=None)
