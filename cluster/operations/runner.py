@@ -52,9 +52,19 @@ class Runner:
 
     def _look_again(self, shown: Procedure, plan: Callable[[], Procedure]) -> Procedure:
         """Return the plan as it is now, unless it names other things than the user has seen."""
+        shown.target.reload()
         fresh = plan()
         if _named(fresh) != _named(shown):
-            raise Refused(Problem("the cluster has changed since the plan.", "Run this again."))
+            before, now = shown.lines, fresh.lines
+            differences = [
+                *(f"No longer: {line.lstrip(' -')}" for line in before if line not in now),
+                *(f"Now: {line.lstrip(' -')}" for line in now if line not in before),
+            ]
+            message = "\n".join(["the cluster has changed since the plan.", *differences])
+            raise Refused(Problem(message, "Run this again."))
+        for warning in fresh.warnings:
+            if warning not in shown.warnings:
+                self.warn(warning)
         return fresh
 
     def _perform(self, procedure: Procedure) -> None:

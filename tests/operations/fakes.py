@@ -179,7 +179,7 @@ class World:
     def cluster(self):
         """As a new run of a command would see it."""
         authority = Authority(*self.authority)
-        return LiveCluster(
+        cluster = LiveCluster(
             self.project.spec(),
             None,
             state_saying(self.stack, Authorities("prod", authority, authority)),
@@ -191,6 +191,9 @@ class World:
             clock=Clock(lambda: self.now, self.sleep),
             say=self.said.append,
         )
+        # No backend holds this state: the world edits it in place.
+        cluster.reload = lambda: vars(cluster).pop("nodes", None)
+        return cluster
 
     def sleep(self, seconds):
         self.now += seconds

@@ -92,6 +92,7 @@ def plan_replacement(
     options: DeletionOptions = CAREFULLY,
     again: bool = False,
 ) -> Procedure:
+    pulumi.check_files(cluster.spec)
     if node := lone_control_plane(cluster, words):
         return plan_lone_replacement(cluster, tokens, node, options)
     site = cluster.survey()
