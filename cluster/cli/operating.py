@@ -23,6 +23,9 @@ _COMMAND = re.compile(r"`[^`]*`|\b(pveum|pvesm|pvecm|ha-manager|qm|kubectl) .*|-
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and stop.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+SkipLonghornOption = Annotated[
+    bool, typer.Option("--skip-longhorn", help="Do not wait for Longhorn's volumes to be healthy.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 NodesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="NODE", help="Names or addresses.")

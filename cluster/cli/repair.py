@@ -7,10 +7,19 @@ from typing import Annotated
 import typer
 
 from cluster.cli import project
-from cluster.cli.operating import DryRunOption, YesOption, heed_signals, opened, runner, say
+from cluster.cli.operating import (
+    DryRunOption,
+    SkipLonghornOption,
+    YesOption,
+    heed_signals,
+    opened,
+    runner,
+    say,
+)
 from cluster.clients.stack import PulumiStack
 from cluster.operations.actions import snapshots
 from cluster.operations.actions.delete_node import DeletionOptions
+from cluster.operations.actions.rescue import FORCE_FLAG
 from cluster.operations.actions.volume_loss import DROP_FLAG
 from cluster.operations.backup_file import read_backup
 from cluster.operations.procedure import Procedure
@@ -30,18 +39,23 @@ NoDrainOption = Annotated[
 DropOption = Annotated[
     bool, typer.Option(DROP_FLAG, help="Go on although a Longhorn volume loses its data.")
 ]
+ForceOption = Annotated[
+    bool, typer.Option(FORCE_FLAG, help="Go on although etcd cannot be saved first.")
+]
 
 
 def remove(
     nodes: NodesArgument,
     no_drain: NoDrainOption = False,
     drop_last_replica: DropOption = False,
+    skip_longhorn: SkipLonghornOption = False,
+    force: ForceOption = False,
     stack: project.StackOption = None,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
 ) -> None:
     """Delete nodes that were taken out of the config."""
-    options = DeletionOptions(not no_drain, drop_last_replica)
+    options = DeletionOptions(not no_drain, drop_last_replica, not skip_longhorn, force)
     with opened(stack) as cluster:
         runner(dry_run, yes).run(lambda: plan_removal(cluster, nodes, options))
 
@@ -50,6 +64,8 @@ def replace(
     nodes: NodesArgument,
     no_drain: NoDrainOption = False,
     drop_last_replica: DropOption = False,
+    skip_longhorn: SkipLonghornOption = False,
+    force: ForceOption = False,
     again: Annotated[
         bool, typer.Option("--again", help="Also delete a VM that an unfinished run has built.")
     ] = False,
@@ -58,7 +74,7 @@ def replace(
     yes: YesOption = False,
 ) -> None:
     """Rebuild nodes, dead or alive, as the config describes them."""
-    options = DeletionOptions(not no_drain, drop_last_replica)
+    options = DeletionOptions(not no_drain, drop_last_replica, not skip_longhorn, force)
     with opened(stack) as cluster:
         if file := interrupted_lone_replacement(cluster, nodes):
             restore(file, force=True, stack=stack, dry_run=dry_run, yes=yes)
@@ -87,7 +103,10 @@ def backup(
 def restore(
     file: Annotated[Path, typer.Argument(help="A backup, or an etcd snapshot of this cluster.")],
     force: Annotated[
-        bool, typer.Option("--force", help="Wipe etcd although it has quorum, or may get it back.")
+        bool,
+        typer.Option(
+            "--force", help="Wipe etcd although it has quorum, may get it back, or cannot be saved."
+        ),
     ] = False,
     state_only: Annotated[
         bool, typer.Option("--state-only", help="Replace the stack's state, and touch no node.")
@@ -116,10 +135,14 @@ def restore(
 
 
 def destroy(
-    stack: project.StackOption = None, dry_run: DryRunOption = False, yes: YesOption = False
+    force: ForceOption = False,
+    stack: project.StackOption = None,
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
 ) -> None:
     """Delete the cluster's VMs, their disks, its images and its keys."""
     target = PulumiStack(stack)
     spec, tokens = project.load_live(target)
     heed_signals()
-    runner(dry_run, yes).run(lambda: plan_destruction(spec, tokens, target))
+    with contextlib.ExitStack() as connections:
+        runner(dry_run, yes).run(lambda: plan_destruction(connections, spec, tokens, target, force))

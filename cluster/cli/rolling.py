@@ -4,7 +4,15 @@ from typing import Annotated
 
 import typer
 
-from cluster.cli.operating import DryRunOption, NodesArgument, PoolOption, YesOption, opened, runner
+from cluster.cli.operating import (
+    DryRunOption,
+    NodesArgument,
+    PoolOption,
+    SkipLonghornOption,
+    YesOption,
+    opened,
+    runner,
+)
 from cluster.cli.project import StackOption
 from cluster.operations.recipes.evacuate import plan_evacuation, plan_return
 from cluster.operations.recipes.restart import plan_restart
@@ -14,9 +22,6 @@ from cluster.operations.roller import Pace
 
 ParallelOption = Annotated[
     int, typer.Option("--parallel", min=1, metavar="N", help="How many workers go at a time.")
-]
-SkipLonghornOption = Annotated[
-    bool, typer.Option("--skip-longhorn", help="Do not wait for Longhorn's volumes to be healthy.")
 ]
 
 

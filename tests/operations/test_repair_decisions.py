@@ -50,6 +50,9 @@ def build(project, authority, monkeypatch):
         monkeypatch.setattr(
             restore, "live_cluster", lambda *_: contextlib.nullcontext(world.cluster())
         )
+        destroying = "cluster.operations.recipes.destroy"
+        monkeypatch.setattr(f"{destroying}.live_cluster", restore.live_cluster)
+        monkeypatch.setattr(f"{destroying}.connect", lambda *_: world.proxmox)
         world.log.clear()
         return world
 
@@ -83,8 +86,10 @@ def replace(world, *names, again=False, **options):
     return run(lambda: plan_replacement(cluster, TOKENS, names, DeletionOptions(**options), again))
 
 
-def destroy(world):
-    return run(lambda: plan_destruction(world.project.spec(), TOKENS, world.state))
+def destroy(world, forced=False):
+    spec = world.project.spec()
+    with contextlib.ExitStack() as connections:
+        return run(lambda: plan_destruction(connections, spec, TOKENS, world.state, forced))
 
 
 def backup_of(world, **changes):
@@ -429,7 +434,6 @@ def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failur
     build, monkeypatch
 ):
     world, statuses = build(), [1, 0]
-    monkeypatch.setattr("cluster.operations.recipes.destroy.connect", lambda *_: world.proxmox)
     monkeypatch.setattr(pulumi, "run_pulumi", lambda *_: statuses.pop(0))
     world.lose_host("pve3")
     world.nodes["cp-1"].powered = False

@@ -5,6 +5,7 @@ import copy
 import pytest
 
 from cluster.clients.kubernetes import KubernetesError
+from cluster.operations.actions import pulumi
 from cluster.operations.actions.delete_node import DeletionOptions
 from cluster.operations.actions.longhorn import API
 from cluster.operations.actions.volume_loss import ATTACHMENTS
@@ -16,8 +17,15 @@ from cluster.spec.problems import Failed, Refused
 from tests.operations import test_repair_decisions
 from tests.operations.fakes import flat
 from tests.operations.repair_fakes import MortalKubernetes
-from tests.operations.test_repair_decisions import kill, remove, replace, take_out
-from tests.support import ONE_NODE, TOKENS
+from tests.operations.test_repair_decisions import (
+    destroy,
+    kill,
+    remove,
+    replace,
+    restore_from,
+    take_out,
+)
+from tests.support import GONE, ONE_NODE, TOKENS
 
 mortal = test_repair_decisions.build
 READY = [{"type": "Ready", "status": "True"}]
@@ -100,10 +108,7 @@ def test_a_last_replica_and_a_local_volume_are_named_on_every_path(world, path):
     api = world.kubernetes
     api.add_volume("db", "worker-1")
     api.add_volume("safe", "worker-1", "worker-2")
-    here = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["worker-1"]}
-    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}}
-    spec = {"claimRef": {"namespace": "shop", "name": "cache"}, "nodeAffinity": affinity}
-    api.volumes = [{"metadata": {"name": "pv"}, "spec": spec}]
+    add_local_volume(world, "worker-1")
     if path not in ("alive", "undrained"):
         kill(world, "worker-1")
     if path == "failed":
@@ -115,7 +120,7 @@ def test_a_last_replica_and_a_local_volume_are_named_on_every_path(world, path):
         with pytest.raises(Refused, match=r"last replica of db \(claim shop/db\)\."):
             plan(DeletionOptions(drains=path != "undrained"))
         listed = flat(plan(DeletionOptions(drops_last_replicas=True)).lines)
-        assert "pv (claim shop/cache)" in listed
+        assert "pv-worker-1 (claim shop/worker-1)" in listed
         assert "db (claim shop/db)" in listed
         assert "shop/safe" not in listed
 
@@ -153,7 +158,8 @@ def test_a_volume_that_was_given_up_does_not_hold_up_the_next_node(world):
         world.kubernetes.add_volume(name, *holders, state="attached")
     volumes = world.kubernetes.objects["volumes"]
     volumes["db"]["status"]["robustness"] = "faulted"
-    volumes["files"]["status"]["robustness"] = "degraded"
+    files = volumes["files"]["status"]
+    world.triggers["delete-vm", "worker-1"] = lambda: files.update(robustness="degraded")
     with pytest.raises(Failed) as failure:
         replace(world, "worker-1", "worker-2", drops_last_replicas=True)
     assert "files is degraded" in str(failure.value)
@@ -201,3 +207,67 @@ def test_health_names_a_stale_zone_and_a_changed_disk(world):
     disk, zone = map(str, stale_records(cluster.spec, look_at_health(cluster)))
     assert "worker-2: has a disk that Longhorn does not use" in disk
     assert "worker-1: runs on pve3, but its zone label says pve1" in zone
+
+
+def degrade(world, *holders):
+    world.kubernetes.add_volume("db", *holders, state="attached")
+    world.kubernetes.objects["volumes"]["db"]["status"]["robustness"] = "degraded"
+
+
+@pytest.mark.parametrize("recipe", [remove, replace])
+def test_a_degraded_volume_holds_up_the_first_node_unless_skipped(world, recipe):
+    degrade(world, "worker-1", "worker-2")
+    if recipe is remove:
+        take_out(world, "worker-1")
+    with pytest.raises(Failed, match="db is degraded; --skip-longhorn"):
+        recipe(world, "worker-1", drains=False)
+    assert world.log == []
+    assert "the Longhorn volume db is degraded" in recipe(world, "worker-1", heeds_longhorn=False)
+    assert world.events("delete-vm") == ["worker-1"]
+
+
+@pytest.mark.parametrize("fault", ["dead", "failed replica", "broken disk"])
+def test_a_node_whose_going_is_the_cure_does_not_wait(world, fault):
+    degrade(world, "worker-1", "worker-2")
+    objects = world.kubernetes.objects
+    if fault == "dead":
+        kill(world, "worker-1")
+    elif fault == "failed replica":
+        objects["replicas"]["db-worker-1"]["spec"]["failedAt"] = "later"
+    else:
+        objects["nodes"]["worker-1"]["status"]["diskStatus"]["main"]["conditions"] = []
+    replace(world, "worker-1")
+    assert world.events("build") == ["worker-1"]
+
+
+def test_the_only_control_plane_waits_for_longhorn_too(make):
+    world = make({"controlplane/nodes/cp-2": GONE, "controlplane/nodes/cp-3": GONE})
+    degrade(world, "cp-1", "worker-2")
+    with pytest.raises(Failed, match="db is degraded; --skip-longhorn"):
+        replace(world, "cp-1")
+    assert world.log == []
+
+
+def add_local_volume(world, node):
+    here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
+    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}}
+    spec = {"claimRef": {"namespace": "shop", "name": node}, "nodeAffinity": affinity}
+    world.kubernetes.volumes.append({"metadata": {"name": f"pv-{node}"}, "spec": spec})
+
+
+@pytest.mark.parametrize("recipe", ["replace", "restore", "destroy"])
+def test_whatever_ends_a_lone_control_plane_lists_its_volumes(make, monkeypatch, recipe):
+    world = make({"controlplane/nodes/cp-2": GONE, "controlplane/nodes/cp-3": GONE})
+    monkeypatch.setattr(pulumi, "run_pulumi", lambda *_: 0)
+    monkeypatch.setattr("cluster.operations.actions.recovery.adopt_restored", lambda *_: None)
+    for node in ("cp-1", "worker-1"):
+        add_local_volume(world, node)
+        world.kubernetes.add_volume(f"on-{node}", node)
+    shown = {
+        "replace": lambda: replace(world, "cp-1", drops_last_replicas=True),
+        "restore": lambda: restore_from(world, force=True),
+        "destroy": lambda: destroy(world),
+    }[recipe]()
+    for node, is_lost in (("cp-1", True), ("worker-1", recipe == "destroy")):
+        assert (f"pv-{node} (claim shop/{node})" in shown) is is_lost
+        assert (f"on-{node} (claim shop/on-{node})" in shown) is is_lost

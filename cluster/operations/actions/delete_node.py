@@ -15,11 +15,13 @@ from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, insp
 from cluster.operations.actions.drain import cordon, drain
 from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.etcd_exit import NO_QUORUM, leave_etcd, members_of
+from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn_records import forget_node
-from cluster.operations.actions.snapshots import snapshot_before
+from cluster.operations.actions.rescue import FORCE_FLAG, rescue
 from cluster.operations.actions.volume_loss import (
     ATTACHMENTS,
     DROP_FLAG,
+    SKIP_FLAG,
     VolumeLoss,
     foresee_loss,
     stuck_attachments,
@@ -71,10 +73,18 @@ class DeletionOptions:
 
     drains: bool = True
     drops_last_replicas: bool = False
+    heeds_longhorn: bool = True
+    forced: bool = False
+    """The run goes on although etcd could not be saved first."""
 
     @property
     def flags(self) -> list[str]:
-        given = {"--no-drain": not self.drains, DROP_FLAG: self.drops_last_replicas}
+        given = {
+            "--no-drain": not self.drains,
+            DROP_FLAG: self.drops_last_replicas,
+            SKIP_FLAG: not self.heeds_longhorn,
+            FORCE_FLAG: self.forced,
+        }
         return [flag for flag, is_given in given.items() if is_given]
 
 
@@ -139,7 +149,8 @@ class Retirement:
             if not self.options.drops_last_replicas:
                 self.loss.refuse_last_replicas()
             left = [each.node.name for each in self.to_delete if each.vm.fate is Fate.LEFT]
-            return [*rehearse_drains(api, drained, together), *stuck_attachments(api, left)]
+            weak = (f"the Longhorn volume {volume}." for volume in weak_volumes(api))
+            return [*rehearse_drains(api, drained, together), *stuck_attachments(api, left), *weak]
         except KubernetesError as error:
             raise Refused(Problem(f"Kubernetes does not answer: {error}.", NO_QUORUM)) from None
 
@@ -147,13 +158,16 @@ class Retirement:
         """Return the stages that come before the first node."""
         if not self.etcd:
             return []
-        return [Action(partial(snapshot_before, self.cluster, self.etcd, self.recipe))]
+        nodes, forced = self.cluster.control_planes, self.options.forced
+        return [rescue(self.cluster, self.recipe, self.etcd, nodes, forced)]
 
     def stages(self, doomed: NodeToDelete) -> Iterator[Stage]:
         """Yield the stages that take one node out of service and delete its VM."""
         cluster, node = self.cluster, doomed.node
         etcd = self.etcd if node.is_control_plane else None
         if self.has_kubernetes:
+            if self.options.heeds_longhorn and doomed.alive:
+                yield Action(partial(self.loss.await_spare, cluster, node.name))
             yield Action(partial(self._cordon, node))
             if self._drains(doomed):
                 yield Action(partial(self._drain, node.name), ["drain it"])

@@ -1,45 +1,21 @@
 """Starting etcd from a snapshot, and bringing Kubernetes in line with the nodes afterwards."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import Hopeless, NotYet
 from cluster.observe import conditions
-from cluster.observe.etcd import Etcd
 from cluster.operations.actions import gates
 from cluster.operations.actions.delete_node import delete_node
-from cluster.operations.actions.snapshots import backup_folder, take_snapshot, timestamp
+from cluster.operations.actions.rescue import etcd_state
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.spec.problems import Failed
 
 _UPLOAD_SECONDS = 900
 _WIPE = ("--graceful=false", "--reboot", "--system-labels-to-wipe=EPHEMERAL", "--wait=false")
 _WIPE_ROUNDS = 3
-
-
-def etcd_state(cluster: LiveCluster, node: Node) -> str | None:
-    """Return the state of its service, or None if the node does not answer."""
-    try:
-        return cluster.talos(node).service("etcd").state
-    except TalosctlError:
-        return None
-
-
-def rescue_etcd(cluster: LiveCluster, nodes: Sequence[Node]) -> None:
-    """What is about to be wiped may be newer than the backup."""
-    running = [node.name for node in nodes if etcd_state(cluster, node) == "Running"]
-    if not running:
-        return
-    file = backup_folder(cluster.record) / f"etcd-{timestamp()}-wiped-by-restore.snapshot"
-    try:
-        take_snapshot(cluster, replace(Etcd(), healthy=frozenset(running)), file)
-    except Failed as failure:
-        cluster.say(f"Going on without a copy of etcd as it is now. {failure}")
-    else:
-        cluster.say(f"Saved etcd as it is now: {file}")
 
 
 def wipe(cluster: LiveCluster, nodes: Sequence[Node]) -> None:

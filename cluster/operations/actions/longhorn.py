@@ -34,6 +34,17 @@ class Longhorn:
         """Return the status of each of a node's disks."""
         return dict(self.records.get(name, {}).get("status", {}).get("diskStatus") or {})
 
+    def is_broken(self, name: str) -> bool:
+        """Whether Longhorn knows the node, and finds it or one of its disks not ready."""
+        faulty = (_ready(disk).get("status") != "True" for disk in self.disks(name).values())
+        return name in self.records and (not self.is_working(name) or any(faulty))
+
+    def volumes_failed_on(self, name: str) -> set[str]:
+        """Return the volumes that have replicas on this node, all of which have failed."""
+        specs = [replica["spec"] for replica in self.replicas_on([name])]
+        sound = {spec["volumeName"] for spec in specs if not spec.get("failedAt")}
+        return {spec["volumeName"] for spec in specs} - sound
+
     def has_changed_disk(self, name: str) -> bool:
         """Whether a disk has another UUID than the recorded one, so that Longhorn shuns it."""
         return any(

@@ -81,7 +81,6 @@ class Recovery:
             yield Action(self._finish, [line])
             return
         survivors = [each.node for each in self.wiped]
-        yield Action(partial(etcd_recovery.rescue_etcd, cluster, survivors))
         yield Action(self._open_journal)
         for each in self.deleted:
             name, stays = each.node.name, each.node.member is not None

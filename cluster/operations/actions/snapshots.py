@@ -14,6 +14,7 @@ from cluster.spec.problems import Failed
 FOLDER = Path(".backups")
 KEPT = 10
 
+_ENDS_ETCD = ("restore", "destroy")
 _DIGEST_BYTES, _SECTOR_BYTES, _CHUNK_BYTES = 32, 512, 1 << 20
 
 
@@ -37,8 +38,10 @@ def prune(folder: Path, pattern: str, keep: int = KEPT) -> None:
 
 
 def snapshot_before(cluster: LiveCluster, etcd: Etcd, recipe: str) -> Path:
+    """Save etcd. Old snapshots are pruned, except the last one of an etcd that a recipe ended."""
     folder = backup_folder(cluster.record)
-    file = folder / f"etcd-{timestamp()}-before-{recipe}.snapshot"
+    label = f"wiped-by-{recipe}" if recipe in _ENDS_ETCD else f"before-{recipe}"
+    file = folder / f"etcd-{timestamp()}-{label}.snapshot"
     take_snapshot(cluster, etcd, file)
     prune(folder, "etcd-*-before-*.snapshot")
     cluster.say(f"Saved and verified an etcd snapshot: {file}")

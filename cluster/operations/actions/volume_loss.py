@@ -1,13 +1,14 @@
 """The data that goes with a node's disks: local volumes, and Longhorn's last replicas."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.clients.kubernetes_objects import readiness
 from cluster.clients.waiting import NotYet
+from cluster.operations.actions.drain import cordoned_by
 from cluster.operations.actions.drain_rehearsal import local_volumes
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
@@ -22,6 +23,7 @@ from cluster.spec.problems import Failed, Problem, Refused
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 DROP_FLAG = "--drop-last-replica"
+SKIP_FLAG = "--skip-longhorn"
 
 _REMEDY = (
     "Give each volume a healthy replica on a node that stays, or bring back the node that has "
@@ -38,7 +40,7 @@ class VolumeLoss:
 
     @property
     def on_proxmox(self) -> list[Any]:
-        """These are detached from a VM before it is deleted."""
+        """The CSI volumes, which are detached from a VM before it is deleted."""
         driver = CSI_DRIVERS["proxmox-csi"]
         return [each for each in self.local if each["spec"].get("csi", {}).get("driver") == driver]
 
@@ -46,16 +48,20 @@ class VolumeLoss:
         if labels := ", ".join(self.last_replicas.values()):
             raise Refused(Problem(f"Longhorn would lose the last replica of {labels}.", _REMEDY))
 
-    def notes(self) -> list[Stage]:
+    def notes(self, unless: str = "") -> list[Stage]:
+        """Return the lines of the plan. `unless` ends each heading with what may spare the data."""
         lost = (volume for volume in self.local if volume not in self.on_proxmox)
-        replicas = "These Longhorn volumes will lose their last replica, and so their data:"
+        local = f"The data of these local volumes will be lost{unless}:"
+        replicas = (
+            f"These Longhorn volumes will lose their last replica, and so their data{unless}:"
+        )
         return [
-            *listing("The data of these local volumes will be lost:", map(volume_label, lost)),
+            *listing(local, map(volume_label, lost)),
             *listing(replicas, self.last_replicas.values()),
         ]
 
     def check_again(self, cluster: LiveCluster, name: str) -> None:
-        """Just before a node goes: it may have come to hold a last replica since the plan."""
+        """Raise Failed if the node has come to hold a last replica that the plan did not list."""
         longhorn = await_longhorn(cluster)
         if unplanned := sorted(longhorn.volumes_lost_with([name]) - self.last_replicas.keys()):
             labels = ", ".join(map(longhorn.label, unplanned))
@@ -63,19 +69,32 @@ class VolumeLoss:
                 f"{name} now has the last replica of {labels}, so it was only cordoned. {_REMEDY}"
             )
 
-    def await_rebuilds(self, cluster: LiveCluster) -> None:
-        """Wait until Longhorn can spare another node. A volume that was given up never heals."""
+    def await_spare(self, cluster: LiveCluster, name: str) -> None:
+        """Wait until Longhorn can spare this node."""
 
         def check() -> None:
-            weak = weak_volumes(cluster.kubernetes)
-            if awaited := [each for each in weak if each.split()[0] not in self.last_replicas]:
-                raise NotYet(", ".join(awaited[:3]))
+            if weak := self.awaited(cluster.kubernetes, name):
+                raise NotYet(f"{', '.join(weak[:3])}; {SKIP_FLAG} goes on regardless")
 
         cluster.wait("Longhorn's volumes to be healthy", check, cluster.timeouts.upgrade)
 
+    def awaited(self, api: Kubernetes, name: str) -> list[str]:
+        """Return the weak volumes that should heal before this node goes.
+
+        There are none if the node is out of service or has a broken disk, since its going is then
+        the cure. A volume that was given up never heals, and is not awaited either."""
+        if not (weak := weak_volumes(api)):
+            return []
+        longhorn = look_at_longhorn(api)
+        manifest = longhorn.nodes.get(name)
+        if readiness(manifest) != "True" or cordoned_by(manifest) or longhorn.is_broken(name):
+            return []
+        excused = self.last_replicas.keys() | longhorn.volumes_failed_on(name)
+        return [each for each in weak if each.split()[0] not in excused]
+
 
 def foresee_loss(cluster: LiveCluster, names: Sequence[str], together: bool) -> VolumeLoss:
-    """Without `together`, each node is rebuilt before the next one goes."""
+    """Return what is lost with these nodes. Without `together`, each is rebuilt before the next."""
     api, longhorn = cluster.kubernetes, look_at_longhorn(cluster.kubernetes)
     groups = [names] if together else [[name] for name in names]
     local = [
@@ -105,23 +124,27 @@ def stuck_attachments(api: Kubernetes, names: Collection[str]) -> list[str]:
     ]
 
 
+def ask_for_loss(cluster: LiveCluster, names: Sequence[str]) -> tuple[VolumeLoss, list[str]]:
+    """Return what is lost with these nodes, or else a warning that Kubernetes does not say."""
+    try:
+        return foresee_loss(cluster, names, together=True), []
+    except KubernetesError:
+        unknown = f"Kubernetes does not say which volumes are on {', '.join(names)}."
+        return VolumeLoss(), [unknown]
+
+
 def wiped_replicas(cluster: LiveCluster, names: Collection[str]) -> list[str]:
-    """For `restore`, which often has no Kubernetes to ask, and must not depend on one."""
+    """Return a warning that needs no Kubernetes, if the config runs Longhorn on these nodes."""
     if not (holders := longhorn_among(cluster, names)):
         return []
-    at_risk = ""
-    with contextlib.suppress(KubernetesError):
-        longhorn = look_at_longhorn(cluster.kubernetes)
-        if lost := sorted(longhorn.volumes_lost_with(holders)):
-            at_risk = f" No other node can serve {', '.join(map(longhorn.label, lost))}."
     return [
         f"Longhorn's replicas on {', '.join(holders)} are lost, except on the data disks of a "
-        f"node that is only wiped. A volume with no replica elsewhere loses its data.{at_risk}"
+        "node that is only wiped. A volume with no replica elsewhere loses its data."
     ]
 
 
 def longhorn_among(cluster: LiveCluster, names: Collection[str]) -> list[str]:
-    """Return those on which the config runs Longhorn."""
+    """Return the nodes among these on which the config runs Longhorn."""
     members = longhorn_nodes(cluster.spec) if cluster.spec.config.addons.longhorn.enabled else []
     return [member.name for member in members if member.name in names]
 
@@ -142,7 +165,7 @@ def volume_label(volume: Any) -> str:
 
 
 def _as_node(cluster: LiveCluster, name: str) -> Any:
-    """What stands for a Node that an earlier run or the CCM has deleted."""
+    """Return a stand-in for a Node, which an earlier run or the CCM may have deleted."""
     labels = {
         "kubernetes.io/hostname": name,
         "topology.kubernetes.io/region": cluster.record.region,

@@ -12,8 +12,10 @@ from cluster.observe.proxmox_details import survey_site
 from cluster.operations.actions import pulumi
 from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, inspect_vm
 from cluster.operations.actions.images import image_clean_up, missing_images, stranded_images
+from cluster.operations.actions.rescue import FORCE_FLAG, rescue
 from cluster.operations.actions.store_state import edit_state
-from cluster.operations.live import at_once
+from cluster.operations.actions.volume_loss import ask_for_loss
+from cluster.operations.live import LiveCluster, at_once, live_cluster
 from cluster.operations.lock import lock_of, renew_lock
 from cluster.operations.procedure import (
     Action,
@@ -25,7 +27,7 @@ from cluster.operations.procedure import (
     listing,
     note,
 )
-from cluster.plan.observed import Site
+from cluster.plan.observed import Bootstrap, Site
 from cluster.plan.records import ClusterRecord
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, refuse_errors
@@ -33,7 +35,14 @@ from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS, Token
 from cluster.state.stack_state import StackState
 
 
-def plan_destruction(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack) -> Procedure:
+def plan_destruction(
+    connections: contextlib.ExitStack,
+    spec: Spec,
+    tokens: Mapping[str, Token],
+    stack: PulumiStack,
+    forced: bool = False,
+) -> Procedure:
+    """Plan the destruction. A cluster that runs is opened until `connections` closes."""
     state, token = StackState.of(stack), tokens[PROXMOX_TOKEN]
     procedure = partial(Procedure, "destroy", Unopened(lock_of(stack)))
     if not state.has_our_resources:
@@ -87,8 +96,33 @@ def plan_destruction(spec: Spec, tokens: Mapping[str, Token], stack: PulumiStack
         *_volumes(proxmox, spec, seen, record, vms),
         _tokens(tokens),
     ]
-    question = Question(cluster_name=record.name)
-    return procedure([*opening, deletion], leftovers=leftovers, question=question)
+    warnings: list[str] = []
+    had_etcd = known.api_answered or known.bootstrap is not Bootstrap.NOT_TRIED
+    if had_etcd and state.authorities and any(vm.running for vm in vms):
+        cluster = connections.enter_context(live_cluster(spec, token, stack, state))
+        precautions, warnings = _precautions(cluster, vms, forced)
+        opening += precautions
+    return procedure(
+        [*opening, deletion],
+        warnings,
+        leftovers,
+        question=Question(cluster_name=record.name),
+        arguments=[FORCE_FLAG] if forced else [],
+    )
+
+
+def _precautions(
+    cluster: LiveCluster, vms: list[DoomedVm], forced: bool
+) -> tuple[list[Stage], list[str]]:
+    """Return the stages that list the volumes and save etcd, and warnings. Nothing need answer."""
+    running = {vm.node.name for vm in vms if vm.running}
+    alive = [node for node in cluster.control_planes if node.name in running]
+    etcd = cluster.etcd(skip=cluster.nodes.keys() - running)
+    saving = rescue(cluster, "destroy", etcd, alive, forced)
+    if not (alive and cluster.state.stack.api_answered):
+        return [saving], []
+    loss, doubts = ask_for_loss(cluster, list(cluster.nodes))
+    return [*loss.notes(), saving], doubts
 
 
 def _vm_deletion(proxmox: Proxmox, record: ClusterRecord, vms: list[DoomedVm]) -> Stage:

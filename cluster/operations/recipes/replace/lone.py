@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from cluster.clients.kubernetes import KubernetesError
 from cluster.operations.actions.backup import back_up
 from cluster.operations.actions.delete_node import DeletionOptions, inspect_nodes
 from cluster.operations.actions.etcd_exit import NO_QUORUM
@@ -14,8 +14,7 @@ from cluster.operations.actions.recovery import (
 )
 from cluster.operations.actions.volume_loss import (
     DROP_FLAG,
-    VolumeLoss,
-    foresee_loss,
+    ask_for_loss,
     longhorn_among,
 )
 from cluster.operations.backup_file import digest, read_backup
@@ -52,7 +51,14 @@ def plan_lone_replacement(
         raise Refused(Problem(f"{node.name} holds the only etcd, and {etcd}.", NO_QUORUM))
     nodes = inspect_nodes(cluster, seen, list(cluster.nodes.values()))
     recovery = plan_recovery(cluster, tokens, seen, nodes, RestoreJournal(), replacing=node.name)
-    loss, doubts = _foresee_loss(cluster, node, options.drops_last_replicas)
+    loss, doubts = ask_for_loss(cluster, [node.name])
+    if not options.drops_last_replicas:
+        loss.refuse_last_replicas()
+        if doubts and longhorn_among(cluster, [node.name]):
+            remedy = f"Longhorn runs there. To lose the replicas that it has, pass {DROP_FLAG}."
+            raise Refused(Problem(doubts[0], remedy))
+    # A broken API server may be the reason for the replacement.
+    waits = options.heeds_longhorn and not doubts
 
     def back_up_and_recover() -> None:
         file = back_up(cluster, etcd, folder=None, keep=None)
@@ -66,24 +72,13 @@ def plan_lone_replacement(
     return Procedure(
         "replace",
         cluster,
-        [Action(back_up_and_recover, [first, *recovery.describe()]), *loss.notes()],
+        [
+            *([Action(partial(loss.await_spare, cluster, node.name))] if waits else []),
+            Action(back_up_and_recover, [first, *recovery.describe()]),
+            *loss.notes(),
+        ],
         [*recovery.warnings, *doubts, f"the Kubernetes API is away until {node.name} is back."],
         recovery.leftovers,
         arguments=[node.name, *options.flags],
         closing=f"Rebuilt {node.name}.",
     )
-
-
-def _foresee_loss(cluster: LiveCluster, node: Node, drops: bool) -> tuple[VolumeLoss, list[str]]:
-    """Return the loss, or else a warning: a broken API server may be why the node is replaced."""
-    try:
-        loss = foresee_loss(cluster, [node.name], together=True)
-    except KubernetesError as error:
-        unknown = f"Kubernetes does not say which volumes {node.name} holds: {error}."
-        if not drops and longhorn_among(cluster, [node.name]):
-            remedy = f"Longhorn runs there. To lose the replicas that it has, pass {DROP_FLAG}."
-            raise Refused(Problem(unknown, remedy)) from None
-        return VolumeLoss(), [unknown]
-    if not drops:
-        loss.refuse_last_replicas()
-    return loss, []

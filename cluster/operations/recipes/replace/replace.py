@@ -66,7 +66,7 @@ class _Rebuilding:
         self.journal.deleted = sorted({*self.journal.deleted, doomed.node.name})
         self.journal.write(cluster.record)
 
-    def build(self, turn: list[NodeToDelete], more_follow: bool) -> None:
+    def build(self, turn: list[NodeToDelete]) -> None:
         """Build all that is deleted. The turn is empty for a rerun that only finishes."""
         cluster, plan = self.retirement.cluster, self.plan
         has_kubernetes = self.retirement.has_kubernetes
@@ -81,8 +81,6 @@ class _Rebuilding:
             adopt_rebuilt(cluster, self.journal.deleted)
             for name in [each.node.name for each in turn] or self.journal.deleted:
                 await_health(cluster, cluster.nodes[name])
-            if more_follow:
-                self.retirement.loss.await_rebuilds(cluster)
 
 
 def plan_replacement(
@@ -130,7 +128,7 @@ def plan_replacement(
             stages.append(
                 Group(f"Replace {name}{why}:", [*retirement.stages(each), forget, building])
             )
-        stages.append(Action(partial(rebuilding.build, turn, turn is not turns[-1])))
+        stages.append(Action(partial(rebuilding.build, turn)))
     stages += [Action(partial(journal.discard, cluster.record)), *_notes(retirement, plan)]
     rebuilt = sorted({*names, *journal.deleted})
     return Procedure(

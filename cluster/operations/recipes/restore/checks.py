@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from cluster.clients.kubernetes import KubernetesError
 from cluster.observe.etcd import Etcd, quorum_of
 from cluster.operations.actions.delete_node import NodeToDelete
-from cluster.operations.actions.etcd_recovery import etcd_state
+from cluster.operations.actions.rescue import etcd_state
 from cluster.operations.backup_file import Backup
 from cluster.operations.live import LiveCluster
 from cluster.plan.observed import Site

@@ -13,7 +13,8 @@ from cluster.operations.actions.recovery import (
     RestoreJournal,
     plan_recovery,
 )
-from cluster.operations.actions.volume_loss import wiped_replicas
+from cluster.operations.actions.rescue import rescue
+from cluster.operations.actions.volume_loss import ask_for_loss, wiped_replicas
 from cluster.operations.backup_file import Backup, digest
 from cluster.operations.live import live_cluster
 from cluster.operations.procedure import (
@@ -99,9 +100,13 @@ def plan_restoration(
     refuse_errors([] if force else signs_of_life(cluster, nodes, journal.rebuilt))
     recovery = replace(plan_recovery(cluster, tokens, seen, nodes, journal), backup=backup)
     harmed = [each.node.name for each in (*recovery.wiped, *recovery.deleted)]
+    loss, doubts = ask_for_loss(cluster, harmed)
+    unless = ", unless it is on a data disk of a node that is only wiped" if recovery.wiped else ""
+    saving = rescue(cluster, "restore", etcd, [each.node for each in nodes if each.alive], force)
     return procedure(
-        [*opening, recovery],
+        [*opening, *loss.notes(unless), saving, recovery],
         [
+            *doubts,
             *wiped_replicas(cluster, harmed),
             *recovery.warnings,
             "all that Kubernetes has stored since the backup is lost.",
