@@ -8,13 +8,12 @@ from typing import Any
 import requests
 import yaml
 
+from cluster.clients.deadlines import Late, again_if_late, http_deadlines, query_seconds
 from cluster.clients.private import private_file
 from cluster.clients.tls import ContextAdapter, trusting
 from cluster.spec.problems import Failed
 
 NOT_FOUND, CONFLICT, SERVER_ERROR = 404, 409, 500
-
-_CONNECT_SECONDS, _ANSWER_SECONDS = 3, 10
 
 
 class KubernetesError(Failed):
@@ -25,9 +24,17 @@ class KubernetesError(Failed):
         """The server's own words."""
 
 
+class KubernetesIsLate(KubernetesError, Late):
+    """No server answered, and at least one missed its deadline."""
+
+
 class Kubernetes:
     def __init__(
-        self, kubeconfig: str, server: str | None = None, others: Sequence[str] = ()
+        self,
+        kubeconfig: str,
+        server: str | None = None,
+        others: Sequence[str] = (),
+        seconds: float | None = None,
     ) -> None:
         """`server` replaces the kubeconfig's, to ask one control plane in particular.
         `others` are tried in turn when it fails, and the one that answers is kept."""
@@ -39,14 +46,15 @@ class Kubernetes:
         identity = _decoded(user["client-certificate-data"]) + _decoded(user["client-key-data"])
         with private_file(identity) as file:
             context.load_cert_chain(file)
+        self._deadlines = http_deadlines(seconds or query_seconds())
         self._session = requests.Session()
         self._session.mount("https://", ContextAdapter(context))
 
     def check_ready(self) -> None:
-        self._request("GET", "/readyz")
+        again_if_late(lambda: self._request("GET", "/readyz"))
 
     def get(self, path: str, **params: str) -> Any:
-        return self._request("GET", path, params=params).json()
+        return again_if_late(lambda: self._request("GET", path, params=params)).json()
 
     def patch(self, path: str, changes: dict[str, Any]) -> None:
         headers = {"Content-Type": "application/merge-patch+json"}
@@ -91,15 +99,18 @@ class Kubernetes:
                 self.avoid(server)
         if answered := [error for error in errors if error.status]:
             raise answered[0]
-        raise KubernetesError("; ".join(map(str, errors)))
+        is_late = any(isinstance(error, Late) for error in errors)
+        raise (KubernetesIsLate if is_late else KubernetesError)("; ".join(map(str, errors)))
 
     def _ask(self, server: str, method: str, path: str, **options: Any) -> requests.Response:
         try:
             response = self._session.request(
-                method, server + path, timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS), **options
+                method, server + path, timeout=self._deadlines, **options
             )
         except requests.exceptions.SSLError:
             raise KubernetesError(f"{server} has no certificate of this cluster") from None
+        except requests.Timeout:
+            raise KubernetesIsLate(f"{server} does not answer") from None
         except requests.RequestException:
             raise KubernetesError(f"{server} does not answer") from None
         if not response.ok:

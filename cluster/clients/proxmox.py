@@ -8,12 +8,12 @@ import requests
 from proxmoxer import ProxmoxAPI, ResourceException
 from proxmoxer.backends.https import JsonSerializer
 
+from cluster.clients.deadlines import Late, again_if_late, http_deadlines, query_seconds
 from cluster.clients.tls import ContextAdapter
 from cluster.clients.waiting import NotYet, wait_for
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
 
-_TIMEOUT_SECONDS = 10
 _HTTPS_PORT = 443
 
 Timeout = float | tuple[float, float]
@@ -36,6 +36,10 @@ class Unreachable(Failed):
     """The API did not answer."""
 
 
+class ProxmoxIsLate(Unreachable, Late):
+    """The API missed its deadline."""
+
+
 class _WholeAnswer(JsonSerializer):  # type: ignore[misc]
     """proxmoxer drops what Proxmox puts beside `data`."""
 
@@ -45,7 +49,7 @@ class _WholeAnswer(JsonSerializer):  # type: ignore[misc]
 
 class Proxmox:
     def __init__(
-        self, url: str, token: Token, trust: ssl.SSLContext, seconds: Timeout = _TIMEOUT_SECONDS
+        self, url: str, token: Token, trust: ssl.SSLContext, seconds: Timeout | None = None
     ) -> None:
         self.url = url
         origin = urlsplit(url)
@@ -56,13 +60,21 @@ class Proxmox:
             user=user,
             token_name=token_name,
             token_value=token.secret,
-            timeout=seconds,
+            timeout=seconds or http_deadlines(query_seconds())[1],
         )
         # proxmoxer takes no TLS context of its own.
         self._api._store["session"].mount("https://", ContextAdapter(trust))
 
     def get(self, *path: str | int, **params: object) -> Any:
-        return self._call("get", path, params)
+        return again_if_late(lambda: self._call("get", path, params))
+
+    def answers(self) -> bool:
+        """Return whether the API answers at the first attempt, if only with an error."""
+        try:
+            self._call("get", ("version",), {})
+        except Failed as failure:
+            return not isinstance(failure, Unreachable)
+        return True
 
     def post(self, *path: str | int, **params: object) -> Any:
         return self._call("post", path, params)
@@ -123,5 +135,7 @@ class Proxmox:
             raise ProxmoxError(message, error.status_code) from None
         except requests.exceptions.SSLError:
             raise Untrusted(f"the certificate of {self.url} is not trusted.") from None
+        except requests.Timeout:
+            raise ProxmoxIsLate(f"{self.url} does not answer.") from None
         except requests.RequestException:
             raise Unreachable(f"{self.url} does not answer.") from None

@@ -6,16 +6,16 @@ import re
 import subprocess
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
 
+from cluster.clients.deadlines import Late, again_if_late, query_seconds
 from cluster.clients.private import private_file
 from cluster.clients.toolbox import find_tool
 from cluster.spec.problems import Failed
 from cluster.spec.versions import Version
 
-_QUERY_SECONDS = 5
 _WORK_SECONDS = 60
 _START_SECONDS = 1
 _STARTS = threading.Semaphore(12)
@@ -25,8 +25,8 @@ class TalosctlError(Failed):
     """talosctl failed. The message holds no configuration."""
 
 
-class MissedDeadline(TalosctlError):
-    """No answer came in time. The node, the network or this machine may only be slow."""
+class MissedDeadline(TalosctlError, Late):
+    """talosctl did not end in time."""
 
 
 class NoConfig(TalosctlError):
@@ -52,8 +52,8 @@ def talosctl(
     return result
 
 
-def ask(*arguments: str) -> str:
-    """With a short deadline, which a crowd of processes must not spend waiting for a core."""
+def ask(*arguments: str, seconds: float | None = None) -> str:
+    """Run a query. Only a few start at once, so none spends its deadline waiting for a core."""
     _STARTS.acquire()
     once = threading.Lock()
 
@@ -65,7 +65,7 @@ def ask(*arguments: str) -> str:
     timer = threading.Timer(_START_SECONDS, make_way)
     timer.start()
     try:
-        return talosctl(*arguments, seconds=_QUERY_SECONDS).stdout
+        return talosctl(*arguments, seconds=seconds or query_seconds()).stdout
     finally:
         timer.cancel()
         make_way()
@@ -146,6 +146,8 @@ class TalosNode:
 
     address: str
     talosconfig_file: str
+    seconds: float = field(default_factory=query_seconds)
+    """The deadline of one query."""
 
     def in_maintenance(self) -> bool:
         try:
@@ -198,7 +200,7 @@ class TalosNode:
         return objects_in(self.query("get", *selector, "--output", "json"))
 
     def query(self, *arguments: str) -> str:
-        return ask(*self.target(), *arguments)
+        return again_if_late(lambda: ask(*self.target(), *arguments, seconds=self.seconds))
 
     def target(self) -> tuple[str, ...]:
         address = self.address

@@ -6,11 +6,11 @@ from cluster.clients.kubernetes import Kubernetes, KubernetesError
 from cluster.state.stack_state import StackState
 
 
-def volumes_by_driver(state: StackState) -> dict[str, tuple[str, ...]] | None:
-    """Each by its claim, where it has one. None if Kubernetes does not say."""
+def volumes_by_driver(state: StackState, seconds: int) -> dict[str, tuple[str, ...]] | None:
+    """Name each volume by its claim, where it has one. Return None if Kubernetes is silent."""
     if not (state.authorities and state.stack.endpoint):
         return None
-    api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint))
+    api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint), seconds=seconds)
     try:
         volumes = api.get("/api/v1/persistentvolumes")["items"]
     except KubernetesError:

@@ -39,27 +39,33 @@ class Ask(Flag):
 
 
 def read_nodes(
-    records: Sequence[NodeRecord], dial: Dial, asked: Ask, away: Collection[str] = ()
+    records: Sequence[NodeRecord],
+    dial: Dial,
+    asked: Ask,
+    away: Collection[str] = (),
+    in_groups: bool = True,
 ) -> tuple[dict[str, LiveNode], dict[str, Silence]]:
     """Return the nodes that answered, and why each other one did not.
 
     To save processes, one control plane asks on behalf of a group. A single dead node fails its
-    whole group, whose nodes are then asked alone. So those that may be `away` join no group.
+    whole group, whose nodes are then asked alone. A node may miss two deadlines, its group's
+    included. One that Proxmox or Kubernetes shows as `away` joins no group, and may miss one.
     """
     steady = [each for each in records if each.name not in away and not each.former_addresses]
     relays = [each.known_addresses[0] for each in steady if each.role is Role.CONTROL_PLANE]
-    relayed = steady if relays else []
+    relayed = steady if relays and in_groups else []
     groups = [relayed[start : start + _GROUP] for start in range(0, len(relayed), _GROUP)]
     groups += ([each] for each in records if each not in relayed)
     with ThreadPoolExecutor(len(records) + len(groups) + 1) as pool:
 
         def read(group: Sequence[NodeRecord]) -> dict[str, Reading]:
+            again = group[0].name not in away
             if len(group) > 1:
                 try:
                     return _ask(dial(relays[0]), {e.known_addresses[0]: e for e in group}, asked)
-                except TalosctlError:
-                    pass
-            alone = pool.map(lambda each: read_node(each, dial, asked), group)
+                except TalosctlError as error:
+                    again = not isinstance(error, MissedDeadline)
+            alone = pool.map(lambda each: read_node(each, dial, asked, again), group)
             return {each.name: reading for each, reading in zip(group, alone, strict=True)}
 
         found = {name: each for part in pool.map(read, groups) for name, each in part.items()}
@@ -69,21 +75,27 @@ def read_nodes(
     )
 
 
-def read_node(record: NodeRecord, dial: Dial, asked: Ask) -> Reading:
-    """Ask one node directly, at each address that it may have."""
+def read_node(record: NodeRecord, dial: Dial, asked: Ask, again: bool = True) -> Reading:
+    """Ask one node at each address that it may have, and `again` after a missed deadline."""
     silences = []
     for address in record.known_addresses:
-        try:
-            reading = _ask(dial(address), {address: record}, asked)[record.name]
-        except TalosctlError as error:
-            reading = Silence(cause_of(error), address)
+        reading = read_at(address, record, dial, asked)
         if isinstance(reading, LiveNode):
             return reading
         silences.append(reading)
-    return silences[0]
+    late = next((each for each in silences if each.cause is Cause.MISSED_DEADLINE), None)
+    return read_at(late.address, record, dial, asked) if late and again else silences[0]
 
 
-def cause_of(error: TalosctlError) -> Cause:
+def read_at(address: str, record: NodeRecord, dial: Dial, asked: Ask = Ask.CONFIG) -> Reading:
+    """Ask once whether the node is at this address, and what it runs."""
+    try:
+        return _ask(dial(address), {address: record}, asked)[record.name]
+    except TalosctlError as error:
+        return Silence(_cause_of(error), address)
+
+
+def _cause_of(error: TalosctlError) -> Cause:
     if isinstance(error, MissedDeadline):
         return Cause.MISSED_DEADLINE
     if isinstance(error, NoConfig):

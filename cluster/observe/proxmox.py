@@ -5,6 +5,7 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from cluster.clients.deadlines import http_deadlines
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
 from cluster.clients.tls import trusting
 from cluster.plan.observed import Guest, Host, Site, Storage
@@ -15,13 +16,11 @@ from cluster.spec.tokens import PROXMOX_TOKEN, Token
 GIB = 1 << 30
 
 _UNAUTHORIZED, _FORBIDDEN = 401, 403
-# To connect, and to answer. Proxmox holds every 401 back for three seconds.
-_ROLL_CALL_SECONDS = (3, 8)
 
 
 def connect(spec: Spec, token: Token, url: str | None = None) -> Proxmox:
     """To `url`, or else to the first of the config's that answers."""
-    return Proxmox(url or _answering_url(spec, token), token, _trust(spec))
+    return Proxmox(url or _answering_url(spec, token), token, _trust(spec), _deadlines(spec)[1])
 
 
 def _answering_url(spec: Spec, token: Token) -> str:
@@ -30,17 +29,19 @@ def _answering_url(spec: Spec, token: Token) -> str:
         return urls[0]
 
     def answers(url: str) -> bool:
-        try:
-            Proxmox(url, token, _trust(spec), _ROLL_CALL_SECONDS).get("version")
-        except Failed as failure:
-            return not isinstance(failure, Unreachable)
-        return True
+        return Proxmox(url, token, _trust(spec), _deadlines(spec)).answers()
 
-    with ThreadPoolExecutor(len(urls)) as pool:
-        for url, answered in zip(urls, pool.map(answers, urls), strict=True):
-            if answered:
-                return url
+    # A second round is only for when all are silent, so that one dead host costs one deadline.
+    for _ in range(2):
+        with ThreadPoolExecutor(len(urls)) as pool:
+            for url, answered in zip(urls, pool.map(answers, urls), strict=True):
+                if answered:
+                    return url
     raise Unreachable(f"none of {', '.join(urls)} answers.")
+
+
+def _deadlines(spec: Spec) -> tuple[float, float]:
+    return http_deadlines(spec.config.timeouts.query)
 
 
 def _trust(spec: Spec) -> ssl.SSLContext:
@@ -79,7 +80,7 @@ def check_plugin_trust(spec: Spec, token: Token, url: str) -> None:
     if spec.proxmox_ca is None:
         return
     try:
-        Proxmox(url, token, trusting()).get("version")
+        Proxmox(url, token, trusting(), _deadlines(spec)[1]).get("version")
     except Untrusted:
         raise Refused(
             spec.config_source.problem(

@@ -146,8 +146,9 @@ class LiveCluster:
         chosen = list(self.nodes.values() if nodes is None else nodes)
         # A group saves processes, and costs a second deadline if one of its nodes is dead.
         ready = self._ready_nodes() if len(chosen) > _FEW_NODES else ()
-        away = [node.name for node in chosen if node.name not in ready]
-        live, silent = read_nodes([node.record for node in chosen], self.dial_talos, asked, away)
+        away = [node.name for node in chosen if ready and node.name not in ready]
+        records = [node.record for node in chosen]
+        live, silent = read_nodes(records, self.dial_talos, asked, away, in_groups=bool(ready))
         return Observed(self.state.stack, surveyed, live, silent=silent)
 
     def _ready_nodes(self) -> set[str]:
@@ -221,7 +222,7 @@ def live_cluster(
     has_cluster = state.stack.api_answered or Observed(state.stack).built
     if record is None or authorities is None or not has_cluster:
         raise Refused(NO_CLUSTER)
-    kubeconfig = talosconfig = ""
+    kubeconfig, talosconfig, seconds = "", "", spec.config.timeouts.query
     with contextlib.ExitStack() as files:
 
         def renew_credentials(signers: Authorities) -> None:
@@ -237,8 +238,10 @@ def live_cluster(
             state,
             record,
             connect_proxmox=lambda: connect(spec, token),
-            dial_talos=lambda address: Machine(address, talosconfig),
-            dial_kubernetes=lambda first=None, *others: Kubernetes(kubeconfig, first, others),
+            dial_talos=lambda address: Machine(address, talosconfig, seconds),
+            dial_kubernetes=lambda first=None, *others: Kubernetes(
+                kubeconfig, first, others, seconds
+            ),
             register_schematic=lambda schematic: factory.register_schematic(
                 spec.config.talos.factory, schematic, spec.trusted_roots
             ),

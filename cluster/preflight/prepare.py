@@ -83,6 +83,7 @@ def with_environment(settings: Mapping[str, str | None]) -> dict[str, str | None
 
 
 def observe(spec: Spec, token: Token, state: StackState) -> Observed:
+    seconds = spec.config.timeouts.query
     with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as beside:
         try:
             proxmox = connect(spec, token)
@@ -90,18 +91,20 @@ def observe(spec: Spec, token: Token, state: StackState) -> Observed:
             observed = Observed(state.stack, listed)
             vms = {name: observed.own_vm(name) for name in observed.built}
             away = [name for name, vm in vms.items() if not (vm and vm.status == "running")]
-            asking = beside.submit(ask_nodes, state, away)
+            asking = beside.submit(ask_nodes, state, away, seconds)
             probing = beside.submit(_taken, addresses_to_take(spec, observed))
             detailed = with_details(proxmox, spec, observed, beside)
         except (ProxmoxError, Unreachable, Untrusted) as failure:
             raise explain(spec, failure) from None
-        volumes = volumes_by_driver(state) if departing_drivers(spec, state.stack) else None
+        volumes = (
+            volumes_by_driver(state, seconds) if departing_drivers(spec, state.stack) else None
+        )
         (nodes, silent), rebuilding = asking.result(), REBUILD_VARIABLE in os.environ
         return Observed(state.stack, detailed, nodes, probing.result(), volumes, rebuilding, silent)
 
 
 def ask_nodes(
-    state: StackState, away: Collection[str] = ()
+    state: StackState, away: Collection[str], seconds: int
 ) -> tuple[dict[str, LiveNode], dict[str, Silence]]:
     """Read the installed nodes, with credentials that are made from the stack's secrets."""
     records = [node.record for node in state.stack.nodes.values() if node.installed]
@@ -116,7 +119,7 @@ def ask_nodes(
             )
         )
     with private_file(state.authorities.talosconfig()) as talosconfig:
-        return read_nodes(records, lambda address: Machine(address, talosconfig), Ask.ALL, away)
+        return read_nodes(records, lambda at: Machine(at, talosconfig, seconds), Ask.ALL, away)
 
 
 def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:

@@ -208,6 +208,9 @@ class Timeouts(Model):
     )
     drain: fields.Seconds = Field(600, description="For a node's pods to leave it.")
     upgrade: fields.Seconds = Field(1200, description="For a node to upgrade and come back.")
+    query: fields.Seconds = Field(
+        5, description="For one answer from a node. Kubernetes and Proxmox get at least 10 s."
+    )
 
 
 class Config(Model):

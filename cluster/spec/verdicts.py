@@ -121,7 +121,7 @@ _CONFIG = (
     ("addons.haproxy.", "enabled default_class config", APPLIES, ""),
     ("addons.haproxy.", "address ingress_class namespaces arguments version", APPLIES, _NEW_BUNDLE),
     ("addons.haproxy.", f"bgp {_BGP}", APPLIES, _NEW_BUNDLE),
-    ("timeouts.", "boot bootstrap ready health settle bridge drain upgrade", APPLIES, ""),
+    ("timeouts.", "boot bootstrap ready health settle bridge drain upgrade query", APPLIES, ""),
 )
 
 _VERSIONS = (

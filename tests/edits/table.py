@@ -17,6 +17,7 @@ DEADLINES_OF_AN_UPGRADE = {
     "timeouts.drain": "worker-1 to drain",
     "timeouts.upgrade": "worker-1 to come back",
 }
+DEADLINES_OF_A_QUERY = {"timeouts.query": ("talosctl", "Kubernetes", "Proxmox")}
 
 # `cni` chooses between these two, so the one edit that there is must be refused.
 ALWAYS_ON = {"addons.cilium.enabled": "cilium", "addons.calico.enabled": "calico"}

@@ -7,7 +7,13 @@ from cluster.spec.verdicts import CONFIG_VERDICTS, VERSIONS_VERDICTS, Needs
 from tests.components.recording import declare
 from tests.edits.overlaid import OVERLAID
 from tests.edits.playing import make_edits, project_of
-from tests.edits.table import ALWAYS_ON, DEADLINES_OF_A_RUN, DEADLINES_OF_AN_UPGRADE, ROUNDS
+from tests.edits.table import (
+    ALWAYS_ON,
+    DEADLINES_OF_A_QUERY,
+    DEADLINES_OF_A_RUN,
+    DEADLINES_OF_AN_UPGRADE,
+    ROUNDS,
+)
 
 ADD_ONS = Addons().by_chart()
 
@@ -28,7 +34,7 @@ ROWS = [(key, row) for round_ in ROUNDS for row in round_.rows for key in row.ke
 
 def test_every_key_that_applies_or_waits_for_a_restart_has_a_row():
     as_promised = {key for key, row in ROWS if row.waits == (VERDICTS[key].needs is Needs.RESTART)}
-    off_site = {*DEADLINES_OF_A_RUN, *DEADLINES_OF_AN_UPGRADE, *ALWAYS_ON}
+    off_site = {*DEADLINES_OF_A_QUERY, *DEADLINES_OF_A_RUN, *DEADLINES_OF_AN_UPGRADE, *ALWAYS_ON}
     assert as_promised | off_site == VERDICTS.keys(), "Give it a row in tests/edits."
 
 

@@ -90,4 +90,4 @@ def test_a_newer_format_is_refused():
 
 def test_installed_nodes_are_never_planned_blind_for_want_of_the_passphrase():
     with pytest.raises(Refused, match="export PULUMI_CONFIG_PASSPHRASE"):
-        ask_nodes(state_saying(stack_of(FORMAT_1)))
+        ask_nodes(state_saying(stack_of(FORMAT_1)), (), 5)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cluster.clients.deadlines import QUERY_VARIABLE
 from cluster.clients.stack import (
     FINGERPRINT_VARIABLE,
     REBUILD_VARIABLE,
@@ -129,6 +130,7 @@ def _environment(spec: Spec) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="talos-proxmox-") as folder:
         variables = {REFUSAL_VARIABLE: str(Path(folder, "refused"))}
         variables[FINGERPRINT_VARIABLE] = fingerprint(spec)
+        variables[QUERY_VARIABLE] = str(spec.config.timeouts.query)
         # Older versions take --event-log only with this.
         variables["PULUMI_DEBUG_COMMANDS"] = "true"
         if private := (spec.proxmox_ca or "") + spec.trusted_roots:
