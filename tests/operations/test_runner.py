@@ -1,5 +1,7 @@
 """What the runner does for every recipe: the lock, the second look, and chains of recipes."""
 
+import re
+
 import pytest
 
 from cluster.operations.procedure import Action, Procedure
@@ -9,7 +11,7 @@ from cluster.operations.recipes.restart import plan_restart
 from cluster.spec.problems import Refused
 from tests.operations import test_repair_decisions
 from tests.operations.test_repair_decisions import kill, refused, remove, run, take_out
-from tests.support import TOKENS
+from tests.support import ROOT, TOKENS
 
 mortal = test_repair_decisions.build
 
@@ -98,3 +100,18 @@ def test_several_recipes_run_under_one_lock(world):
         assert "just apply" in holder(world)
     assert (world.events("delete-vm"), world.events("reboot")) == (["worker-1"], ["worker-2"])
     assert holder(world) is None
+
+
+def test_the_recipe_in_the_manual_works(world):
+    page = (ROOT / "docs/architecture.md").read_text()
+    example = {}
+    exec(re.search(r"(?s)## Writing a recipe.*?```python\n(.*?)```", page)[1], example)
+    world.nodes["worker-2"].powered = False
+    cluster = world.cluster()
+
+    def start():
+        return run(lambda: example["plan_start"](cluster, ["worker-1", "worker-2"]))
+
+    assert start() == "Start worker-2: - start VM 112 - wait until it is healthy Done."
+    assert start() == "Nothing to do."
+    assert world.log == [("start", "worker-2")]
