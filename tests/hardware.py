@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from cluster.render.vm import vm_arguments
 from tests.support import after_building
 
 
@@ -46,4 +47,6 @@ def running_as_planned(plan, **changes):
     for node in plan.nodes:
         guest = observed.site.guests[node.record.vmid]
         observed.site.guests[node.record.vmid] = replace(guest, options=proxmox_options(plan, node))
+        known = observed.stack.nodes[node.name]
+        observed.stack.nodes[node.name] = replace(known, vm_arguments=vm_arguments(plan, node))
     return replace(observed, **changes)

@@ -21,7 +21,14 @@ class Change:
     option: str | None = None
     """Proxmox's name for it, if it is an option of the node's VM."""
     staged: bool = False
-    """The wanted value is written already, and the node's next restart brings it into force."""
+    """A new value is written already, and the node's next restart brings it into force."""
+    by_hand: bool = False
+    """It comes from a change in Proxmox, and not from an edit of the config."""
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether `up` refuses to run. A disk or a VM that was moved or grown is left as it is."""
+        return self.needs.is_refused and not self.by_hand
 
 
 def as_text(value: object) -> str | None:

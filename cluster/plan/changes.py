@@ -6,7 +6,8 @@ A machine config or a chart's values are compared only where an edit needs more 
 from collections.abc import Iterator
 
 from cluster.plan.change import Change, as_text
-from cluster.plan.hardware import disk_changes, option_changes
+from cluster.plan.disks import disk_changes, storages
+from cluster.plan.hardware import option_changes
 from cluster.plan.images import installed_schematic
 from cluster.plan.observed import Observed, Stack, StackNode
 from cluster.plan.overlay import find
@@ -66,16 +67,16 @@ def changes(spec: Spec, observed: Observed) -> list[Change]:
     ]
     found += _chart_changes(spec, stack)
     for name in sorted(members.keys() | observed.built.keys()):
-        member, known = members.get(name), observed.built.get(name)
+        member, known, guest = members.get(name), observed.built.get(name), observed.own_vm(name)
         if member and known:
             found += _record_changes(spec, member, known, observed)
-            found += disk_changes(member, known)
+            found += disk_changes(member, known, guest)
         elif known:
             found.append(Change(name, NODE, name, None, Needs.REMOVE))
         else:
             found.append(Change(name, NODE, None, name, Needs.UP, members[name].path))
         if known:
-            found += option_changes(name, member, observed.own_vm(name))
+            found += option_changes(member, known, guest) if guest else ()
             found += _boot_changes(member, known.record, observed)
     return [*found, *_software_changes(spec, observed)]
 
@@ -144,7 +145,8 @@ def _record_changes(
 ) -> Iterator[Change]:
     """Compare what a node was built with, and keeps for as long as its VM lasts."""
     built, proxmox = known.record, spec.config.proxmox
-    host = (observed.own_vm(member.name) or built).host
+    guest = observed.own_vm(member.name)
+    host = (guest or built).host
     wanted = wanted_node(spec, member, host, spec.versions.talos, observed)
     fields: list[tuple[str, str | KeyPath, Needs]] = [
         ("role", "role", Needs.REMOVE),
@@ -164,15 +166,17 @@ def _record_changes(
         fields.append(("vmid", "vmid", Needs.REPLACE))
     if proxmox.cidata_storage is not None:
         fields.append(("cidata_storage", ("proxmox", "cidata_storage"), Needs.MOVE))
+    if member.settings.host is not None:
+        fields.append(("host", "host", Needs.MOVE))
+        wanted = wanted.model_copy(update={"host": member.settings.host})
+    in_proxmox = {"host": host} | storages(guest)
     for field, where, needs in fields:
-        old, new = as_text(getattr(built, field)), as_text(getattr(wanted, field))
-        if old != new and isinstance(where, str):
-            yield Change(member.name, where, old, new, needs, member.where(where))
-        elif old != new and isinstance(where, tuple):
-            yield Change(member.name, key_name(where), old, new, needs, where)
-    if member.settings.host not in (None, built.host, host):
-        path = member.where("host")
-        yield Change(member.name, "host", host, member.settings.host, Needs.MOVE, path)
+        recorded, new = as_text(getattr(built, field)), as_text(getattr(wanted, field))
+        old = in_proxmox.get(field) or recorded
+        if old != new:
+            path = member.where(where) if isinstance(where, str) else where
+            key = where if isinstance(where, str) else key_name(where)
+            yield Change(member.name, key, old, new, needs, path, by_hand=recorded == new)
 
 
 def _boot_changes(member: Member | None, built: NodeRecord, observed: Observed) -> Iterator[Change]:

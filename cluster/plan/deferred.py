@@ -74,6 +74,8 @@ def _obstacle(node: StackNode, guest: Guest, quorate: bool) -> str | None:
         return f"the VM is {guest.status}"
     if guest.host != node.vm_host:
         return f"the VM has moved to {guest.host}, which `just up` records"
+    if (name := guest.options.get("name", node.record.name)) != node.record.name:
+        return f"the VM is named {name} in Proxmox, so it may be another's"
     if guest.lock:
         return f"the VM is locked ({guest.lock})"
     return None if quorate else "Proxmox has no quorum"

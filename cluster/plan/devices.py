@@ -1,39 +1,14 @@
-"""Data disks, PCI devices and MTUs: what they need of a host."""
+"""What PCI devices and MTUs need of a host."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from cluster.plan.model import NodePlan
-from cluster.plan.observed import Observed, Site, StackNode
-from cluster.plan.records import DataDiskRecord
+from cluster.plan.observed import Observed, Site
 from cluster.spec.config import STORAGE_LINK
 from cluster.spec.load import Spec
-from cluster.spec.members import Member
 from cluster.spec.problems import Problem
 from cluster.spec.source import KeyPath
-
-# CSI takes scsi1 to scsi29, and no slot of this bus.
-_DATA_SLOTS = tuple(f"virtio{index}" for index in range(16))
-
-
-def data_disk_records(member: Member, built: StackNode | None) -> dict[str, DataDiskRecord] | None:
-    """A disk that exists keeps its slot, whatever comes before it in the file."""
-    made = made_disks(built) if built else {}
-    free = (slot for slot in _DATA_SLOTS if slot not in {disk.slot for disk in made.values()})
-    new = {
-        name: DataDiskRecord(slot=slot, storage=disk.storage or member.storage)
-        for (name, disk), slot in zip(
-            sorted(each for each in member.settings.data_disks.items() if each[0] not in made),
-            free,
-            strict=False,
-        )
-    }
-    return dict(sorted((made | new).items())) or None
-
-
-def made_disks(built: StackNode) -> dict[str, DataDiskRecord]:
-    records = built.record.data_disks or {}
-    return {name: disk for name, disk in records.items() if name in built.data_disks_gib}
 
 
 def check_devices(spec: Spec, nodes: Sequence[NodePlan], observed: Observed) -> Iterator[Problem]:

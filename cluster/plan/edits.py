@@ -33,6 +33,13 @@ def node_refusal(spec: Spec, member: Member, change: Change) -> Problem:
     elif key == "disk":
         message = f"the disk of {name} cannot shrink {from_to(change)}."
         remedy = f"Give it {change.running} or more, or rebuild it with {rebuild}."
+    elif key.startswith("data_disks.") and change.running is None:
+        disk = change.path[-1]
+        message = f"the disk `{disk}` of {name} was detached, or has lost its serial number."
+        remedy = (
+            f"Attach it in Proxmox as a VirtIO disk with `serial={disk}`. For an empty one in its "
+            f"place, remove the VM's unused disks, or run {rebuild}."
+        )
     elif key.startswith("data_disks."):
         verb = "move" if change.needs is Needs.MOVE else "shrink"
         fault = f"{verb} {from_to(change)}" if change.wanted else "be removed or renamed"

@@ -1,74 +1,178 @@
-"""How a VM's options and disks differ from the config."""
+"""The options that we give a VM, and how they differ from what Proxmox has."""
 
-import re
 from collections.abc import Iterator
+from typing import Any
 
 from cluster.plan.change import Change
-from cluster.plan.devices import made_disks
 from cluster.plan.observed import Guest, StackNode
+from cluster.spec.config import Node
+from cluster.spec.freeform import at, merged
 from cluster.spec.members import Member
 from cluster.spec.verdicts import Needs
 
-_KEYS = {
+Arguments = dict[str, Any]
+Options = dict[str, str | None]
+"""Values by Proxmox's names for them. None stands for an option that is unset."""
+
+BOOT_DISK, CLOUD_INIT_DRIVE = "scsi0", "ide2"
+
+_CONFIG_KEYS = {
     "cores": "cores",
     "memory": "memory",
     "balloon": "memory_floor",
+    "cpuunits": "cpu_units",
     "scsihw": "scsi_controller",
     "rng0": "rng",
+    "startup": "start_order",
 }
+_PLAIN_ARGUMENTS = {
+    "cores": "cpu.cores",
+    "cpuunits": "cpu.units",
+    "cpu": "cpu.type",
+    "memory": "memory.dedicated",
+    "scsihw": "scsi_hardware",
+    "bios": "bios",
+    "machine": "machine",
+    "ostype": "operating_system.type",
+}
+_TAKEN_AT_ONCE = ("cpuunits", "startup", "onboot", "ipconfig0", "hotplug")
+# What Proxmox assumes for an option that is unset, and the property that needs no name.
+_UNSET = {"cores": "1", "sockets": "1", "balloon": "0", "onboot": "0", "cpuunits": "100"}
+_UNNAMED = {
+    "memory": "current",
+    "cpu": "cputype",
+    "machine": "type",
+    "agent": "enabled",
+    "rng0": "source",
+    "startup": "order",
+}
+_PCI_DEFAULTS = {"pcie": "0", "rombar": "1", "mdev": ""}
 
 
-def option_changes(name: str, member: Member | None, guest: Guest | None) -> Iterator[Change]:
-    """Yield the options that a running VM takes only by a power cycle."""
-    if guest is None or guest.status != "running":
-        return
-    wanted = _wanted(member, guest) if member and guest.options else {}
-    for option in dict.fromkeys([*guest.pending, *wanted]):
-        value, is_current = wanted.get(option, (guest.upcoming.get(option), False))
-        if not is_current or (option in guest.pending and option.startswith("hostpci")):
-            key = "pci" if option.startswith("hostpci") else _KEYS.get(option, f"vm.{option}")
-            running, staged = guest.options.get(option), option in guest.pending
-            yield Change(name, key, running, value, Needs.RESTART, option=option, staged=staged)
-
-
-def _wanted(member: Member, guest: Guest) -> dict[str, tuple[str | None, bool]]:
-    """Return each option's wanted value, and whether the VM runs with it."""
-    settings, options = member.settings, guest.options
-    floor, controller = settings.memory_floor_mib, settings.scsi_controller
-    wanted: dict[str, tuple[str | None, bool]] = {
-        "cores": (str(settings.cores), options.get("cores") == str(settings.cores)),
-        "memory": (str(settings.memory_mib), options.get("memory") == str(settings.memory_mib)),
-        "balloon": (str(floor or 0), (options.get("balloon", "0") == "0") == (floor is None)),
-        "scsihw": (controller, options.get("scsihw", controller) == controller),
-        "rng0": ("/dev/urandom" if settings.rng else None, ("rng0" in options) == settings.rng),
+def hardware_arguments(settings: Node) -> Arguments:
+    """Return the Proxmox provider's arguments for the hardware, less the raw `vm` ones."""
+    devices = [
+        {"device": f"hostpci{index}", **device.model_dump()}
+        for index, device in enumerate(settings.pci)
+    ]
+    return {
+        "machine": "q35",
+        "bios": "ovmf",
+        "operating_system": {"type": "l26"},
+        "cpu": {"type": "host", "cores": settings.cores, "units": settings.cpu_units},
+        "memory": {"dedicated": settings.memory_mib, "floating": settings.memory_floor_mib},
+        "scsi_hardware": settings.scsi_controller,
+        "serial_devices": [{"device": "socket"}],
+        "hostpcis": devices or None,
+        "rngs": [{"source": "/dev/urandom"}] if settings.rng else None,
+        "startup": None if settings.start_order is None else {"order": settings.start_order},
     }
-    mappings = {f"hostpci{index}": device.mapping for index, device in enumerate(settings.pci)}
-    for slot in sorted(mappings.keys() | {key for key in options if key.startswith("hostpci")}):
-        found = re.search(r"mapping=([^,]+)", options.get(slot, ""))
-        wanted[slot] = mappings.get(slot), (found and found[1]) == mappings.get(slot)
-    return wanted
 
 
-def disk_changes(member: Member, built: StackNode) -> Iterator[Change]:
-    def resized(key: str, path: tuple[str | int, ...], old: int, new: int) -> Iterator[Change]:
-        if old != new:
-            needs = Needs.UP if new > old else Needs.REPLACE
-            yield Change(member.name, key, f"{old}GiB", f"{new}GiB", needs, path)
+def option_changes(member: Member | None, known: StackNode, guest: Guest) -> Iterator[Change]:
+    """Yield the options that differ from the config's, and any others that Proxmox has pending.
 
-    if built.disk_gib:
-        yield from resized("disk", member.where("disk"), built.disk_gib, member.settings.disk_gib)
-    made, disks = made_disks(built), member.settings.data_disks
-    for name in sorted(made.keys() | disks.keys()):
-        key, path = f"data_disks.{name}", (*member.where("data_disks"), name)
-        if name not in made:
-            yield Change(member.name, key, None, f"{disks[name].size_gib}GiB", Needs.UP, path)
-        elif name not in disks:
-            size = f"{built.data_disks_gib[name]}GiB"
-            yield Change(member.name, key, size, None, Needs.REPLACE, path)
-        else:
-            yield from resized(
-                f"{key}.size", path, built.data_disks_gib[name], disks[name].size_gib
-            )
-            old, new = made[name].storage, disks[name].storage
-            if new not in (None, old):
-                yield Change(member.name, f"{key}.storage", old, new, Needs.MOVE, path)
+    The state only tells an edit of the config, which the provider writes, from a hand edit."""
+    if guest.status != "running":
+        return
+    wanted, declared, upcoming = Options(), Options(), guest.upcoming
+    if member and guest.options:
+        settings, kept = member.settings, _kept_options(member, known, guest)
+        wanted = _options_of(merged(hardware_arguments(settings), settings.vm)) | kept
+        declared = (_options_of(known.vm_arguments) if known.vm_arguments else {}) | kept
+        wanted |= {key: None for key in declared if _is_pci(key) and key not in wanted}
+    for option in dict.fromkeys([*guest.pending, *wanted]):
+        running, value = guest.options.get(option), upcoming.get(option)
+        needs, by_hand = Needs.RESTART, False
+        if option in wanted and not _meets(option, value, wanted[option]):
+            value = _amended(option, value, wanted[option])
+            by_hand = option in declared and declared[option] == wanted[option]
+            if _meets(option, running, wanted[option]) or _is_live(option, running, value):
+                needs = Needs.UP
+        elif option not in guest.pending:
+            continue
+        key = "pci" if _is_pci(option) else _CONFIG_KEYS.get(option, f"vm.{option}")
+        staged = needs is Needs.RESTART and option in guest.pending
+        yield Change(known.record.name, key, running, value, needs, (), option, staged, by_hand)
+
+
+def _options_of(arguments: Arguments) -> Options:
+    """Translate the provider's arguments, as far as we give them to every VM ourselves."""
+    given = {option: at(arguments, key) for option, key in _PLAIN_ARGUMENTS.items()}
+    options: dict[str, object] = {option: value for option, value in given.items() if value}
+    options |= {
+        "sockets": at(arguments, "cpu.sockets") or 1,
+        "vcpus": at(arguments, "cpu.hotplugged") or None,
+        "balloon": at(arguments, "memory.floating") or 0,
+        "onboot": int(arguments.get("on_boot") is not False),
+        "agent": "enabled=1",
+        "rng0": "source=/dev/urandom" if arguments.get("rngs") else None,
+    }
+    if arguments.get("serial_devices"):
+        options["serial0"] = "socket"
+    if isinstance(order := at(arguments, "startup.order"), int) and order >= 0:
+        options["startup"] = f"order={order}"
+    for device in arguments.get("hostpcis") or ():
+        flags = ",".join(f"{key}={int(bool(device.get(key)))}" for key in ("pcie", "rombar"))
+        mapping, mdev = device.get("mapping"), device.get("mdev") or ""
+        options[device["device"]] = f"mapping={mapping},{flags},mdev={mdev}"
+    return {option: None if value is None else str(value) for option, value in options.items()}
+
+
+def _kept_options(member: Member, known: StackNode, guest: Guest) -> Options:
+    """Return the options that no key sets, and of which a node needs only a part."""
+    upcoming, options = guest.upcoming, Options()
+    if "boot" in upcoming:
+        order = properties(upcoming["boot"]).get("order", "").split(";")
+        options["boot"] = f"order={';'.join(filter(None, dict.fromkeys([BOOT_DISK, *order])))}"
+    # The CSI plugin attaches its volumes to a running VM.
+    features = upcoming.get("hotplug", "1").split(",")
+    if not {"1", "disk"} & set(features):
+        options["hotplug"] = ",".join(["disk", *(each for each in features if each != "0")])
+    for drive in at(known.vm_arguments, "initialization.ip_configs") or ():
+        # A new address is the provider's to write, together with the machine config's.
+        address = str(at(drive, "ipv4.address"))
+        if address.partition("/")[0] in ("dhcp", str(member.settings.ip)):
+            options["ipconfig0"] = f"ip={address}"
+    return options
+
+
+def properties(value: str | None, unnamed: str = "") -> dict[str, str]:
+    """Split a value like `host,flags=+aes`. A property without a name gets the name `unnamed`."""
+    parts = (part.partition("=") for part in value.split(",")) if value else ()
+    return dict((first, rest) if equals else (unnamed, first) for first, equals, rest in parts)
+
+
+def _meets(option: str, value: str | None, wanted: str | None) -> bool:
+    """Return whether the value has what we want. Whatever else was set in it does not count."""
+    value = value or _UNSET.get(option)
+    if value is None or wanted is None or option == "hotplug":
+        return value == wanted
+    has, wants = (properties(each, _UNNAMED.get(option, "")) for each in (value, wanted))
+    # Only a root login may touch a host's own device, so that one is left as it is.
+    if option == "serial0" or (_is_pci(option) and "mapping" not in has):
+        return True
+    # A pinned version, like pc-q35-9.0, is the same machine.
+    if wants.get("type") == "q35" and "q35" in has.get("type", ""):
+        has["type"] = "q35"
+    return wants.items() <= (_PCI_DEFAULTS | has).items()
+
+
+def _amended(option: str, value: str | None, wanted: str | None) -> str | None:
+    """Return the value with what we want, and with whatever else was set in it."""
+    unnamed = _UNNAMED.get(option, "")
+    has, wants = properties(value, unnamed), properties(wanted, unnamed)
+    if wanted is None or (has.keys() <= wants.keys() and not _is_pci(option)):
+        return wanted
+    return ",".join(f"{key}={text}" for key, text in (has | wants).items() if text)
+
+
+def _is_live(option: str, running: str | None, wanted: str | None) -> bool:
+    """Return whether a running VM takes the new value at once."""
+    if option == "balloon":
+        return "0" not in (running or "0", wanted)
+    return option in _TAKEN_AT_ONCE
+
+
+def _is_pci(option: str) -> bool:
+    return option.startswith("hostpci")

@@ -41,6 +41,8 @@ class NodePlan:
     """The node whose VM must be made first, to spare their storage's lock."""
     vm_options: dict[str, str | None] | None = None
     """What to write to its VM through the API, if that was ever needed. None deletes an option."""
+    lacks_disks: bool = False
+    """Proxmox has less of its disks than the state says, so they must be made or grown again."""
     sticky_arguments: frozenset[str] = frozenset()
     """The arguments of its VM that were set, and that the provider keeps when they are dropped."""
 

@@ -34,6 +34,8 @@ class StackNode:
     """The arguments of its VM that were set, and that the provider keeps when they are dropped."""
     has_vm_options: bool = False
     """Whether the state has its VmOptions resource."""
+    vm_arguments: dict[str, Any] = field(default_factory=dict)
+    """The arguments that the provider was last given for its VM, with their Python names."""
 
 
 @dataclass(frozen=True)

@@ -14,19 +14,20 @@ from cluster.plan.deferred import (
     may_bootstrap,
     may_bootstrap_again,
 )
-from cluster.plan.devices import check_devices, data_disk_records
+from cluster.plan.devices import check_devices
+from cluster.plan.disks import data_disk_records, storages
 from cluster.plan.downloads import Downloads
 from cluster.plan.host_loss import check_spread
 from cluster.plan.host_requirements import check_fit
 from cluster.plan.images import Flavor, installed_schematic
 from cluster.plan.model import ClusterPlan, NodePlan
-from cluster.plan.observed import Observed, StackNode
+from cluster.plan.observed import Guest, Observed, StackNode
 from cluster.plan.pending import check_pins, pending_restarts
 from cluster.plan.placement import in_turns, place
 from cluster.plan.records import NodeRecord
 from cluster.plan.sdn import plan_overlay
 from cluster.plan.software import first_system, running_software
-from cluster.plan.vm_options import check_pools, with_vm_options
+from cluster.plan.vm_options import check_hand_edits, check_pools, with_vm_options
 from cluster.plan.wanted import endpoint_of, wanted_cluster, wanted_node
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
@@ -63,7 +64,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     for member in members:
         name, known = member.name, built.get(member.name)
         wanted = wanted_node(spec, member, hosts[name], running.talos, observed)
-        refused = [change for change in found if change.node == name and change.needs.is_refused]
+        refused = [change for change in found if change.node == name and change.is_refused]
         refusals = [edits.node_refusal(spec, member, change) for change in refused]
         awaits_rebuild = observed.rebuilding and bool(refusals)
         problems += (replace(problem, warning=awaits_rebuild) for problem in refusals)
@@ -72,7 +73,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
             awaits_rebuild or running.kubernetes_is_mixed or deferred.holds_settings(name)
         )
         if known:
-            node_record = _kept_record(member, known, wanted)
+            node_record = _kept_record(member, known, wanted, observed.own_vm(name))
             # The cloud-init drive and the config both hold the address, and move together.
             address = (node_record if hold_settings or hold_vm else wanted).address
             if live := observed.nodes.get(name):
@@ -80,7 +81,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         else:
             node_record = images.assign(wanted)
         if not hold_vm:
-            data_disks = data_disk_records(member, known)
+            data_disks = data_disk_records(member, known, observed.own_vm(name))
             node_record = node_record.model_copy(update={"data_disks": data_disks})
         image = spec.image_for(member)
         if not (node_record.image_file and image.installer):
@@ -120,8 +121,9 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     problems += links.check_routing_rules(spec, nodes)
     sdn, sdn_problems = plan_overlay(spec, record, nodes, observed)
     problems += sdn_problems
-    nodes = tuple(with_vm_options(node, sdn, observed) for node in nodes)
+    nodes = tuple(with_vm_options(node, sdn, observed, found) for node in nodes)
     problems += check_pools(nodes)
+    problems += check_hand_edits(nodes, found)
     problems += deferred.warnings()
     problems += pending_restarts(nodes, found)
     bootstrap_node = _bootstrap_node(nodes, observed)
@@ -145,10 +147,14 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     return plan, problems
 
 
-def _kept_record(member: Member, known: StackNode, wanted: NodeRecord) -> NodeRecord:
-    """The record's host is the one last asked for, so a migration is no edit."""
+def _kept_record(
+    member: Member, known: StackNode, wanted: NodeRecord, guest: Guest | None
+) -> NodeRecord:
+    """Record the host and storages last asked for, so that a move in Proxmox is no edit."""
     asked_for = member.settings.host == wanted.host or known.vm_host is None
-    return known.record.model_copy(update={"host": wanted.host} if asked_for else {})
+    update = {"host": wanted.host} if asked_for else {}
+    update |= {field: at for field, at in storages(guest).items() if at == getattr(wanted, field)}
+    return known.record.model_copy(update=update)
 
 
 def _bootstrap_node(nodes: tuple[NodePlan, ...], observed: Observed) -> NodePlan:

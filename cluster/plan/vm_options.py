@@ -1,25 +1,43 @@
-"""The edits to a built VM that the Proxmox provider would skip, or make at a cost."""
+"""The edits to a built VM that the Proxmox provider would not see, skip, or make at a cost."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from cluster.plan.change import Change
 from cluster.plan.model import NodePlan, OverlayPlan
 from cluster.plan.observed import Guest, Observed
 from cluster.spec.problems import Problem
+from cluster.spec.verdicts import Needs
+
+_MEMORY = {"memory", "balloon"}
 
 
-def with_vm_options(node: NodePlan, sdn: OverlayPlan | None, observed: Observed) -> NodePlan:
+def with_vm_options(
+    node: NodePlan, sdn: OverlayPlan | None, observed: Observed, found: Sequence[Change]
+) -> NodePlan:
     """Return the node with what has to be written to its VM, or reset in it."""
     if (known := observed.built.get(node.name)) is None:
         return node
-    guest = observed.own_vm(node.name)
-    options = dict(_options(node, guest, sdn)) if guest and not node.hold_vm else {}
+    guest, undone = observed.own_vm(node.name), _undone(node, found)
+    options = {change.option: change.wanted for change in undone if change.option}
+    # Proxmox refuses a floor above the memory, so an edit of the other one goes along.
+    if options.keys() & _MEMORY:
+        own = (change for change in found if change.node == node.name)
+        options |= {str(each.option): each.wanted for each in own if each.option in _MEMORY}
+    options |= _options(node, guest, sdn) if guest and not node.hold_vm else ()
     return replace(
         node,
         vm_options=options if options or known.has_vm_options else None,
+        lacks_disks=any(change.option is None for change in undone),
         sticky_arguments=known.sticky_arguments,
     )
+
+
+def _undone(node: NodePlan, found: Sequence[Change]) -> list[Change]:
+    """List the hand edits that this run takes back. Pulumi looks at its state, and sees none."""
+    own = (change for change in found if change.node == node.name and change.by_hand)
+    return [] if node.hold_vm else [change for change in own if not change.needs.is_refused]
 
 
 def _options(
@@ -34,8 +52,37 @@ def _options(
             yield "net0", ",".join([re.sub(r",mtu=\d+", "", nic), wanted])
 
 
+def check_hand_edits(nodes: Sequence[NodePlan], found: Sequence[Change]) -> Iterator[Problem]:
+    for node in nodes:
+        if undone := _undone(node, found):
+            yield Problem(
+                f"its VM was changed in Proxmox, so this run {', '.join(map(_undoing, undone))}.",
+                "To keep such a change, make it in the config too before you go on.",
+                key=node.name,
+                warning=True,
+            )
+    for change in found:
+        if change.by_hand and change.needs is Needs.REPLACE:
+            yield Problem(
+                f"`{change.key}` is {change.wanted}, and Proxmox has {change.running}.",
+                f"Set it to {change.running}: a disk cannot shrink.",
+                key=str(change.node),
+                warning=True,
+            )
+
+
+def _undoing(change: Change) -> str:
+    if change.option and change.wanted:
+        return f"sets {change.option} back to {change.wanted}"
+    if change.option:
+        return f"deletes {change.option}"
+    if change.running:
+        return f"grows `{change.key}` to {change.wanted}"
+    return f"makes `{change.key}` anew, empty"
+
+
 def check_pools(nodes: Sequence[NodePlan]) -> Iterator[Problem]:
-    """The provider takes no VM out of a pool."""
+    """Warn of a pool that was dropped, since the provider takes no VM out of one."""
     for node in nodes:
         if "pool_id" in node.sticky_arguments and not node.member.settings.vm.get("pool_id"):
             yield Problem(

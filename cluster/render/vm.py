@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from cluster.plan.hardware import BOOT_DISK, CLOUD_INIT_DRIVE, Arguments, hardware_arguments
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.observed import Bridge
 from cluster.plan.overlay_mtu import ETHERNET_MTU, HOTPLUG
 from cluster.spec.freeform import merged
 from cluster.spec.members import external_mac, storage_mac
 
-Arguments = dict[str, Any]
-
-BOOT_DISK = "scsi0"
 CD_DRIVE = "ide0"
 
 _BRIDGES_MTU = 1
@@ -50,26 +48,10 @@ def vm_arguments(plan: ClusterPlan, node: NodePlan) -> Arguments:
 
 
 def _hardware(node: NodePlan) -> Arguments:
-    settings = node.member.settings
-    units = settings.cpu_units or (
-        _USUAL_CPU_UNITS if "cpu.units" in node.sticky_arguments else None
-    )
-    devices = [
-        {"device": f"hostpci{index}", **device.model_dump()}
-        for index, device in enumerate(settings.pci)
-    ]
-    return {
-        "machine": "q35",
-        "bios": "ovmf",
-        "operating_system": {"type": "l26"},
-        "cpu": {"type": "host", "cores": settings.cores, "units": units},
-        "memory": {"dedicated": settings.memory_mib, "floating": settings.memory_floor_mib},
-        "scsi_hardware": settings.scsi_controller,
-        "serial_devices": [{"device": "socket"}],
-        "hostpcis": devices or None,
-        "rngs": [{"source": "/dev/urandom"}] if settings.rng else None,
-        "startup": None if settings.start_order is None else {"order": settings.start_order},
-    }
+    arguments = hardware_arguments(node.member.settings)
+    if "cpu.units" in node.sticky_arguments and not node.member.settings.cpu_units:
+        arguments["cpu"]["units"] = _USUAL_CPU_UNITS
+    return arguments
 
 
 def _drives(plan: ClusterPlan, node: NodePlan) -> Arguments:
@@ -98,12 +80,12 @@ def _drives(plan: ClusterPlan, node: NodePlan) -> Arguments:
 
 
 def _cloud_init(plan: ClusterPlan, node: NodePlan) -> Arguments:
-    """The address only: whoever administers VMs can read this drive."""
+    """Give the drive only the address, since whoever administers VMs can read it."""
     network = plan.spec.config.network
     static = {"address": str(node.record.address), "gateway": str(network.router)}
     return {
         "datastore_id": node.record.cidata_storage,
-        "interface": "ide2",
+        "interface": CLOUD_INIT_DRIVE,
         "ip_configs": [{"ipv4": {"address": "dhcp"} if network.dhcp else static}],
         "dns": {"servers": list(map(str, plan.nameservers))},
     }

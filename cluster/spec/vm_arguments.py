@@ -39,16 +39,16 @@ _REASONS = {key: reason for reason, keys in _BARRED.items() for key in keys.spli
 }
 
 
-def _snake_case(tree: Any) -> Any:
-    """The provider's reference shows camelCase for most languages."""
+def snake_case(tree: Any) -> Any:
+    """Respell the keys, since the state and most of the provider's reference use camelCase."""
     if isinstance(tree, list):
-        return list(map(_snake_case, tree))
+        return list(map(snake_case, tree))
     if not isinstance(tree, dict):
         return tree
-    return {re.sub("(?<=[a-z])(?=[A-Z])", "_", k).lower(): _snake_case(v) for k, v in tree.items()}
+    return {re.sub("(?<=[a-z])(?=[A-Z])", "_", k).lower(): snake_case(v) for k, v in tree.items()}
 
 
-VmArguments = Annotated[dict[str, Any], BeforeValidator(lambda v: _snake_case(as_helm_reads(v)))]
+VmArguments = Annotated[dict[str, Any], BeforeValidator(lambda v: snake_case(as_helm_reads(v)))]
 
 
 def barred(arguments: dict[str, Any]) -> Iterator[tuple[KeyPath, str]]:

@@ -12,6 +12,7 @@ from cluster.plan.records import FORMAT, ClusterRecord, NodeRecord
 from cluster.render.certificates import Authorities, Authority
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.versions import Version
+from cluster.spec.vm_arguments import snake_case
 from cluster.state.export import Resource, name_of, ours, outputs_of
 from cluster.state.names import DYNAMIC_MODULE as DYNAMIC_MODULE
 from cluster.state.names import Dynamic, NodePart, Plugin
@@ -57,6 +58,7 @@ def read_stack(resources: list[Resource]) -> Stack:
             applied=applied.get(node.name),
             vm_failed=bool(vm.get("initErrors")),
             sticky_arguments=_sticky_arguments(vm.get("inputs") or {}),
+            vm_arguments=snake_case(vm.get("inputs") or {}),
             has_vm_options=node.name in with_options,
         )
 

@@ -8,6 +8,7 @@ from cluster.plan.overlay import SdnObject, SiteSdn
 from cluster.plan.overlay_mtu import HOTPLUG
 from cluster.render.talos import own_patch
 from tests.addons import IPV6
+from tests.hardware import proxmox_options
 from tests.networking.examples import EXTERNAL, LINK, SDN, example, of_kind
 from tests.support import GONE, after_building, empty_site, said, with_guest, with_site
 
@@ -28,9 +29,7 @@ def standing(project, running_mtus=None, hotplug=HOTPLUG):
     controller = SdnObject("controller", "evpnctl", {"type": "evpn", "asn": "65000"})
     observed = with_site(observed, sdn=SiteSdn((controller, *plan.sdn.overlay.objects())))
     for node, mtu in zip(plan.nodes, running_mtus or [plan.sdn.mtus.wanted] * 4, strict=True):
-        sizes = {"cores": node.member.settings.cores, "memory": node.member.settings.memory_mib}
-        options = {"net0": f"virtio,mtu={mtu}", "hotplug": hotplug}
-        options |= {key: str(value) for key, value in sizes.items()}
+        options = proxmox_options(plan, node) | {"net0": f"virtio,mtu={mtu}", "hotplug": hotplug}
         observed = with_guest(observed, node.record.vmid, options=options if mtu else {})
     return observed
 

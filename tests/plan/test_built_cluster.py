@@ -4,6 +4,7 @@ import pytest
 
 from cluster.plan.observed import Bootstrap, Observed, Stack, StackNode
 from cluster.spec.versions import Version
+from tests.hardware import running_as_planned
 from tests.support import (
     COUNTED,
     GONE,
@@ -152,10 +153,10 @@ def test_a_vm_whose_last_change_failed_is_not_taken_for_done(project, built):
     assert "Run `just up`" in project.problem(built).remedy
 
 
-def test_new_hardware_is_reported_as_pending_until_the_vm_runs_with_it(project, built):
-    built = with_guest(built, 111, options={"cores": "4", "memory": "16384"})
+def test_new_hardware_is_reported_as_pending_until_the_vm_runs_with_it(project, first):
+    built = running_as_planned(first)
     assert project.plan(built).warnings == ()
-    (warning,) = project.edit({"workers/general/cores": 6}).plan(built).warnings
+    (warning,) = project.edit({"workers/general/nodes/worker-1/cores": 6}).plan(built).warnings
     assert (warning.key, warning.message) == ("worker-1", "pending until it restarts: cores.")
 
 

@@ -7,6 +7,7 @@ from cluster.plan.observed import Storage
 from cluster.plan.software import wanted_installer
 from cluster.preflight import boot_media
 from cluster.sandbox.factory import id_of
+from tests.hardware import running_as_planned
 from tests.support import (
     COUNTED,
     after_building,
@@ -14,13 +15,11 @@ from tests.support import (
     host,
     node_of,
     said,
-    with_guest,
     with_live,
 )
 
 WORKER = "workers/general/nodes/worker-1"
 DISKS = f"{WORKER}/data_disks"
-RUNNING = {"cores": "4", "memory": "16384", "scsihw": "virtio-scsi-single"}
 
 
 def with_gpus(count):
@@ -63,10 +62,11 @@ def test_spread_takes_a_node_to_its_device(project):
         ({"scsi_controller": "virtio-scsi-pci"}, "scsihw"),
     ],
 )
-def test_a_new_device_is_pending(project, built, changes, pending):
+def test_a_new_device_is_pending(project, changes, pending):
+    built = running_as_planned(project.plan(empty_site()))
     built.site.hosts["pve1"] = with_gpus(1)
     project.edit({f"{WORKER}/{key}": value for key, value in changes.items()})
-    warnings = project.plan(with_guest(built, 111, options=RUNNING)).warnings
+    warnings = project.plan(built).warnings
     assert f"worker-1: pending until it restarts: {pending}." in said(warnings)
 
 

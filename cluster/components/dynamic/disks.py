@@ -1,14 +1,13 @@
 """Grows and adds a VM's own disks through the API. The plugin would detach CSI volumes to do it."""
 
-import re
-
 import pulumi
 from pulumi import dynamic
 
 from cluster.components.dynamic.base import Converging, Props
 from cluster.components.dynamic.proxmox_access import find_vm, vm_access
+from cluster.plan import disks
+from cluster.plan.hardware import BOOT_DISK
 from cluster.plan.model import ClusterPlan, NodePlan
-from cluster.render.vm import BOOT_DISK
 from cluster.spec.problems import Failed
 from cluster.spec.tokens import Token
 from cluster.state.names import DYNAMIC_MODULE, Dynamic
@@ -21,6 +20,11 @@ _TASK_SECONDS = 300
 class DisksProvider(Converging):
     def outputs(self, inputs: Props) -> Props:
         return {key: inputs.get(key) for key in ("node", *HELD_INPUTS)}
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        if _news.get("lacking"):
+            return dynamic.DiffResult(changes=True)
+        return super().diff(_id, _olds, _news)
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
         node, (proxmox, vm) = inputs["node"], find_vm(inputs)
@@ -36,14 +40,9 @@ class DisksProvider(Converging):
             else:
                 raise Failed(f"{slot} of {node}, the slot for `{name}`, holds another disk.")
         for slot, size_gib in sizes.items():
-            if _size_gib(drives[slot]) < size_gib:
+            if disks.size_gib(drives[slot]) < size_gib:
                 upid = proxmox.put(*vm, "resize", disk=slot, size=f"{size_gib}G")
                 proxmox.finish(upid, f"{slot} of {node} to grow", _TASK_SECONDS)
-
-
-def _size_gib(drive: str) -> float:
-    size = re.search(r"\bsize=([0-9.]+)([KMGT]?)", drive)
-    return float(size[1]) * 1024.0 ** (" KMGT".index(size[2] or " ") - 3) if size else 0
 
 
 class Disks(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.DISKS):
@@ -61,5 +60,7 @@ class Disks(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.DISKS):
             for key, disk in (node.record.data_disks or {}).items()
             if key in settings.data_disks
         }
-        inputs = {"size_gib": settings.disk_gib, "data_disks": data_disks or None}
+        inputs: Props = {"size_gib": settings.disk_gib, "data_disks": data_disks or None}
+        if node.lacks_disks:
+            inputs["lacking"] = True
         super().__init__(DisksProvider(), name, inputs | vm_access(plan, node, token), opts)
