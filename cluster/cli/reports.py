@@ -12,7 +12,7 @@ from cluster.cli.project import StackOption
 from cluster.clients.kubernetes_objects import is_cordoned, readiness
 from cluster.operations.actions.pulumi import FAILED, FINE
 from cluster.operations.recipes.upgrade import SHORT_ID
-from cluster.operations.reports.findings import findings
+from cluster.operations.reports.findings import Doubt, findings, verdict
 from cluster.operations.reports.health import Health, NodeHealth, look_at_health
 from cluster.operations.reports.versions import compare_versions
 from cluster.operations.selection import select_nodes
@@ -22,7 +22,7 @@ Report = dict[str, Any]
 
 
 def talos_health(stack: StackOption = None, as_json: JsonOption = False) -> None:
-    """Report on VMs, Talos, etcd, Nodes, add-ons and certificates. Exits 1 when unhealthy."""
+    """Report on VMs, Talos, etcd, Nodes, add-ons and certificates. Exits 1 unless healthy."""
     with opened(stack) as cluster:
         health = look_at_health(cluster)
     problems = findings(cluster.spec, health, datetime.now(UTC))
@@ -39,14 +39,15 @@ def health_report(name: str, health: Health, problems: list[Problem]) -> Report:
     return {
         "name": name,
         "healthy": not errors_in(problems),
+        "verdict": verdict(problems),
         "nodes": [_node_report(health, each) for each in health.nodes],
         "etcd": {
             "members": [member.name or member.id for member in health.etcd.members],
             "healthy": sorted(health.etcd.healthy),
             "leader": health.etcd.leader,
-            "quorum": health.etcd.has_quorum,
+            "quorum": health.etcd.quorum,
         },
-        "addons": {name: trouble or "running" for name, trouble in sorted(addons.items())},
+        "addons": {name: str(trouble or "running") for name, trouble in sorted(addons.items())},
         "certificates": {each.name: f"{each.expires:%F}" for each in health.expiries},
         "host_loss": {
             loss.host: {"etcd": str(loss.etcd), "proxmox": str(loss.proxmox)}
@@ -63,6 +64,8 @@ def _node_report(health: Health, each: NodeHealth) -> Report:
         member = None
     elif node.name in etcd.healthy:
         member = "leader" if node.name == etcd.leader else "member"
+    elif node.name in etcd.unknown:
+        member = "unknown"
     else:
         member = "absent" if etcd.members and not etcd.member_named(node.name) else "down"
     if isinstance(health.kubernetes, Failed):
@@ -99,7 +102,11 @@ def show_health(report: Report, problems: list[Problem]) -> None:
         ],
     )
     print()
-    addons = (f"{k} {'runs' if v == 'running' else 'FAILS'}" for k, v in report["addons"].items())
+    doubted = {problem.key for problem in problems if isinstance(problem, Doubt)}
+    addons = (
+        f"{name} {'runs' if state == 'running' else 'is unknown' if name in doubted else 'FAILS'}"
+        for name, state in report["addons"].items()
+    )
     say(f"Add-ons: {', '.join(addons) or 'none seen'}")
     say(f"Pending restarts: {_names_with(nodes, 'pending') or 'none seen'}")
     say(f"Cordons: {_names_with(nodes, 'cordoned') or 'none seen'}")
@@ -112,7 +119,10 @@ def show_health(report: Report, problems: list[Problem]) -> None:
     print()
     for problem in problems:
         say(f"{'note: ' * problem.warning}{problem}")
-    print(f"The cluster {report['name']} is {'healthy' if report['healthy'] else 'UNHEALTHY'}.")
+    if report["verdict"] == "cannot tell":
+        print(f"Cannot tell whether the cluster {report['name']} is healthy.")
+    else:
+        print(f"The cluster {report['name']} is {'healthy' if report['healthy'] else 'UNHEALTHY'}.")
 
 
 def _names_with(nodes: list[Report], key: str) -> str:

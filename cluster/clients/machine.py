@@ -48,10 +48,10 @@ class Machine(TalosNode):
         return str(self.resources("machinestatus")[0]["spec"]["stage"])
 
     def resources_at(self, addresses: Sequence[str], kind: str) -> dict[str, list[Any]]:
-        """Those of other nodes, which this control plane asks in turn, or its own."""
+        """Get its own resources, or those of nodes that it asks in turn. This is tried once."""
         route = ("--endpoints", self.address, "--nodes", ",".join(addresses))
-        output = ask("--talosconfig", self.talosconfig_file, *route, "get", kind, "--output=json")
-        found = objects_in(output)
+        arguments = ("--talosconfig", self.talosconfig_file, *route, "get", kind, "--output=json")
+        found = objects_in(ask(*arguments, seconds=self.seconds))
         return {at: [each for each in found if each["node"] == at] for at in addresses}
 
     def bootstrap(self) -> None:

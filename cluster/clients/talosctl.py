@@ -52,7 +52,7 @@ def talosctl(
     return result
 
 
-def ask(*arguments: str, seconds: float | None = None) -> str:
+def ask(*arguments: str, seconds: float) -> str:
     """Run a query. Only a few start at once, so none spends its deadline waiting for a core."""
     _STARTS.acquire()
     once = threading.Lock()
@@ -65,7 +65,7 @@ def ask(*arguments: str, seconds: float | None = None) -> str:
     timer = threading.Timer(_START_SECONDS, make_way)
     timer.start()
     try:
-        return talosctl(*arguments, seconds=seconds or query_seconds()).stdout
+        return talosctl(*arguments, seconds=seconds).stdout
     finally:
         timer.cancel()
         make_way()

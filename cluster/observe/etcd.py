@@ -21,6 +21,11 @@ class Etcd:
     leader: str | None = None
     troubles: dict[str, str] = field(default_factory=dict)
     """What is wrong with each other control plane, and each member that is no node of ours."""
+    unknown: frozenset[str] = frozenset()
+    """The control planes among the troubled that gave no answer, and may well be healthy."""
+    serves: bool = False
+    """Whether Kubernetes answers, which it does only while etcd has quorum."""
+    control_planes: int = 0
 
     @property
     def voters(self) -> int:
@@ -28,7 +33,18 @@ class Etcd:
 
     @property
     def has_quorum(self) -> bool:
+        """Whether enough members are known to be healthy. Only this allows a step that may harm."""
         return self.survives(())
+
+    @property
+    def quorum(self) -> bool | None:
+        """Whether there is a quorum, or None if missing answers leave that open."""
+        if self.has_quorum or self.serves:
+            return True
+        if len(self.healthy | self.unknown) < quorum_of(self.voters or self.control_planes):
+            return False
+        # Only an etcd with a leader lists its members.
+        return True if self.members else None
 
     def survives(self, down: Collection[str]) -> bool:
         """Whether quorum holds while these nodes are down, and still members."""
@@ -43,13 +59,16 @@ class Etcd:
         """As it will be once these nodes are back."""
         back = {member.name for member in self.members if member.name in names}
         troubles = {name: trouble for name, trouble in self.troubles.items() if name not in back}
-        return replace(self, healthy=self.healthy | back, troubles=troubles)
+        return replace(
+            self, healthy=self.healthy | back, troubles=troubles, unknown=self.unknown - back
+        )
 
     def member_named(self, name: str) -> EtcdMember | None:
         return next((member for member in self.members if member.name == name), None)
 
     def __str__(self) -> str:
-        count = f"{len(self.healthy)} of {self.voters} etcd members are healthy"
+        known = "known to be " if self.unknown else ""
+        count = f"{len(self.healthy)} of {self.voters} etcd members are {known}healthy"
         troubles = (f"{name} {trouble}" for name, trouble in sorted(self.troubles.items()))
         return "; ".join([count if self.members else "etcd's members cannot be listed", *troubles])
 
@@ -59,6 +78,7 @@ class _Answer:
     name: str
     status: EtcdStatus | None = None
     trouble: str = ""
+    is_unknown: bool = False
 
 
 def look_at_etcd(
@@ -75,12 +95,14 @@ def look_at_etcd(
     by_id = {member.id: member for member in members}
     names = {answer.status.member_id: answer.name for answer in answers if answer.status}
     healthy, troubles, leader = set(), {}, None
+    unknown = {answer.name for answer in answers if answer.is_unknown}
     for answer in answers:
         member = by_id.get(answer.status.member_id) if answer.status else None
         if answer.trouble:
             troubles[answer.name] = answer.trouble
         elif not members:
             troubles[answer.name] = "could not list etcd's members"
+            unknown.add(answer.name)
         elif member is None or member.learner:
             troubles[answer.name] = "is not a voting member of etcd"
         elif answer.status:
@@ -89,7 +111,14 @@ def look_at_etcd(
     for member in members:
         if member.name not in control_planes and member.id not in names:
             troubles[member.name or member.id] = "is an etcd member, but no node of this cluster"
-    return Etcd(members, frozenset(healthy), leader, troubles)
+    return Etcd(
+        members,
+        frozenset(healthy),
+        leader,
+        troubles,
+        frozenset(unknown),
+        control_planes=len(answers),
+    )
 
 
 def _ask(name: str, dial: Callable[[], Machine]) -> _Answer:
@@ -97,11 +126,13 @@ def _ask(name: str, dial: Callable[[], Machine]) -> _Answer:
         machine = dial()
         service = machine.service("etcd")
     except TalosctlError:
-        return _Answer(name, None, "does not answer")
+        return _Answer(name, None, "does not answer", is_unknown=True)
     try:
         status = machine.etcd_status()
     except TalosctlError:
-        return _Answer(name, None, f"has an etcd that does not answer ({service.state})")
+        trouble = f"has an etcd that does not answer ({service.state})"
+        # Talos's own health check of the service is an answer.
+        return _Answer(name, None, trouble, is_unknown=service.healthy)
     if status.leader_id is None:
         return _Answer(name, status, "sees no etcd leader")
     if status.errors or not service.healthy:

@@ -16,7 +16,7 @@ from cluster.operations.live import LiveCluster, Node
 from cluster.operations.roll_steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
 from cluster.spec.problems import Problem, Refused, refuse_errors
 
-MEND = "See `just talos-health`, and bring it back or `just replace` it first."
+MEND = "See `just talos-health`, and do what it says first."
 
 _ON_ITS_WAY_DOWN = ("upgrading", "rebooting", "shutting down")
 
@@ -104,7 +104,8 @@ def quorum_objection(
     if not etcd.survives({name, *also_down}):
         down = sorted(etcd.healthy.intersection({name, *also_down})) or [name]
         remedy = MEND if others else "Add control planes on other hosts first; three survive one."
-        return Problem(f"etcd would lose quorum without {' and '.join(down)}: {etcd}.", remedy)
+        verb = "might" if etcd.unknown - {name} else "would"
+        return Problem(f"etcd {verb} lose quorum without {' and '.join(down)}: {etcd}.", remedy)
     if others and roll.needs_all_of_etcd:
         return Problem(f"{name} goes only while all other members are healthy: {etcd}.", MEND)
     return None

@@ -121,5 +121,8 @@ class Guests(Protocol):
     def obeys_shutdown(self, vmid: int) -> bool:
         """Whether anything in the VM would notice the power button."""
 
+    def bytes_written(self, vmid: int) -> int:
+        """How much the guest has written to its disks since it was powered on."""
+
     def agent_addresses(self, vmid: int) -> dict[str, list[IPv4Interface]] | None:
         """Addresses by MAC, or None while no guest agent runs."""

@@ -34,6 +34,7 @@ class FakeNode:
     address: str
     powered: bool = True
     boots: int = 1
+    written: int = 0
     down: tuple[float, float] = (0, 0)
     next_system: tuple | None = None
     staged_address: str | None = None
@@ -326,8 +327,9 @@ class FakeProxmox:
         if path[0] in ("cluster", "storage"):
             return []
         node = self._node(path)
+        node.written += node.is_up or "writing" in node.faults
         return {
-            "current": {"status": self._vm(node)["status"]},
+            "current": {"status": self._vm(node)["status"], "diskwrite": node.written},
             "config": {"onboot": node.onboot},
             "pending": [{"key": key, "pending": 1} for key in node.pending],
         }[path[-1]]

@@ -134,8 +134,6 @@ class MortalKubernetes(FakeKubernetes):
 
 
 class MortalProxmox(FakeProxmox):
-    written = 0
-
     def get(self, *path, **params):
         if path == ("version",):
             return {"release": "9.0"}
@@ -144,9 +142,6 @@ class MortalProxmox(FakeProxmox):
         if path[-1] == "config":
             disk = f"local-lvm:vm-{path[3]}-disk-0,size=50G"
             return {"tags": ";".join(self.world.plan.record.tags), "scsi0": disk}
-        if path[-1] == "current":
-            self.written += "writing" in self._node(path).faults
-            return super().get(*path) | {"diskwrite": self.written}
         is_about_a_host = path[0] == "nodes" and path[2] != "qemu"
         return [] if is_about_a_host else super().get(*path, **params)
 

@@ -11,6 +11,7 @@ from cluster.clients.proxmox import Unreachable
 from cluster.observe.proxmox import connect
 from cluster.operations.actions import pulumi
 from cluster.operations.live import live_cluster
+from cluster.preflight import prepare
 from cluster.spec.tokens import PROXMOX_TOKEN
 from tests.edits.table import DEADLINES_OF_A_QUERY
 from tests.support import TOKENS
@@ -84,3 +85,8 @@ def test_proxmoxs_hosts_are_called_twice_only_if_all_are_silent(build, missed):
     with pytest.raises(Unreachable, match="none of"):
         connect(spec, TOKEN)
     assert missed == [10] * 4
+
+
+def test_a_preview_gives_its_questions_the_deadline(cluster, missed):
+    live, silent = prepare.ask_nodes(cluster.state, (), cluster.timeouts.query)
+    assert (live, silent.keys(), set(missed)) == ({}, cluster.nodes.keys(), {77})

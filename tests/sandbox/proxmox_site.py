@@ -70,6 +70,9 @@ class RecordingGuests:
         machine = self.running.get(vmid)
         return bool(machine and ((machine.disk and machine.disk.image) or machine.iso()))
 
+    def bytes_written(self, vmid):
+        return 0
+
     def agent_addresses(self, vmid):
         return self.addresses.get(vmid)
 

@@ -7,14 +7,14 @@ from functools import partial
 
 from cluster.clients.kubernetes import NOT_FOUND, Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import NODES
-from cluster.clients.talosctl import TalosctlError
 from cluster.observe import conditions
 from cluster.observe.etcd import Etcd
+from cluster.observe.nodes import Ask
 from cluster.operations.actions import power
 from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
 from cluster.operations.actions.drain import cordon, drain
 from cluster.operations.actions.drain_rehearsal import rehearse_drains
-from cluster.operations.actions.etcd_exit import NO_QUORUM, leave_etcd, members_of
+from cluster.operations.actions.etcd_exit import leave_etcd, members_of
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn_records import forget_node
 from cluster.operations.actions.rescue import FORCE_FLAG, rescue
@@ -31,8 +31,16 @@ from cluster.operations.procedure import (
     Action,
     Stage,
 )
+from cluster.operations.witnesses import (
+    LOOK_AGAIN,
+    SEE_HEALTH,
+    Evidence,
+    Sign,
+    ask_about,
+    ask_kubernetes,
+)
 from cluster.plan.model import api_url
-from cluster.plan.observed import Bootstrap, Site
+from cluster.plan.observed import Bootstrap, Silence, Site
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 
 
@@ -40,12 +48,24 @@ from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 class NodeToDelete:
     node: Node
     vm: DoomedVm
-    alive: bool
-    """Whether Talos answers with the cluster's certificates."""
+    silence: Silence | None = None
+    evidence: Evidence | None = None
+    """What the other witnesses say of a silent node."""
+
+    @property
+    def alive(self) -> bool:
+        """Whether Talos answers under the node's name, with the cluster's certificates."""
+        return self.silence is None
 
     @property
     def obstacles(self) -> Iterator[Problem]:
         yield from self.vm.obstacles
+        if self.evidence and self.evidence.sign is Sign.ELSEWHERE:
+            yield Problem(
+                f"Talos {self.silence}, but {self.evidence}.",
+                "Give it that `ip` in the config, and run `just up`. Or shut down its VM first.",
+                key=self.node.name,
+            )
         if self.alive and self.vm.fate is not Fate.DELETED and not self.vm.obstacles:
             address = self.node.addresses[0]
             yield Problem(
@@ -56,13 +76,15 @@ class NodeToDelete:
 
 
 def inspect_nodes(cluster: LiveCluster, site: Site, nodes: Sequence[Node]) -> list[NodeToDelete]:
+    silent, evidence = cluster.observe(Ask.CONFIG, nodes).silent, {}
+    if silent:
+        has_planes = any(cluster.nodes[name].is_control_plane for name in silent)
+        etcd = cluster.etcd(skip=silent) if has_planes else Etcd()
+        evidence = ask_about(cluster, silent, etcd, ask_kubernetes(cluster))
+
     def inspect(node: Node) -> NodeToDelete:
         vm = inspect_vm(cluster.proxmox, site, cluster.record, node.record)
-        try:
-            cluster.talos(node).version()
-        except TalosctlError:
-            return NodeToDelete(node, vm, alive=False)
-        return NodeToDelete(node, vm, alive=True)
+        return NodeToDelete(node, vm, silent.get(node.name), evidence.get(node.name))
 
     return at_once(inspect, nodes)
 
@@ -106,6 +128,7 @@ class Retirement:
 
     def __post_init__(self) -> None:
         refuse_errors(problem for each in self.to_delete for problem in each.obstacles)
+        refuse_errors(self._undrained() if self.options.drains else ())
         if any(each.node.is_control_plane for each in self.to_delete):
             etcd = self.cluster.etcd()
             self.etcd = etcd if etcd.members or self._etcd_may_have_started() else None
@@ -118,6 +141,17 @@ class Retirement:
     @property
     def has_kubernetes(self) -> bool:
         return self.cluster.state.stack.api_answered
+
+    def _undrained(self) -> Iterator[Problem]:
+        """Yield the silent nodes that still run pods. They would go as if they were dead."""
+        for each in self.to_delete:
+            if each.evidence and each.evidence.sign is Sign.READY:
+                yield Problem(
+                    f"Talos {each.silence}, but {each.evidence}.",
+                    f"{LOOK_AGAIN} A node that has just died counts as down within a minute. "
+                    "--no-drain goes on regardless, and lets its pods die with it.",
+                    key=each.node.name,
+                )
 
     def _etcd_may_have_started(self) -> bool:
         """Ask the nodes, since a recorded bootstrap proves nothing and no members are listed."""
@@ -152,7 +186,7 @@ class Retirement:
             weak = (f"the Longhorn volume {volume}." for volume in weak_volumes(api))
             return [*rehearse_drains(api, drained, together), *stuck_attachments(api, left), *weak]
         except KubernetesError as error:
-            raise Refused(Problem(f"Kubernetes does not answer: {error}.", NO_QUORUM)) from None
+            raise Refused(Problem(f"Kubernetes does not answer: {error}.", SEE_HEALTH)) from None
 
     def opening(self) -> list[Stage]:
         """Return the stages that come before the first node."""

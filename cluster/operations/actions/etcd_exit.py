@@ -7,13 +7,10 @@ from dataclasses import replace
 from cluster.clients.machine import EtcdMember
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import NotYet
-from cluster.operations.etcd import Etcd, look_at_etcd
+from cluster.observe.etcd import Etcd
 from cluster.operations.live import LiveCluster, Node
+from cluster.operations.witnesses import SEE_HEALTH, without_quorum
 from cluster.spec.problems import Problem, Refused
-
-NO_QUORUM = (
-    "Bring control planes back; see `just talos-health`. If they are lost, run `just restore FILE`."
-)
 
 
 def members_of(etcd: Etcd, node: Node) -> list[EtcdMember]:
@@ -30,13 +27,14 @@ def after_exits(etcd: Etcd, nodes: Sequence[Node]) -> Etcd:
     """What is left once they have gone in this order. Raises Refused if quorum is not."""
     for node in nodes:
         if not etcd.has_quorum:
-            raise Refused(Problem(f"etcd has no quorum: {etcd}.", NO_QUORUM))
+            raise Refused(without_quorum(etcd))
         if not etcd.survives_removal(node.name):
             remedy = (
                 "Mend, replace or remove the other control planes first."
                 if etcd.voters > 1
                 else "Put it back in the config, add its successor with `just up`, and try again."
             )
+            remedy = SEE_HEALTH if etcd.unknown - {node.name} else remedy
             message = f"etcd would have no quorum without it: {etcd}."
             raise Refused(Problem(message, remedy, key=node.name))
         leaving = members_of(etcd, node)
@@ -44,6 +42,7 @@ def after_exits(etcd: Etcd, nodes: Sequence[Node]) -> Etcd:
             etcd,
             members=tuple(member for member in etcd.members if member not in leaving),
             healthy=etcd.healthy - {node.name},
+            unknown=etcd.unknown - {node.name},
             troubles={name: why for name, why in etcd.troubles.items() if name != node.name},
         )
     return etcd
@@ -53,7 +52,7 @@ def leave_etcd(cluster: LiveCluster, node: Node, is_down: bool) -> None:
     """Return once a quorum no longer lists it. Each attempt judges the quorum anew."""
 
     def attempt() -> None:
-        etcd = look_at_etcd(cluster, skip=[node.name] if is_down else [])
+        etcd = cluster.etcd(skip=[node.name] if is_down else [])
         if not etcd.survives_removal(node.name):
             raise NotYet(f"there would be no quorum without it: {etcd}")
         if not (listed := members_of(etcd, node)):

@@ -2,25 +2,39 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Literal
 
+from cluster.clients.deadlines import Late
 from cluster.clients.kubernetes_objects import condition, is_cordoned, readiness
+from cluster.clients.proxmox import Unreachable
 from cluster.operations.actions.annotations import UPGRADING_KUBERNETES, mark_on
 from cluster.operations.actions.drain import cordoned_by
 from cluster.operations.reports.addon_records import stale_records
 from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
 from cluster.operations.roll_steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
+from cluster.operations.witnesses import LOOK_AGAIN, Sign
 from cluster.plan.host_requirements import without_statistics
-from cluster.plan.observed import Guest, Site
+from cluster.plan.observed import Site
 from cluster.spec.load import Spec
-from cluster.spec.problems import Failed, Problem
+from cluster.spec.problems import Failed, Problem, errors_in
 
 _EXPIRES_SOON = timedelta(days=30)
 # Hubble's CronJob runs every four months, and fails once its CA has less than a year left.
 _HUBBLE_AUTHORITY_IS_DUE = timedelta(days=365 + 123)
 
 
+class Doubt(Problem):
+    """A question that went unanswered. It shows neither health nor a fault."""
+
+
+def verdict(problems: list[Problem]) -> Literal["healthy", "unhealthy", "cannot tell"]:
+    if not (errors := errors_in(problems)):
+        return "healthy"
+    return "cannot tell" if all(isinstance(each, Doubt) for each in errors) else "unhealthy"
+
+
 def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
-    """Causes before their effects. Warnings leave the cluster healthy."""
+    """List causes before their effects. Warnings leave the cluster healthy."""
     found = [*_of_services(health)]
     for node in health.nodes:
         found += filter(None, (_fault(health, node), _cordon(health, node)))
@@ -35,13 +49,21 @@ def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
 
 def _of_services(health: Health) -> Iterator[Problem]:
     if isinstance(health.site, Failed):
-        yield Problem(str(health.site), "Run `just check --live`.", "Proxmox")
+        kind = Doubt if isinstance(health.site, Unreachable) else Problem
+        yield kind(str(health.site), "Run `just check --live`.", "Proxmox")
     else:
         yield from _of_hosts(health.site)
-    if not health.etcd.has_quorum:
+    if health.etcd.quorum is None:
+        yield Doubt(f"cannot tell whether it has quorum: {health.etcd}.", LOOK_AGAIN, "etcd")
+    elif not health.etcd.quorum:
         remedy = "Bring the control planes back. If their disks are lost, run `just restore FILE`."
         yield Problem(f"has no quorum: {health.etcd}.", remedy, "etcd")
-    if isinstance(health.kubernetes, Failed):
+    is_cut_off = all(each.silence for each in health.nodes if each.node.is_control_plane)
+    if isinstance(health.kubernetes, Failed) and (
+        is_cut_off or isinstance(health.kubernetes, Late)
+    ):
+        yield Doubt(f"{health.kubernetes}.", LOOK_AGAIN, "Kubernetes")
+    elif isinstance(health.kubernetes, Failed):
         remedy = "Mend the control planes first; see `talosctl get staticpodstatus`."
         yield Problem(f"{health.kubernetes}.", remedy, "Kubernetes")
 
@@ -56,7 +78,9 @@ def _of_hosts(site: Site) -> Iterator[Problem]:
 
 def _of_workloads(kubernetes: KubernetesSight) -> Iterator[Problem]:
     for name, trouble in kubernetes.addons.items():
-        if trouble:
+        if isinstance(trouble, Late):
+            yield Doubt(f"{trouble}.", LOOK_AGAIN, name)
+        elif trouble:
             yield Problem(
                 f"{trouble}.", "Mend the nodes first, or its `values` with `just up`.", name
             )
@@ -87,11 +111,10 @@ def _fault(health: Health, each: NodeHealth) -> Problem | None:
     has_api = isinstance(health.kubernetes, KubernetesSight)
     talosctl = f"talosctl -e {each.node.addresses[0]} -n {each.node.addresses[0]}"
     replace = f"`just replace {name}`"
+    if doubt := _doubt(health, each):
+        return doubt
     if vm is None and not isinstance(health.site, Failed):
         message, remedy = f"has no VM {each.node.record.vmid} in Proxmox", f"Run {replace}."
-    elif vm and vm.status == "unknown" and not (_is_lost(health, vm) and each.silence):
-        message = f"Proxmox cannot reach its VM on {vm.host}"
-        remedy = "The VM may be running. See `pvecm status` and `systemctl status pveproxy` there."
     elif vm and vm.status == "unknown":
         message = f"its host {vm.host} is offline"
         remedy = f"Start the host. If it is lost, give the node another and run {replace}."
@@ -100,10 +123,13 @@ def _fault(health: Health, each: NodeHealth) -> Problem | None:
         message = "is evacuated" if evacuated else f"its VM is {vm.status}"
         command = f"restart {name}" if has_api and not evacuated else f"evacuate {vm.host} --undo"
         remedy = f"Run `just {command}` to start it."
-    elif each.silence:
+    elif each.evidence and each.evidence.is_down:
         message = f"Talos {each.silence}"
         remedy = f"See its console. Run `just restart {name}`, or {replace} if its disk is lost."
-    elif trouble := health.etcd.troubles.get(name):
+    elif each.silence:
+        message = f"Talos {each.silence}, but {each.evidence}"
+        remedy = f"See its console, or run `just restart {name}`."
+    elif name not in health.etcd.unknown and (trouble := health.etcd.troubles.get(name)):
         message, remedy = trouble, f"See `{talosctl} service etcd`. If it stays so, run {replace}."
     elif each.api_trouble and has_api:
         message = f"its API server is not ready: {each.api_trouble}"
@@ -117,8 +143,25 @@ def _fault(health: Health, each: NodeHealth) -> Problem | None:
     return Problem(f"{message}.", remedy, name)
 
 
-def _is_lost(health: Health, vm: Guest) -> bool:
-    return isinstance(health.site, Site) and not health.site.is_online(vm.host)
+def _doubt(health: Health, each: NodeHealth) -> Doubt | None:
+    """Return what keeps us from judging a node, unless an answer shows a fault in it."""
+    name, vm, evidence = each.node.name, each.vm, each.evidence
+    if evidence and evidence.sign is Sign.ELSEWHERE:
+        remedy = "Give it that `ip` in the config, and run `just up`."
+        return Doubt(f"Talos {each.silence}, but {evidence}.", remedy, name)
+    if vm and vm.status == "unknown" and not (evidence and evidence.is_down):
+        remedy = "The VM may be running. See `pvecm status` and `systemctl status pveproxy` there."
+        return Doubt(f"Proxmox cannot reach its VM on {vm.host}.", remedy, name)
+    is_unready = each.manifest and readiness(each.manifest) != "True"
+    if is_unready or (evidence and evidence.is_down):
+        return None
+    if evidence:
+        return Doubt(f"Talos {each.silence}, but {evidence}.", LOOK_AGAIN, name)
+    if name in health.etcd.unknown:
+        return Doubt(f"{health.etcd.troubles[name]}.", LOOK_AGAIN, name)
+    if isinstance(each.api_trouble, Late) and name not in health.etcd.troubles:
+        return Doubt(f"its API server at {each.api_trouble}.", LOOK_AGAIN, name)
+    return None
 
 
 def _cordon(health: Health, each: NodeHealth) -> Problem | None:

@@ -19,6 +19,7 @@ from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.lock import current_holder
 from cluster.operations.reports.expiry import Expiry, expiries
+from cluster.operations.witnesses import Evidence, ask_about, ask_kubernetes, judge_etcd
 from cluster.plan.changes import changes
 from cluster.plan.host_loss import HostLoss, host_losses
 from cluster.plan.model import api_url
@@ -33,7 +34,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class KubernetesSight:
     manifests: dict[str, Any]
-    addons: dict[str, str | None] = field(default_factory=dict)
+    addons: dict[str, Failed | None] = field(default_factory=dict)
     """What is wrong with each, if anything."""
     weak_volumes: list[str] = field(default_factory=list)
     lock_holder: str | None = None
@@ -52,8 +53,10 @@ class NodeHealth:
     """The version of Talos, if it answers."""
     pending: list[str]
     """What a restart would bring into force."""
-    api_trouble: str | None = None
+    api_trouble: Failed | None = None
     """Why a control plane's own API server is not ready."""
+    evidence: Evidence | None = None
+    """What the other witnesses say, if Talos is silent."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,12 @@ def look_at_health(cluster: LiveCluster) -> Health:
     with ThreadPoolExecutor() as pool:
         proxmox = pool.submit(_attempt, lambda: _look_at_proxmox(cluster))
         kubernetes = pool.submit(_attempt, lambda: _look_at_kubernetes(cluster))
-        etcd = pool.submit(cluster.etcd)
+        members = pool.submit(cluster.etcd)
         talos = cluster.observe(Ask.SECURE_BOOT)
-    hosts, api = proxmox.result(), kubernetes.result()
+    hosts, api, etcd = proxmox.result(), kubernetes.result(), members.result()
+    manifests = ask_kubernetes(cluster) if isinstance(api, Failed) else api.manifests
+    evidence = ask_about(cluster, talos.silent, etcd, manifests)
+    etcd = judge_etcd(etcd, evidence, kubernetes_answers=manifests is not None)
     observed = replace(talos, site=None if isinstance(hosts, Failed) else hosts)
     found = changes(cluster.spec, observed)
 
@@ -82,11 +88,14 @@ def look_at_health(cluster: LiveCluster) -> Health:
         version = _version(cluster, live, manifest) if live else None
         trouble = _api_trouble(cluster, live) if live and node.is_control_plane else None
         vm, pending = observed.own_vm(node.name), staged_for(found, node.name)
-        return NodeHealth(node, vm, live, silence, manifest, version, pending, trouble)
+        return NodeHealth(
+            node, vm, live, silence, manifest, version, pending, trouble, evidence.get(node.name)
+        )
 
     healths = at_once(put_together, cluster.nodes.values())
-    losses = _losses(healths, etcd.result(), observed.site) if observed.site else []
-    return Health(healths, etcd.result(), hosts, api, list(expiries(cluster)), losses)
+    # What the loss of a host would cost depends on which members are healthy now.
+    losses = _losses(healths, etcd, observed.site) if observed.site and not etcd.unknown else []
+    return Health(healths, etcd, hosts, api, list(expiries(cluster)), losses)
 
 
 def _attempt(look: Callable[[], T]) -> T | Failed:
@@ -96,9 +105,8 @@ def _attempt(look: Callable[[], T]) -> T | Failed:
         return failure
 
 
-def _api_trouble(cluster: LiveCluster, live: LiveNode) -> str | None:
-    failure = _attempt(cluster.dial_kubernetes(api_url(live.address)).check_ready)
-    return str(failure) if failure else None
+def _api_trouble(cluster: LiveCluster, live: LiveNode) -> Failed | None:
+    return _attempt(cluster.dial_kubernetes(api_url(live.address)).check_ready)
 
 
 def _version(cluster: LiveCluster, live: LiveNode, manifest: Any) -> str | None:
@@ -129,8 +137,7 @@ def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     api = cluster.kubernetes
     manifests = {each["metadata"]["name"]: each for each in api.get(NODES)["items"]}
     checks = dict(_addon_checks(api, cluster.state))
-    failures = zip(checks, at_once(_attempt, checks.values()), strict=True)
-    addons = {name: str(failure) if failure else None for name, failure in failures}
+    addons = dict(zip(checks, at_once(_attempt, checks.values()), strict=True))
     hubble = addon_conditions.hubble_authority_expiry(api) if "cilium" in checks else None
     return KubernetesSight(
         manifests, addons, weak_volumes(api), current_holder(api), look_at_longhorn(api), hubble

@@ -24,6 +24,7 @@ from cluster.sandbox.talos.uplink import Uplink
 _SHORTEST_REBOOT_SECONDS = 0.3
 _SLOW_BOOT_SECONDS = 3
 _FLAP_SECONDS = 20, 1
+_BLOCK_BYTES = 4096
 
 
 class Nodes:
@@ -46,13 +47,14 @@ class Nodes:
         self._folders = (folder / f"kubernetes-{number}" for number in itertools.count(1))
         self._closed = False
         self._powered: dict[int, Machine] = {}
+        self._written: dict[int, int] = {}
         self._booting: dict[int, asyncio.TimerHandle] = {}
         self._switchboard = Switchboard(self)
         self.route = self._switchboard.route
 
     def power_on(self, machine: Machine) -> None:
         self._halt(machine.vmid, "power")
-        self._powered[machine.vmid] = machine
+        self._powered[machine.vmid], self._written[machine.vmid] = machine, 0
         self._start_boot(machine)
 
     def power_off(self, vmid: int) -> None:
@@ -68,6 +70,12 @@ class Nodes:
 
     def obeys_shutdown(self, vmid: int) -> bool:
         return vmid in self.running or vmid in self._booting
+
+    def bytes_written(self, vmid: int) -> int:
+        """A node that runs etcd has always written more since the last look. Others may not."""
+        if (node := self.running.get(vmid)) and node.disk.etcd_member:
+            self._written[vmid] += _BLOCK_BYTES
+        return self._written.get(vmid, 0)
 
     def agent_addresses(self, vmid: int) -> dict[str, list[IPv4Interface]] | None:
         node = self.running.get(vmid)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from cluster.operations.actions.backup import back_up
 from cluster.operations.actions.delete_node import DeletionOptions, inspect_nodes
-from cluster.operations.actions.etcd_exit import NO_QUORUM
 from cluster.operations.actions.recovery import (
     RestoreJournal,
     plan_recovery,
@@ -24,6 +23,7 @@ from cluster.operations.procedure import (
     Procedure,
 )
 from cluster.operations.selection import node_called
+from cluster.operations.witnesses import without_quorum, witnessed_etcd
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.tokens import Token
 
@@ -40,15 +40,15 @@ def interrupted_lone_replacement(cluster: LiveCluster, words: Sequence[str]) -> 
     journal = RestoreJournal.of(cluster, RestoreJournal.read(cluster.record).snapshot)
     if not set(words) <= set(journal.replacing):
         return None
-    return journal.file if journal.all_wiped or not cluster.etcd().has_quorum else None
+    return journal.file if journal.all_wiped or witnessed_etcd(cluster).quorum is False else None
 
 
 def plan_lone_replacement(
     cluster: LiveCluster, tokens: Mapping[str, Token], node: Node, options: DeletionOptions
 ) -> Procedure:
-    seen, etcd = cluster.survey(), cluster.etcd()
+    seen, etcd = cluster.survey(), witnessed_etcd(cluster)
     if not etcd.has_quorum:
-        raise Refused(Problem(f"{node.name} holds the only etcd, and {etcd}.", NO_QUORUM))
+        raise Refused(without_quorum(etcd))
     nodes = inspect_nodes(cluster, seen, list(cluster.nodes.values()))
     recovery = plan_recovery(cluster, tokens, seen, nodes, RestoreJournal(), replacing=node.name)
     loss, doubts = ask_for_loss(cluster, [node.name])

@@ -179,7 +179,8 @@ def _check_etcd(retirement: Retirement, broken: Sequence[NodeToDelete]) -> None:
     left = after_exits(retirement.etcd, [d.node for d in broken if d.node.is_control_plane])
     if down := [m.name or m.id for m in left.members if m.name not in left.healthy]:
         remedy = (
-            f"Bring it back, or name it in the same command. A member that is no node goes with "
+            f"Bring it back. If `just talos-health` shows it as lost, name it in the same command. "
+            f"A member that is no node goes with "
             f"`talosctl etcd remove-member ID`. Down: {', '.join(down)}."
         )
         raise Refused(Problem(f"etcd takes no new member while one is down: {left}.", remedy))

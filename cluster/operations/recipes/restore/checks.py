@@ -4,28 +4,14 @@ import base64
 import mmap
 from collections.abc import Collection, Iterator, Sequence
 
-from cluster.clients.kubernetes import KubernetesError
 from cluster.observe.etcd import Etcd, quorum_of
 from cluster.operations.actions.delete_node import NodeToDelete
 from cluster.operations.actions.rescue import etcd_state
 from cluster.operations.backup_file import Backup
 from cluster.operations.live import LiveCluster
+from cluster.operations.witnesses import LOOK_AGAIN, judge_etcd
 from cluster.plan.observed import Site
 from cluster.spec.problems import Problem
-
-# Proxmox's counters are read from QEMU on each request, and etcd writes several times a second.
-_WRITE_WINDOW_SECONDS = 2
-
-
-def is_serving(cluster: LiveCluster, etcd: Etcd) -> bool:
-    """Kubernetes has the last word: etcd may raise an alarm, or Talos's port be blocked."""
-    if etcd.has_quorum:
-        return True
-    try:
-        cluster.kubernetes.get("/api/v1/namespaces/kube-system")
-    except KubernetesError:
-        return False
-    return True
 
 
 def mismatches(cluster: LiveCluster, site: Site, backup: Backup) -> Iterator[Problem]:
@@ -55,10 +41,12 @@ def _holds_our_ca(cluster: LiveCluster, backup: Backup) -> bool:
 
 
 def signs_of_life(
-    cluster: LiveCluster, nodes: Sequence[NodeToDelete], ours_to_stop: Collection[str]
+    cluster: LiveCluster, nodes: Sequence[NodeToDelete], etcd: Etcd, ours_to_stop: Collection[str]
 ) -> Iterator[Problem]:
-    """For a cluster without quorum: reasons to think that it could get it back."""
+    """Yield the reasons to think that a cluster which shows no quorum is not lost."""
     planes = [each for each in nodes if each.node.is_control_plane]
+    evidence = {each.node.name: each.evidence for each in planes if each.evidence}
+    etcd = judge_etcd(etcd, evidence, kubernetes_answers=False)
     stopped = [
         each.node.name
         for each in planes
@@ -70,21 +58,26 @@ def signs_of_life(
             f"{', '.join(stopped)} may only be switched off, and would bring quorum back.",
             "Start them in Proxmox. If their data is lost, pass --force.",
         )
-    running = [each for each in planes if each.vm.running]
-    if running and not any(each.alive for each in nodes):
-        has_workers = any(each.vm.running for each in nodes if each not in planes)
-        if has_workers or _are_writing(cluster, running):
-            yield Problem(
-                "VMs run, but no node at all answers, so the fault may be this machine's route.",
-                "Check that it reaches port 50000 of the nodes. If they are lost, pass --force.",
-            )
-
-
-def _are_writing(cluster: LiveCluster, nodes: Sequence[NodeToDelete]) -> bool:
-    def written() -> list[int]:
-        paths = (("nodes", each.vm.host, "qemu", each.vm.node.vmid) for each in nodes)
-        return [cluster.proxmox.get(*p, "status", "current").get("diskwrite", 0) for p in paths]
-
-    before = written()
-    cluster.pause(_WRITE_WINDOW_SECONDS)
-    return written() != before
+    doubtful = [each for each in planes if each.evidence and not each.evidence.is_down]
+    for each in doubtful:
+        yield Problem(
+            f"Talos {each.silence}, but {each.evidence}, so the fault may be this machine's route.",
+            f"{LOOK_AGAIN} If its etcd is lost, pass --force.",
+            key=each.node.name,
+        )
+    if doubtful:
+        return
+    if etcd.quorum is None:
+        yield Problem(
+            f"cannot tell whether etcd has quorum: {etcd}.",
+            f"{LOOK_AGAIN} If it is lost, pass --force.",
+        )
+    running = [each for each in nodes if each.vm.running]
+    runs_both_roles = any(each in planes for each in running) and any(
+        each not in planes for each in running
+    )
+    if runs_both_roles and not any(each.alive for each in nodes):
+        yield Problem(
+            "VMs run, but no node at all answers, so the fault may be this machine's route.",
+            "Check that it reaches port 50000 of the nodes. If they are lost, pass --force.",
+        )

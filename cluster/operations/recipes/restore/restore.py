@@ -26,8 +26,9 @@ from cluster.operations.procedure import (
     Unopened,
     note,
 )
-from cluster.operations.recipes.restore.checks import is_serving, mismatches, signs_of_life
+from cluster.operations.recipes.restore.checks import mismatches, signs_of_life
 from cluster.operations.recipes.restore.state import Destination, changes_since
+from cluster.operations.witnesses import ask_kubernetes
 from cluster.preflight import prepare
 from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 from cluster.spec.tokens import PROXMOX_TOKEN
@@ -90,14 +91,15 @@ def plan_restoration(
     if journal.all_wiped and etcd.has_quorum:
         finishing = Recovery(cluster, tokens, journal, backup)
         return procedure([*opening, finishing], closing=_CLUSTER_IS_BACK)
-    if not force and is_serving(cluster, etcd):
+    # Kubernetes has the last word: etcd may raise an alarm, or the state have old addresses.
+    if not force and (etcd.quorum or ask_kubernetes(cluster) is not None):
         if not destination.state:
             raise Refused(_still_serving(etcd))
         spared = note("The cluster still has quorum, so no node is touched.")
         return procedure([*opening, spared], closing=_STATE_IS_BACK)
 
     nodes = inspect_nodes(cluster, seen, list(cluster.nodes.values()))
-    refuse_errors([] if force else signs_of_life(cluster, nodes, journal.rebuilt))
+    refuse_errors([] if force else signs_of_life(cluster, nodes, etcd, journal.rebuilt))
     recovery = replace(plan_recovery(cluster, tokens, seen, nodes, journal), backup=backup)
     harmed = [each.node.name for each in (*recovery.wiped, *recovery.deleted)]
     loss, doubts = ask_for_loss(cluster, harmed)
@@ -129,7 +131,7 @@ def _description(backup: Backup) -> str:
 
 def _still_serving(etcd: Etcd) -> Problem:
     return Problem(
-        f"the cluster still has quorum ({etcd if etcd.has_quorum else 'Kubernetes answers'}).",
+        f"the cluster still has quorum ({etcd if etcd.quorum else 'Kubernetes answers'}).",
         "Rebuild a lost node with `just replace NODE`. "
         "To throw away all that happened since the backup, pass --force.",
     )

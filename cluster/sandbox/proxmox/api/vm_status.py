@@ -32,6 +32,7 @@ def status(call: Call) -> Json:
     vm = call.vm
     summary = summaries.vm_summary(vm)
     summary |= {"cpus": vm.cores, "qmpstatus": summary["status"], "ha": {"managed": 0}}
+    summary["diskwrite"] = call.datacenter.guests.bytes_written(vm.vmid) if vm.is_running else 0
     if call.datacenter.ha.manages(vm.vmid):
         summary["ha"] = {"managed": 1, "state": call.datacenter.ha.resources[vm.vmid].state}
     return summary | {"agent": 1} if vm.has_agent else summary
