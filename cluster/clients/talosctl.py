@@ -127,6 +127,18 @@ def configs_in(resources: list[Any]) -> tuple[str, str | None]:
     return active, None if stored == active else stored
 
 
+def is_on_trial(resources: list[Any]) -> bool:
+    """Return whether the active config is newer than the stored one, as only a trial makes it.
+
+    After a boot, Talos shows no stored config until the next commit, and so hides a trial."""
+    about = {each["metadata"]["id"]: each["metadata"] for each in resources}
+    if configs_in(resources)[1] is None:
+        return False
+    active, stored = about["v1alpha1"], about["persistent"]
+    # The first version is from the boot, when the node's clock may have been wrong.
+    return bool(active["version"] > 1 and active["updated"] > stored["updated"])
+
+
 class Change(Enum):
     NONE = auto()
     LIVE = auto()

@@ -11,6 +11,7 @@ from cluster.clients.talosctl import (
     NoConfig,
     TalosctlError,
     configs_in,
+    is_on_trial,
     schematic_in,
     secure_boot_in,
 )
@@ -122,7 +123,8 @@ def _ask(through: Machine, by_address: dict[str, NodeRecord], asked: Ask) -> dic
 
 
 def _reading(record: NodeRecord, address: str, seen: dict[str, list[Any]]) -> Reading:
-    active, staged = configs_in(seen["machineconfig"])
+    active, stored = configs_in(seen["machineconfig"])
+    on_trial = is_on_trial(seen["machineconfig"])
     config = MachineConfig(active)
     # An address that it has left may belong to another node by now.
     if config.hostname != record.name:
@@ -142,7 +144,8 @@ def _reading(record: NodeRecord, address: str, seen: dict[str, list[Any]]) -> Re
         software,
         runs_etcd=services.get("etcd", {}).get("running", False),
         address=address,
-        staged=staged is not None,
+        staged=stored is not None and not on_trial,
+        on_trial=on_trial,
         unhealthy_service=next(unhealthy, None) if "services" in seen else None,
         secure_boot=secure_boot,
         config=active,

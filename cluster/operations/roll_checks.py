@@ -14,9 +14,13 @@ from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.roll_steps import RESTART, UPGRADE, UPGRADE_KUBERNETES, Effect, Roll, Step
+from cluster.plan.observed import Observed
 from cluster.spec.problems import Problem, Refused, refuse_errors
 
 MEND = "See `just talos-health`, and do what it says first."
+END_THE_TRIAL = (
+    "Let the `just up` that tries it end. If none runs, run it again, or restart the node by name."
+)
 
 _ON_ITS_WAY_DOWN = ("upgrading", "rebooting", "shutting down")
 
@@ -43,6 +47,15 @@ def begin(cluster: LiveCluster) -> Start:
         remedy = "If a control plane is rebooting, wait for it. If not, see `just talos-health`."
         raise Refused(Problem(message, remedy)) from None
     return Start({node["metadata"]["name"]: node for node in nodes})
+
+
+def trials(seen: Observed) -> list[Problem]:
+    """List the nodes with a config on trial, which an upgrade of Kubernetes would commit."""
+    return [
+        Problem("has a config on trial.", END_THE_TRIAL, name)
+        for name, live in sorted(seen.nodes.items())
+        if live.on_trial
+    ]
 
 
 def let_reboots_end(cluster: LiveCluster, start: Start, nodes: Collection[Node]) -> None:

@@ -15,7 +15,7 @@ def readdressed(record: NodeRecord, wanted: IPv4Interface, live: LiveNode) -> No
     seen = live.address or record.known_addresses[0]
     # A config that was staged earlier stays on the node if this run stops short of it.
     earlier = (each for each in record.known_addresses if each != str(wanted.ip))
-    may_return_at = earlier if live.staged else ()
+    may_return_at = () if live.is_settled else earlier
     others = tuple(map(IPv4Address, dict.fromkeys((seen, *may_return_at))))
     former = None if others == (wanted.ip,) else others
     return record.model_copy(update={"address": wanted, "former_addresses": former})
@@ -68,7 +68,7 @@ def check_addresses(spec: Spec, nodes: Sequence[NodePlan], observed: Observed) -
 
 
 def _in_use(record: NodeRecord, live: LiveNode | None) -> tuple[str, ...]:
-    settled = live and live.address and not live.staged
+    settled = live and live.address and live.is_settled
     return (live.address,) if live and settled else record.known_addresses
 
 
@@ -79,7 +79,7 @@ def check_endpoint(
     old = observed.stack.endpoint
     if old in (None, endpoint):
         return
-    staged = {name for name, live in observed.nodes.items() if live.staged}
+    staged = {name for name, live in observed.nodes.items() if not live.is_settled}
     behind = [n.name for n in nodes if n.hold_settings or n.is_moving or n.name in staged]
     if behind:
         named = spec.config.network.endpoint

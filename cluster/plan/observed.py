@@ -192,6 +192,13 @@ class LiveNode:
     """This is None unless the node was built for SecureBoot, was asked, and said."""
     config: str = field(default="", repr=False)
     """The active machine config, with its secrets."""
+    on_trial: bool = False
+    """It will go back to its stored config, unless the run that began the trial commits it."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it runs the config that its next boot will use."""
+        return not (self.staged or self.on_trial)
 
     @property
     def software(self) -> Software:

@@ -7,6 +7,7 @@ from ipaddress import IPv4Address
 import pytest
 
 from cluster.clients.machine import Machine
+from cluster.clients.talosctl import is_on_trial
 from cluster.clients.waiting import NotYet, wait_for
 from cluster.components.dynamic.etcd_start import EtcdStarter
 from cluster.components.dynamic.settings import SettingsProvider
@@ -186,6 +187,21 @@ def test_what_acts_only_at_a_boot_is_staged(planes, edit):
     planes.add("cp-1")
     planes.deliver(planes.config(**edit))
     assert planes.machines["cp-1"].configs() == (planes.config(), planes.config(**edit))
+
+
+def test_a_trial_is_told_from_a_staged_config(planes):
+    planes.add("cp-1")
+    node = planes.machines["cp-1"]
+
+    def tries_again():
+        # Talos gives its times in whole seconds.
+        node.try_out(planes.config(**LIVE), 600)
+        return is_on_trial(node.resources("machineconfig"))
+
+    eventually(tries_again)
+    node.apply(planes.config(gateway=254), "staged")
+    assert node.configs()[1]
+    assert not is_on_trial(node.resources("machineconfig"))
 
 
 def test_a_trial_that_a_killed_run_left_is_committed(planes):

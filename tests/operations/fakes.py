@@ -103,7 +103,12 @@ class FakeNode:
         if kind == "securitystate":
             return [{"spec": {"secureBoot": self.secure_boot}}]
         configs = zip(("v1alpha1", "persistent"), self.configs(), strict=True)
-        return [{"metadata": {"id": key}, "spec": text} for key, text in configs if text]
+        newer = "v1alpha1" if "on-trial" in self.faults else "persistent"
+        return [
+            {"metadata": {"id": key, "version": 2, "updated": key == newer}, "spec": text}
+            for key, text in configs
+            if text
+        ]
 
     def machine_config(self):
         kubelet = {"image": f"mirror.example:5000/kubelet:{self.kubernetes}"}

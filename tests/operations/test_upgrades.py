@@ -2,6 +2,7 @@ import pytest
 
 from cluster.clients import talosctl_releases
 from cluster.operations.procedure import Stopped
+from cluster.operations.recipes.restart import plan_restart
 from cluster.operations.recipes.upgrade import plan_upgrade
 from cluster.operations.recipes.upgrade_kubernetes import plan_kubernetes_upgrade
 from cluster.plan.images import Schematic
@@ -110,6 +111,13 @@ def behind(build):
     world = build(kubernetes="v1.34.3")
     world.project.pin({"kubernetes": "v1.35.2"})
     return world
+
+
+def test_a_config_on_trial_is_no_reason_for_a_restart_and_holds_kubernetes_back(behind):
+    behind.nodes["cp-2"].staged_address = "the config from before the trial"
+    behind.nodes["cp-2"].faults.add("on-trial")
+    assert "cp-2: has a config on trial" in refusal(plan_kubernetes_upgrade, behind)
+    assert "Nothing to do." in flat(plan_restart(behind.cluster(), (), ()).lines)
 
 
 def test_staged_configs_are_settled_before_kubernetes_moves(behind, carry_out):

@@ -66,7 +66,7 @@ def _roll(cluster: LiveCluster) -> Roll:
     running = sorted({*configured, *filter(None, kubelets.values())})
     talos = sorted(system.talos for system in systems.values())
     refuse_errors(check_kubernetes_path(cluster.spec, talos, running))
-    refuse_errors(_obstacles(cluster, start))
+    refuse_errors([*roll_checks.trials(seen), *_obstacles(cluster, start)])
     client = choose_talosctl(
         lambda each: _objection(cluster, each, systems, running[0]),
         release_for(talos[-1], cluster.spec.versions.talos),
@@ -116,8 +116,12 @@ def _objection(
 def _upgrade(cluster: LiveCluster, client: Talosctl, oldest: Version) -> None:
     pin, nodes = cluster.spec.versions.kubernetes, list(cluster.nodes.values())
     configs = at_once(cluster.read, nodes)
-    if staged := [node.name for node, now in zip(nodes, configs, strict=True) if now.staged]:
+    if staged := [
+        node.name for node, now in zip(nodes, configs, strict=True) if not now.is_settled
+    ]:
         raise Failed(f"{', '.join(staged)} got a staged config meanwhile, which would be lost.")
+    if tried := [node.name for node, now in zip(nodes, configs, strict=True) if now.on_trial]:
+        raise Failed(f"{', '.join(tried)} got a config on trial meanwhile, which would be kept.")
     first = cluster.control_planes[0]
     arguments = (
         *("upgrade-k8s", f"--from={str(oldest)[1:]}", f"--to={str(pin)[1:]}"),

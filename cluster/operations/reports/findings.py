@@ -11,6 +11,7 @@ from cluster.operations.actions.annotations import UPGRADING_KUBERNETES, mark_on
 from cluster.operations.actions.drain import cordoned_by
 from cluster.operations.reports.addon_records import stale_records
 from cluster.operations.reports.health import Health, KubernetesSight, NodeHealth
+from cluster.operations.roll_checks import END_THE_TRIAL
 from cluster.operations.roll_steps import EVACUATE, RESTART, UPGRADE_KUBERNETES
 from cluster.operations.witnesses import LOOK_AGAIN, Sign
 from cluster.plan.host_requirements import without_statistics
@@ -188,6 +189,8 @@ def _of_settings(each: NodeHealth) -> Iterator[Problem]:
     if each.pending:
         message = f"waits for a restart: {', '.join(each.pending)}."
         yield Problem(message, f"Run `just {RESTART}`.", name, warning=True)
+    if each.live and each.live.on_trial:
+        yield Problem("has a config on trial.", END_THE_TRIAL, name, warning=True)
     if each.node.member is None:
         yield Problem(
             "is no longer in the config.", f"Run `just remove {name}`.", name, warning=True

@@ -1,6 +1,7 @@
 """ApplyConfiguration, as Talos 1.12 to 1.14 answer it."""
 
 import asyncio
+from datetime import UTC, datetime
 
 from grpclib import GRPCError, Status
 
@@ -124,6 +125,8 @@ def _commit(node: Node, config: MachineConfig, mode: int) -> None:
         raise GRPCError(Status.UNIMPLEMENTED, "the sandbox does not simulate partial configs")
     if mode != api.TRY:
         node.disk.machine_config, node.has_persistent_config = config.text, True
+        node.persisted_at = datetime.now(UTC)
+        node.revisions["persistent"] += 1
     if mode == api.REBOOT:
         sequences.reboot(node)
     elif mode != api.STAGED:

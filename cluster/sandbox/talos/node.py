@@ -66,7 +66,7 @@ class Node:
         self.site = site
         self.minor = minor_of(self.image.version)
         self.boot_id = str(uuid.uuid4())
-        self.booted_at = self.configured_at = datetime.now(UTC)
+        self.booted_at = self.configured_at = self.persisted_at = datetime.now(UTC)
         self.running = True
         self.stage = api.MAINTENANCE
         self.status = api.MachineStatusEvent()

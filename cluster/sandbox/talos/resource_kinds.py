@@ -47,7 +47,10 @@ def machine_configs(node: Node) -> Entries:
     for name, text in texts.items():
         if text:
             spec = api.MachineConfigSpec(yaml=text.encode())
-            yield Entry(name, text, spec, max(node.revisions["config"], 1), node.configured_at)
+            if name == "persistent":
+                yield Entry(name, text, spec, node.revisions[name], node.persisted_at)
+            else:
+                yield Entry(name, text, spec, max(node.revisions["config"], 1), node.configured_at)
 
 
 def extensions(node: Node) -> Entries:
