@@ -73,7 +73,7 @@ class _Settings(Mapping[str, str | None]):
 
 def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]:
     from cluster.observe.proxmox import check_plugin_trust
-    from cluster.preflight import addon_charts, helm_releases, one_writer, prepare
+    from cluster.preflight import addon_charts, one_writer, prepare
     from cluster.spec.fingerprint import refuse_edits
     from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
     from cluster.state.stack_state import StackState
@@ -89,7 +89,6 @@ def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]
         one_writer.refuse_other_writers(PulumiStack(_stack_name()), state)
     plan = prepare.live_plan(spec, tokens, state)
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
-    helm_releases.refuse_strangers(plan, tokens, state)
     addon_charts.fetch_copies(plan, tokens)
     return plan, tokens
 

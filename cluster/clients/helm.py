@@ -1,13 +1,15 @@
 """The real helm, and the records that it keeps in a cluster."""
 
+import base64
 import contextlib
+import gzip
 import json
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.private import private_file
@@ -62,8 +64,39 @@ def records(api: Kubernetes, name: str, namespace: str, statuses: Sequence[str] 
     path, selector = f"/api/v1/namespaces/{namespace}/secrets", f"owner=helm,name={name}"
     if statuses:
         selector += f",status in ({','.join(statuses)})"
-    found = api.get(path, labelSelector=selector)["items"]
+    found = _secrets(api, namespace, selector)
     return [f"{path}/{secret['metadata']['name']}" for secret in found]
+
+
+class Revision(NamedTuple):
+    version: str
+    values: dict[str, Any]
+    is_deployed: bool
+    by_pulumi: bool
+    """Whether Pulumi's plugin wrote this revision or an earlier one."""
+
+
+def newest_revision(api: Kubernetes, name: str, namespace: str) -> Revision | None:
+    """Read a release from Helm's records. Return None if there is none."""
+    secrets = _secrets(api, namespace, f"owner=helm,name={name}")
+    if not secrets:
+        return None
+    newest = max(secrets, key=lambda secret: int(secret["metadata"]["labels"]["version"]))
+    # Helm encodes the release once, and Kubernetes does so again.
+    packed = base64.b64decode(base64.b64decode(newest["data"]["release"]))
+    release = json.loads(gzip.decompress(packed))
+    writers = (entry for secret in secrets for entry in secret["metadata"].get("managedFields", ()))
+    return Revision(
+        release["chart"]["metadata"]["version"],
+        release.get("config") or {},
+        is_deployed=release["info"]["status"] == "deployed",
+        by_pulumi=any(entry.get("manager", "").startswith("pulumi") for entry in writers),
+    )
+
+
+def _secrets(api: Kubernetes, namespace: str, selector: str) -> list[Any]:
+    path = f"/api/v1/namespaces/{namespace}/secrets"
+    return list(api.get(path, labelSelector=selector)["items"])
 
 
 def forget(api: Kubernetes, name: str, namespace: str, statuses: Sequence[str] = ()) -> None:

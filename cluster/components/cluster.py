@@ -113,6 +113,8 @@ class TalosCluster(pulumi.ComponentResource):
         last_control_plane: list[pulumi.Resource] = []
         canaries: dict[str, list[pulumi.Resource]] = {}
         for node in self._plan.nodes:
+            if node.is_dormant:
+                continue
             args = NodeUpkeepArgs(
                 plan=self._plan,
                 node=node,

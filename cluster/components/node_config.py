@@ -44,16 +44,18 @@ class NodeConfig(pulumi.ComponentResource):
         self.text: pulumi.Output[str] = (
             base.apply(lambda text: _with_users_patches(text, args)) if node.patches else base
         )
-        booted = Wait(
-            NodePart.BOOTS.of(name),
-            awaited=f"{node.name} to boot",
-            condition="boot",
-            subject={"address": address, "vm": f"VM {node.record.vmid}"},
-            advice=route_advice(plan.sdn.overlay) if plan.sdn else None,
-            credentials=secrets.talosconfig,
-            seconds=seconds,
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[args.vm]),
-        )
+        booted = args.vm
+        if not node.is_dormant:
+            booted = Wait(
+                NodePart.BOOTS.of(name),
+                awaited=f"{node.name} to boot",
+                condition="boot",
+                subject={"address": address, "vm": f"VM {node.record.vmid}"},
+                advice=route_advice(plan.sdn.overlay) if plan.sdn else None,
+                credentials=secrets.talosconfig,
+                seconds=seconds,
+                opts=pulumi.ResourceOptions(parent=self, depends_on=[args.vm]),
+            )
         self.install = Install(
             NodePart.INSTALL.of(name),
             node,

@@ -39,6 +39,8 @@ class VmArgs:
 
 
 class Vm(pulumi.ComponentResource):
+    resource: pulumi.Resource
+    disks: pulumi.Resource
     first_address: pulumi.Input[str]
     """Where it waits for its first config."""
 
@@ -48,11 +50,17 @@ class Vm(pulumi.ComponentResource):
         record = NodeRecord(
             NodePart.RECORD.of(name), node.record, pulumi.ResourceOptions(parent=self)
         )
+        self.first_address = node.ip
+        if node.is_dormant:
+            self.resource = self.disks = record
+            self.register_outputs({})
+            return
         before = [record, *args.after]
         if node.vm_options is not None:
             # It comes first, so that the plugin's read after an update sees its effect.
             first = pulumi.ResourceOptions(parent=self, depends_on=list(before))
             before.append(VmOptions(NodePart.OPTIONS.of(name), plan, node, args.token, first))
+        # For a node that was taken in, the plugin finds the VM there and only reads it.
         self.resource = proxmoxve.VmLegacy(
             NodePart.VM.of(name),
             **vm_arguments(plan, node),
@@ -70,7 +78,6 @@ class Vm(pulumi.ComponentResource):
         # Held: a resize on a dead host would fail the whole run.
         held = pulumi.ResourceOptions(ignore_changes=HELD_INPUTS if node.hold_vm else [])
         self.disks = Disks(NodePart.DISKS.of(name), plan, node, args.token, after_it.merge(held))
-        self.first_address = node.ip
         if node.record.platform == "metal" and not plan.record.dhcp:
             self.first_address = Lease(
                 NodePart.LEASE.of(name), plan, node, args.token, after_it

@@ -149,4 +149,6 @@ def _reading(record: NodeRecord, address: str, seen: dict[str, list[Any]]) -> Re
         unhealthy_service=next(unhealthy, None) if "services" in seen else None,
         secure_boot=secure_boot,
         config=active,
+        role=Role.WORKER if config.is_worker else Role.CONTROL_PLANE,
+        encryption=config.encryption,
     )

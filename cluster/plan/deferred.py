@@ -17,6 +17,8 @@ class DeferredEdits:
     unhealthy: dict[str, str]
     """Nodes that answer, and the service that ails them. An edit may be their cure."""
     control_planes: frozenset[str]
+    dormant: frozenset[str] = frozenset()
+    """The silent nodes that were taken in, and whose VMs the state does not hold yet."""
 
     def holds_settings(self, name: str) -> bool:
         """With one control plane down, a bad edit to another would cost the quorum."""
@@ -63,7 +65,8 @@ def find_deferred_edits(observed: Observed) -> DeferredEdits:
         if live.unhealthy_service and has_worked
     }
     control_planes = (n for n, node in built.items() if node.record.role is Role.CONTROL_PLANE)
-    return DeferredEdits(vms, silent, unhealthy, frozenset(control_planes))
+    dormant = frozenset(name for name in silent if not built[name].vm_host)
+    return DeferredEdits(vms, silent, unhealthy, frozenset(control_planes), dormant)
 
 
 def _obstacle(node: StackNode, guest: Guest, quorate: bool) -> str | None:
@@ -109,6 +112,13 @@ def check_secure_boot(observed: Observed) -> Iterator[Problem]:
 
 
 def check_bootstrap(observed: Observed, deferred: DeferredEdits) -> Iterator[Problem]:
+    if observed.stack.bootstrap is Bootstrap.NOT_TRIED and may_bootstrap(observed):
+        for name in sorted(deferred.dormant & deferred.control_planes):
+            yield Problem(
+                "does not answer, and may have started etcd since this state was written.",
+                "Bring it back and run again: a second bootstrap would split the cluster.",
+                key=name,
+            )
     if observed.stack.bootstrap is Bootstrap.UNCERTAIN and may_bootstrap_again(observed):
         for name in sorted(deferred.silent & deferred.control_planes):
             yield Problem(

@@ -37,6 +37,11 @@ class NodePlan:
     """Leave the node's machine config as it is for now."""
     was_unhealthy: bool = False
     """It was unhealthy before this run, so an edit cannot be judged by its health."""
+    is_taken_in: bool = False
+    """It has its config, and the state does not hold its VM yet."""
+    is_dormant: bool = False
+    """It was taken in while it does not answer. The plugin would start its VM to read it, so
+    only its record and its install mark are declared until it answers."""
     created_after: str | None = None
     """The node whose VM must be made first, to spare their storage's lock."""
     vm_options: dict[str, str | None] | None = None

@@ -7,6 +7,7 @@ from typing import Any
 
 from cluster.plan.overlay import SiteSdn
 from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.spec.members import Role
 from cluster.spec.versions import Version
 
 
@@ -192,6 +193,8 @@ class LiveNode:
     """This is None unless the node was built for SecureBoot, was asked, and said."""
     config: str = field(default="", repr=False)
     """The active machine config, with its secrets."""
+    role: Role | None = None
+    encryption: str | None = None
     on_trial: bool = False
     """It will go back to its stored config, unless the run that began the trial commits it."""
 
@@ -252,6 +255,8 @@ class Observed:
     """A recipe is rebuilding a node. Others whose edits need the same wait their turn."""
     silent: dict[str, Silence] = field(default_factory=dict)
     """Why each node that was asked, and is not in `nodes`, did not answer."""
+    members: frozenset[str] | None = None
+    """The names of Kubernetes' Nodes and etcd's members, if both were asked and answered."""
 
     def own_vm(self, name: str) -> Guest | None:
         known, record = self.stack.nodes.get(name), self.stack.record

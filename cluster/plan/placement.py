@@ -13,6 +13,8 @@ from cluster.spec.load import Spec
 from cluster.spec.members import Member, Role, offset_of
 
 UNPLACED = ""
+SIDE_STEP = 1_000_000
+"""How far a derived VMID moves when a VM on a dead host still has it."""
 
 
 def wanted_vmid(config: Config, member: Member) -> int:
@@ -29,7 +31,7 @@ def free_vmid(config: Config, member: Member, observed: Observed) -> int:
     while member.settings.vmid is None and record and site and (guest := site.guests.get(vmid)):
         if record.id_tag not in guest.tags or site.is_online(guest.host):
             break
-        vmid += 1_000_000
+        vmid += SIDE_STEP
     return vmid
 
 

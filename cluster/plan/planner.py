@@ -68,7 +68,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         refusals = [edits.node_refusal(spec, member, change) for change in refused]
         awaits_rebuild = observed.rebuilding and bool(refusals)
         problems += (replace(problem, warning=awaits_rebuild) for problem in refusals)
-        hold_vm = awaits_rebuild or name in deferred.vms
+        hold_vm = awaits_rebuild or name in deferred.vms or name in deferred.dormant
         hold_settings = (
             awaits_rebuild or running.kubernetes_is_mixed or deferred.holds_settings(name)
         )
@@ -85,7 +85,8 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
             node_record = node_record.model_copy(update={"data_disks": data_disks})
         image = spec.image_for(member)
         if not (node_record.image_file and image.installer):
-            images.keep(node_record, needed=not known or known.vm_host is None)
+            needed = not (known and known.vm_host) and name not in deferred.dormant
+            images.keep(node_record, needed)
         talos, schematic_id = running.systems.get(name) or first_system(node_record)
         if image.installer:
             schematic_id = installed_schematic(image) or ""
@@ -102,6 +103,8 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
                 host=hosts[name],
                 hold_vm=hold_vm,
                 hold_settings=hold_settings,
+                is_taken_in=bool(known and known.installed and not known.vm_host),
+                is_dormant=name in deferred.dormant,
                 was_unhealthy=name in deferred.unhealthy,
             )
         )
@@ -151,7 +154,7 @@ def _kept_record(
     member: Member, known: StackNode, wanted: NodeRecord, guest: Guest | None
 ) -> NodeRecord:
     """Record the host and storages last asked for, so that a move in Proxmox is no edit."""
-    asked_for = member.settings.host == wanted.host or known.vm_host is None
+    asked_for = member.settings.host == wanted.host or not (known.vm_host or known.installed)
     update = {"host": wanted.host} if asked_for else {}
     update |= {field: at for field, at in storages(guest).items() if at == getattr(wanted, field)}
     return known.record.model_copy(update=update)

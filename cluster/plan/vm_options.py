@@ -36,7 +36,12 @@ def with_vm_options(
 
 def _undone(node: NodePlan, found: Sequence[Change]) -> list[Change]:
     """List the hand edits that this run takes back. Pulumi looks at its state, and sees none."""
-    own = (change for change in found if change.node == node.name and change.by_hand)
+
+    def is_unseen(change: Change) -> bool:
+        # The plugin only reads a VM that is taken in, whatever its arguments say.
+        return change.by_hand or bool(node.is_taken_in and change.option and not change.staged)
+
+    own = (change for change in found if change.node == node.name and is_unseen(change))
     return [] if node.hold_vm else [change for change in own if not change.needs.is_refused]
 
 

@@ -19,7 +19,7 @@ def check_unrecorded_vms(
             yield Problem(
                 f"VM {vmid} on {guest.host} has this cluster's id tag, but is not in the state.",
                 "If it is a copy, or was left by `just replace`, keep it off or delete it. "
-                "If it is a node, this state is an old one: bring the newest back.",
+                "If it is a node, put it in the config, and `just up` takes it in.",
                 warning=True,
             )
 

@@ -20,13 +20,16 @@ from cluster.observe.proxmox import check_token, connect, explain, list_site
 from cluster.observe.proxmox_details import with_details
 from cluster.plan.addon_edits import departing_drivers
 from cluster.plan.addresses import addresses_to_take
+from cluster.plan.catch_up import catch_up
 from cluster.plan.model import TALOS_PORT, ClusterPlan
 from cluster.plan.observed import LiveNode, Observed, Silence
 from cluster.plan.planner import draft_plan, make_plan
 from cluster.preflight.addon_charts import with_inline_addons
 from cluster.preflight.air_gap import leaks
 from cluster.preflight.boot_media import check_boot_media
+from cluster.preflight.helm_releases import compare_releases
 from cluster.preflight.machine_configs import MachineConfigs
+from cluster.preflight.old_state import is_behind, look_closer
 from cluster.preflight.privileges import check_privileges
 from cluster.preflight.vm_arguments import check_vm_arguments
 from cluster.spec.load import Spec, read_spec
@@ -141,11 +144,22 @@ def live_plan(
         def rejections() -> list[Problem]:
             return [problem for verdict in verdicts.values() for problem in verdict.result()]
 
+        token = tokens[PROXMOX_TOKEN]
         try:
-            plan, problems = _drafted(spec, assuming(observe(spec, tokens[PROXMOX_TOKEN], state)))
+            seen = assuming(observe(spec, token, state))
+            closer = look_closer(spec, seen, state.authorities, lambda: connect(spec, token))
+            # On an old state, every other refusal could give the wrong advice.
+            if (behind := catch_up(spec, closer)).must_come_first:
+                raise Refused(is_behind(behind.steps()))
+            plan, problems = _drafted(spec, seen)
         except Refused as refusal:
             raise Refused(*refusal.problems, *rejections()) from None
         problems += check_boot_media(plan)
+        found = compare_releases(plan, tokens, state)
+        # A recipe's own `up` takes releases in, and `restore` may first turn Kubernetes back.
+        if found.corrections and not seen.rebuilding:
+            raise Refused(is_behind(list(map(str, found.corrections))))
+        problems += found.strangers
         rejected = {key for key, verdict in verdicts.items() if verdict.result()}
         accepted = {key: token for key, token in tokens.items() if key not in rejected}
         plan = _finished(plan, [*rejections(), *check_privileges(plan, accepted, pool), *problems])

@@ -82,6 +82,15 @@ class MachineConfig:
         return named | {name.upper() for name in self.get("machine.systemDiskEncryption") or ()}
 
     @property
+    def encryption(self) -> str | None:
+        """The key of the STATE volume, as the config's `encryption` names it."""
+        volumes = (each for each in self.of_kind("VolumeConfig") if each["name"] == "STATE")
+        kinds = {
+            kind for each in volumes for key in at(each, "encryption.keys") or () for kind in key
+        }
+        return "tpm" if "tpm" in kinds else "node-id" if "nodeID" in kinds else None
+
+    @property
     def mtus(self) -> dict[str, str]:
         return {link["name"]: link["mtu"] for link in self.of_kind("LinkConfig") if "mtu" in link}
 

@@ -24,7 +24,7 @@ def vm_arguments(plan: ClusterPlan, node: NodePlan) -> Arguments:
         # The CCM finds a node's VM by this name.
         "name": node.name,
         "vm_id": record.vmid,
-        "node_name": record.host,
+        "node_name": node.host if node.is_taken_in else record.host,
         "description": f"Talos {record.role} of {plan.record.name}, managed by talos-proxmox",
         **_hardware(node),
         **_drives(plan, node),
@@ -61,7 +61,8 @@ def _drives(plan: ClusterPlan, node: NodePlan) -> Arguments:
     disk = {
         "interface": BOOT_DISK,
         **storage,
-        "import_from": None if is_iso else image.volume,
+        # The plugin resizes an imported disk, which fails on one that has grown since.
+        "import_from": None if is_iso or node.is_taken_in else image.volume,
         "size": settings.disk_gib,
         "file_format": "raw",
         "iothread": settings.scsi_controller == "virtio-scsi-single",

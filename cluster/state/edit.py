@@ -4,11 +4,25 @@ import json
 from collections.abc import Iterable
 
 from cluster.clients.stack import Export
+from cluster.plan.observed import InstalledChart
 from cluster.plan.records import NodeRecord
-from cluster.state.export import Resource, ours, resources_in, urns_of
-from cluster.state.names import Component, Dynamic, NodePart, Plugin
+from cluster.state.export import (
+    Resource,
+    as_secret,
+    name_of,
+    node_parts,
+    ours,
+    releases_of,
+    resources_in,
+    urns_of,
+)
+from cluster.state.names import Component, Dynamic, NodePart, Plugin, release_of
 
 _SIDES = ("inputs", "outputs")
+_REMEMBERED = {
+    NodePart.RECORD: (Component.VM, Dynamic.NODE_RECORD),
+    NodePart.INSTALL: (Component.NODE_CONFIG, Dynamic.INSTALL),
+}
 
 
 def drop(export: Export, resources: Iterable[Resource]) -> None:
@@ -40,15 +54,45 @@ def set_values(resource: Resource, **values: object) -> None:
         resource.setdefault(side, {}).update(values)
 
 
-def add_node_record(export: Export, node: NodeRecord) -> None:
-    """Add a node's `Vm` component with its record, as a run does before it makes the VM."""
-    (cluster_record,) = ours(resources_in(export), Dynamic.RECORD.type)
-    component = _child(cluster_record["parent"], Component.VM, node.name) | {"custom": False}
-    record = _child(component["urn"], Dynamic.NODE_RECORD.type, NodePart.RECORD.of(node.name))
-    # Both kinds of record have the same dynamic provider, which Pulumi stores in the resource.
-    record |= {key: cluster_record[key] for key in ("id", "provider")} | {"custom": True}
-    set_values(record, facts=node.stored(), __provider=cluster_record["inputs"]["__provider"])
-    export["deployment"]["resources"] += [component, record]
+def put_node_record(export: Export, node: NodeRecord) -> None:
+    _remember(export, node.name, NodePart.RECORD, facts=node.stored())
+
+
+def put_install_mark(export: Export, node: str) -> None:
+    _remember(export, node, NodePart.INSTALL, node=node)
+
+
+def _remember(export: Export, name: str, part: NodePart, **values: object) -> None:
+    """Set the values of one of a node's dynamic resources, which is added if need be."""
+    resource = next(iter(node_parts(resources_in(export), [name], [part])), None)
+    if resource is None:
+        component, kind = _REMEMBERED[part]
+        (record,) = ours(resources_in(export), Dynamic.RECORD.type)
+        resource = _add(export, _component(export, component, name), kind.type, part.of(name))
+        resource |= {"custom": True, "id": record["id"], "provider": record["provider"]}
+        # Pulumi stores a dynamic provider's code in its resource. The cluster record's provider
+        # does nothing but remember, and the next run puts the resource's own in its place.
+        set_values(resource, __provider=record["inputs"]["__provider"])
+    set_values(resource, **values)
+
+
+def put_release(export: Export, name: str, chart: InstalledChart) -> None:
+    """Helm does not record where a chart came from, so the next run upgrades a new one."""
+    release = next(iter(releases_of(resources_in(export), name)), None)
+    if release is None:
+        (provider,) = ours(resources_in(export), Plugin.KUBERNETES_PROVIDER)
+        parent = _component(export, Component.ADDON, name)
+        release = _add(export, parent, Plugin.RELEASE, release_of(name))
+        release |= {
+            "custom": True,
+            "id": f"{chart.namespace}/{name}",
+            "provider": f"{provider['urn']}::{provider['id']}",
+            "retainOnDelete": True,
+            "deletedWith": provider["urn"],
+        }
+        set_values(release, name=name, namespace=chart.namespace, chart="")
+    # Someone may have added a password to the values by hand.
+    set_values(release, version=chart.version, values=as_secret(chart.values))
 
 
 def set_proxmox_inputs(export: Export, **inputs: object) -> None:
@@ -74,7 +118,16 @@ def renew_uninstalls(export: Export) -> None:
             uninstall["outputs"]["kubeconfig"] = provider["inputs"]["kubeconfig"]
 
 
-def _child(parent: str, type_: str, name: str) -> Resource:
+def _component(export: Export, component: Component, name: str) -> str:
+    """Return the URN of one of the cluster's components, which is added if need be."""
+    found = [each for each in ours(resources_in(export), component) if name_of(each) == name]
+    (record,) = ours(resources_in(export), Dynamic.RECORD.type)
+    return str((found[0] if found else _add(export, record["parent"], component, name))["urn"])
+
+
+def _add(export: Export, parent: str, type_: str, name: str) -> Resource:
     stack, project, ancestry, _ = parent.split("::", 3)
     urn = f"{stack}::{project}::{ancestry}${type_}::{name}"
-    return {"urn": urn, "type": str(type_), "parent": parent}
+    resource = {"urn": urn, "type": str(type_), "parent": parent, "custom": False}
+    export["deployment"]["resources"].append(resource)
+    return resource

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from cluster.clients.stack import Export
-from cluster.state.names import NODE_COMPONENTS, Component, NodePart
+from cluster.state.names import NODE_COMPONENTS, Component, NodePart, Plugin, release_of
 
 Resource = dict[str, Any]
 
@@ -61,6 +61,10 @@ def node_parts(
     parents = {each["urn"] for each in node_components(resources, nodes)}
     names = {part.of(node) for node in nodes for part in parts}
     return [each for each in resources if each.get("parent") in parents and name_of(each) in names]
+
+
+def releases_of(resources: Iterable[Resource], addon: str) -> list[Resource]:
+    return [each for each in ours(resources, Plugin.RELEASE) if name_of(each) == release_of(addon)]
 
 
 def urns_of(resources: Iterable[Resource]) -> list[str]:

@@ -42,6 +42,7 @@ class Plugin(StrEnum):
 
     STACK = "pulumi:pulumi:Stack"
     PROXMOX_PROVIDER = "pulumi:providers:proxmoxve"
+    KUBERNETES_PROVIDER = "pulumi:providers:kubernetes"
     VM = "proxmoxve:index/vmLegacy:VmLegacy"
     IMAGE = "proxmoxve:download/file:File"
     SECRETS = "talos:machine/secrets:Secrets"

@@ -1,13 +1,15 @@
 """A stack's state: what it says of the cluster, and the edits that recipes make to it."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from cluster.clients.stack import Export, PulumiStack
-from cluster.plan.observed import Stack
+from cluster.plan.catch_up import CatchUp, Correction
+from cluster.plan.catch_up_releases import ReleaseCorrection
+from cluster.plan.observed import Stack, StackNode
 from cluster.plan.overlay import OverlayClaim
 from cluster.plan.records import NodeRecord
 from cluster.render.certificates import Authorities
@@ -23,11 +25,12 @@ from cluster.state.export import (
     node_parts,
     ours,
     outputs_of,
+    releases_of,
     resources_in,
     urns_of,
     visible_resources,
 )
-from cluster.state.names import Component, Dynamic, NodePart, Plugin, release_of
+from cluster.state.names import Component, Dynamic, NodePart, Plugin
 
 NO_CLUSTER = Problem("the stack has no cluster yet.", "Run `just up` first.")
 
@@ -89,6 +92,16 @@ class StackState:
             for each in self._resources
             if each.get("custom") and not is_ours(each) and ":providers:" not in each["type"]
         ]
+
+    @property
+    def users_releases(self) -> set[str]:
+        """The names of the Helm releases that a user's own program manages."""
+        releases = (each for each in self._resources if each["type"] == Plugin.RELEASE)
+        return {each["inputs"].get("name") for each in releases if not is_ours(each)}
+
+    @property
+    def can_hold_releases(self) -> bool:
+        return bool(ours(self._resources, Plugin.KUBERNETES_PROVIDER))
 
     @property
     def overlay_claims(self) -> list[OverlayClaim]:
@@ -165,7 +178,7 @@ class StackState:
 
     def with_node(self, record: NodeRecord) -> "StackState":
         """Put a record in the place of whatever the state has of that node."""
-        return self.without_node(record.name)._edited(lambda it: edit.add_node_record(it, record))
+        return self.without_node(record.name)._edited(lambda it: edit.put_node_record(it, record))
 
     def with_host(self, node: str, host: str) -> "StackState":
         """Say that a node's VM is on this host now."""
@@ -184,8 +197,36 @@ class StackState:
         return self._without([f for f in files if read.downloaded_image(f["inputs"]) in images])
 
     def without_release(self, addon: str) -> "StackState":
-        releases = ours(resources_in(self.export), Plugin.RELEASE)
-        return self._without([each for each in releases if name_of(each) == release_of(addon)])
+        return self._without(releases_of(resources_in(self.export), addon))
+
+    def with_releases(self, corrections: Iterable[ReleaseCorrection]) -> "StackState":
+        state = self
+        for each in corrections:
+            if each.chart is None:
+                state = state.without_release(each.name)
+            else:
+                state = state._edited(partial(edit.put_release, name=each.name, chart=each.chart))
+        return state
+
+    def caught_up(self, catch_up: CatchUp) -> "StackState":
+        """Return the state whose `stack` is `catch_up.applied_to(self.stack)`."""
+        return reduce(StackState._corrected, catch_up.corrections, self)
+
+    def without_upkeep_order(self) -> "StackState":
+        """Forget what the nodes' settings and waits came after. The next whole run records it anew.
+
+        A targeted run carries the other resources over together with their recorded dependencies.
+        If the program has dropped such a dependency, Pulumi may register it twice and fail.
+        """
+
+        def unlink(export: Export) -> None:
+            upkeeps = urns_of(ours(resources_in(export), Component.NODE_UPKEEP))
+            for resource in resources_in(export):
+                if resource.get("parent") in upkeeps:
+                    resource.pop("dependencies", None)
+                    resource.pop("propertyDependencies", None)
+
+        return self._edited(unlink)
 
     def without_kubernetes(self) -> "StackState":
         """Drop the bootstrap and the add-ons, which end with the VMs."""
@@ -223,6 +264,22 @@ class StackState:
                     resource["initErrors"] = [reason]
 
         return self._edited(mark)
+
+    def _corrected(self, correction: Correction) -> "StackState":
+        name, node, state = correction.name, correction.node, self
+        if node is None:
+            return self.without_node(name)
+        if correction.has_new_vm:
+            state = self.without_vm(name, host=None, keep_settings=True)
+        before = state.stack.nodes.get(name, StackNode(node.record))
+
+        def correct(export: Export) -> None:
+            edit.put_node_record(export, node.record)
+            if node.installed and not before.installed:
+                edit.put_install_mark(export, name)
+
+        state = state._edited(correct)
+        return state.with_host(name, node.vm_host) if node.vm_host else state
 
     @cached_property
     def _resources(self) -> list[Resource]:

@@ -1,10 +1,13 @@
 import copy
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from cluster.operations.actions.store_state import edit_state
+from cluster.plan.catch_up_releases import ReleaseCorrection
+from cluster.plan.observed import InstalledChart
 from cluster.state.export import is_ours, name_of, resources_in
 from cluster.state.names import Component, NodePart, Plugin
 from cluster.state.stack_state import StackState
@@ -96,6 +99,18 @@ def test_a_node_is_added_to_a_state_that_has_no_other(ours):
     assert [node.record for node in edited.stack.nodes.values()] == [record]
     added = {each["urn"] for each in resources_in(edited.export) if "cp-1" in name_of(each)}
     assert added < {each["urn"] for each in resources_in(ours.export)}
+
+
+def test_a_release_is_taken_in_under_the_clusters_provider_with_its_values_secret(ours):
+    provider = resource(Plugin.KUBERNETES_PROVIDER, "kubernetes", CLUSTER) | {"id": "7"}
+    chart = InstalledChart("1.0.0", {"password": "planted"}, "db")
+    state = state_of(*resources_in(ours.export), provider)
+    state = state.with_releases([ReleaseCorrection("db", chart)])
+    assert state.stack.charts["db"] == replace(chart, retained=True, origin=("", None, None))
+    release = resources_in(state.export)[-1]
+    assert (release["id"], release["provider"]) == ("db/db", f"{provider['urn']}::7")
+    assert "plaintext" in release["inputs"]["values"]
+    assert state.with_releases([ReleaseCorrection("db", None)]).stack.charts == {}
 
 
 def test_each_edit_leaves_its_own_private_copy(tmp_path, monkeypatch):

@@ -106,7 +106,10 @@ class UninstallProvider(Converging):
         """The preflight may have got no answer, and a stranger's release is not ours to remove."""
         if previous is None and inputs["is_new"]:
             name, namespace = inputs["name"], inputs["namespace"]
-            if helm.records(Kubernetes(inputs["kubeconfig"]), name, namespace):
+            found = helm.newest_revision(Kubernetes(inputs["kubeconfig"]), name, namespace)
+            if found and found.by_pulumi:
+                raise Failed(f"The state lacks the release {name}. Run `just up` to take it in.")
+            if found:
                 raise Failed(str(stranger(name, namespace)))
 
     def delete(self, _id: str, _props: Props) -> None:

@@ -18,6 +18,7 @@ from cluster.clients.stack import (
     stack_file,
 )
 from cluster.clients.tls import system_roots
+from cluster.operations.actions.store_state import edit_state
 from cluster.operations.actions.sync_state import catch_up
 from cluster.operations.live import LiveCluster
 from cluster.spec.fingerprint import fingerprint, refuse_edits
@@ -25,6 +26,7 @@ from cluster.spec.load import Spec, read_spec
 from cluster.spec.problems import Failed, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN, Token
 from cluster.state.names import MACHINE_TARGETS
+from cluster.state.stack_state import StackState
 
 FINE, FAILED, REFUSED = 0, 1, 2
 
@@ -72,6 +74,8 @@ def up(stack: PulumiStack, spec: Spec, token: Token, arguments: Sequence[str]) -
 def run_up(cluster: LiveCluster, tokens: Mapping[str, Token], machines_only: bool = False) -> None:
     """Run `up` for a recipe. `machines_only` stops at the install, and so needs no etcd."""
     targets = MACHINE_TARGETS if machines_only else ()
+    if machines_only:
+        edit_state(cluster.stack, cluster.record, "up", StackState.without_upkeep_order)
     arguments = [*UNASKED, *(f"--target={each}" for each in targets)]
     os.environ[REBUILD_VARIABLE] = "1"
     try:

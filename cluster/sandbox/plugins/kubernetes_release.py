@@ -15,6 +15,7 @@ from cluster.sandbox.plugins.base import (
 )
 from cluster.sandbox.plugins.kubernetes_client import Cluster, autoname
 
+_AGENT = "pulumi-kubernetes"
 _DEFAULT_TIMEOUT_SECONDS = 300
 _SWITCHES = {
     "atomic": "--atomic",
@@ -92,6 +93,8 @@ class Release(Resource[Cluster]):
             stdin=json.dumps(inputs.get("values") or {}),
         )
         outputs = inputs | {"status": self._status(inputs)}
+        if outputs["status"] and "re-use a name" not in result.stderr:
+            self._sign(outputs["status"])
         if not result.returncode:
             return outputs
         reason, identity = result.stderr.strip(), _identity(inputs)
@@ -99,6 +102,15 @@ class Release(Resource[Cluster]):
             failure = f'Helm release "{identity}" failed to initialize completely: {reason}'
             raise PartialFailure(failure, identity, outputs)
         raise PluginError(reason)
+
+    def _sign(self, status: Props) -> None:
+        """Kubernetes names the writer of a revision's Secret after the real plugin's user agent."""
+        secret = f"sh.helm.release.v1.{status['name']}.v{status['revision']}"
+        patch = [{"op": "replace", "path": "/metadata/managedFields/0/manager", "value": _AGENT}]
+        self.client.run(
+            *("kubectl", "patch", "secret", secret, f"--namespace={status['namespace']}"),
+            *("--type=json", f"--patch={json.dumps(patch)}"),
+        )
 
     def _status(self, release: Props) -> Props | None:
         result = self.client.run("helm", "get", "metadata", *_target(release), "--output=json")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from cluster.observe.etcd import Etcd
-from cluster.observe.proxmox import connect, explain, list_site
 from cluster.operations.actions.delete_node import inspect_nodes
 from cluster.operations.actions.recovery import (
     Recovery,
@@ -16,7 +15,7 @@ from cluster.operations.actions.recovery import (
 from cluster.operations.actions.rescue import rescue
 from cluster.operations.actions.volume_loss import ask_for_loss, wiped_replicas
 from cluster.operations.backup_file import Backup, digest
-from cluster.operations.live import live_cluster
+from cluster.operations.live import LiveCluster, live_cluster
 from cluster.operations.procedure import (
     Action,
     Group,
@@ -27,11 +26,12 @@ from cluster.operations.procedure import (
     note,
 )
 from cluster.operations.recipes.restore.checks import mismatches, signs_of_life
-from cluster.operations.recipes.restore.state import Destination, changes_since
+from cluster.operations.recipes.restore.state import Destination, nodes_since
 from cluster.operations.witnesses import ask_kubernetes
 from cluster.preflight import prepare
-from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
+from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.tokens import PROXMOX_TOKEN
+from cluster.state.stack_state import StackState
 
 _STATE_IS_BACK = "The state is back. Run `just up`, and `just credentials`."
 _CLUSTER_IS_BACK = (
@@ -50,26 +50,27 @@ def plan_restoration(
 ) -> Procedure:
     """Plan the restore. The cluster is opened here, and stays open until `connections` closes."""
     spec, tokens = prepare.load(*prepare.files(destination.settings), destination.settings)
-    token, steps = tokens[PROXMOX_TOKEN], []
+
+    def opened(state: StackState) -> LiveCluster:
+        token = tokens[PROXMOX_TOKEN]
+        cluster = connections.enter_context(live_cluster(spec, token, destination.stack, state))
+        cluster.say = say
+        return cluster
+
+    cluster, steps = opened(destination.revealed), []
     if destination.state:
-        try:
-            listed = list_site(connect(spec, token))
-        except Failed as failure:
-            raise explain(spec, failure) from None
-        changes = changes_since(spec, destination.revealed.stack, listed)
-        revealed, state = map(changes.applied, (destination.revealed, destination.state))
-        destination = replace(destination, revealed=revealed, state=state)
         steps = [
             *([] if destination.exists else ["create the stack"]),
             *(f"set {key}" for key in sorted(destination.lacking)),
             "import the backup's state",
-            *changes.steps(),
         ]
-    cluster = connections.enter_context(
-        live_cluster(spec, token, destination.stack, destination.revealed)
-    )
-    cluster.say = say
     seen = cluster.survey()
+    if (update := nodes_since(cluster, seen)).nodes.must_come_first:
+        stored = destination.state or StackState.of(destination.stack, secrets=False)
+        destination = replace(destination, state=update.applied(stored))
+        steps += update.nodes.steps()
+        cluster = opened(update.applied(destination.revealed))
+        seen = cluster.survey()
     refuse_errors(mismatches(cluster, seen, backup))
 
     def import_state() -> None:

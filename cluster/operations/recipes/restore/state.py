@@ -9,11 +9,14 @@ import yaml
 
 from cluster.clients.stack import PulumiStack, short_name, stack_file
 from cluster.operations.actions.store_state import save_copy
+from cluster.operations.actions.sync_state import NodeUpdate
 from cluster.operations.backup_file import SETTINGS, STATE, Backup
+from cluster.operations.live import LiveCluster
 from cluster.plan.observed import Observed, Site, Stack
 from cluster.plan.placement import wanted_vmid
 from cluster.plan.planner import draft_plan
 from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.preflight.old_state import with_answers, with_our_vms
 from cluster.preflight.prepare import FILE_KEYS
 from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
@@ -181,3 +184,13 @@ def changes_since(spec: Spec, stack: Stack, site: Site) -> Changes:
 def _is_id_of(vmid: int, wanted: int) -> bool:
     """A derived id steps aside by millions. A clone, which has our tags too, has any other."""
     return wanted in (vmid, vmid % _OWN_ID_DIGITS)
+
+
+def nodes_since(cluster: LiveCluster, site: Site) -> NodeUpdate:
+    """Find what has happened to the nodes since the cluster's state was written."""
+    seen = with_our_vms(Observed(cluster.state.stack, site), lambda: cluster.proxmox)
+    seen = with_answers(cluster.spec, seen, cluster.dial_talos, cluster.dial_kubernetes)
+    # A lost cluster cannot say who left it. A node that is in neither the config nor Proxmox
+    # must not count towards its quorum.
+    seen = replace(seen, members=seen.members or frozenset())
+    return NodeUpdate.of(cluster.spec, seen, cluster.proxmox)

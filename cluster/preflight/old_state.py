@@ -1,0 +1,110 @@
+"""Looking for what has happened to the nodes since the state was written."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.clients.kubernetes_objects import NODES
+from cluster.clients.machine import Machine
+from cluster.clients.private import private_file
+from cluster.clients.proxmox import Proxmox
+from cluster.observe.etcd import look_at_etcd
+from cluster.observe.nodes import Ask, Dial, read_nodes
+from cluster.observe.proxmox_details import with_options
+from cluster.plan.catch_up import catch_up, needs_members, nodes_to_ask
+from cluster.plan.model import api_url
+from cluster.plan.observed import Cause, Observed, Silence
+from cluster.render.certificates import Authorities
+from cluster.spec.load import Spec
+from cluster.spec.members import Role
+from cluster.spec.problems import Problem
+
+_QUESTIONS_AT_ONCE = 16
+
+
+def look_closer(
+    spec: Spec, seen: Observed, authorities: Authorities | None, proxmox: Callable[[], Proxmox]
+) -> Observed:
+    """Add what `catch_up` needs to an observation. A current state costs no question to a node."""
+    if not ((record := seen.stack.record) and authorities):
+        return seen
+    seen = with_our_vms(seen, proxmox)
+    if not (nodes_to_ask(spec, seen) or needs_members(spec, seen)):
+        return seen
+    kubeconfig = authorities.kubeconfig(record.issuer)
+    with private_file(authorities.talosconfig()) as talosconfig:
+        return with_answers(
+            spec,
+            seen,
+            lambda address: Machine(address, talosconfig),
+            lambda first, *others: Kubernetes(kubeconfig, first, others),
+        )
+
+
+def with_our_vms(seen: Observed, proxmox: Callable[[], Proxmox]) -> Observed:
+    """Read the options of each VM that has our id tag, and ask after those that are not listed."""
+    site, record = seen.site, seen.stack.record
+    assert site
+    assert record
+    unread = {
+        vmid: guest
+        for vmid, guest in site.guests.items()
+        if record.id_tag in guest.tags and not guest.options and site.is_online(guest.host)
+    }
+    unlisted = {node.record.vmid for node in seen.built.values()} - site.guests.keys()
+    if not (unread or unlisted):
+        return seen
+    api = proxmox()
+    with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
+        read = pool.map(partial(with_options, api), unread, unread.values())
+        guests = site.guests | dict(zip(unread, read, strict=True))
+    hidden = site.hidden_vmids | {vmid for vmid in unlisted if not api.vmid_is_free(vmid)}
+    return replace(seen, site=replace(site, guests=guests, hidden_vmids=hidden))
+
+
+def with_answers(
+    spec: Spec, seen: Observed, dial: Dial, dial_kubernetes: Callable[..., Kubernetes]
+) -> Observed:
+    assert seen.site
+    probes = nodes_to_ask(spec, seen)
+    running = [each for each in probes if seen.site.guests[each.vmid].status == "running"]
+    live, silent = read_nodes(running, dial, Ask.ALL)
+    for each in probes:
+        if each not in running:
+            silent[each.name] = Silence(Cause.UNREACHABLE, each.known_addresses[0])
+    answered = {name: each for name, each in seen.nodes.items() if name not in silent} | live
+    seen = replace(seen, nodes=answered, silent=seen.silent | silent)
+    if not needs_members(spec, seen):
+        return seen
+    return replace(seen, members=_members(spec, seen, dial, dial_kubernetes))
+
+
+def _members(
+    spec: Spec, seen: Observed, dial: Dial, dial_kubernetes: Callable[..., Kubernetes]
+) -> frozenset[str] | None:
+    now = replace(seen, stack=catch_up(spec, seen).applied_to(seen.stack))
+    addresses = {
+        name: (now.nodes[name].address if name in now.nodes else node.record.known_addresses[0])
+        for name, node in now.built.items()
+        if node.record.role is Role.CONTROL_PLANE
+        if (vm := now.own_vm(name)) and vm.status == "running"
+    }
+    etcd = look_at_etcd({name: partial(dial, address) for name, address in addresses.items()})
+    if not etcd.members:
+        return None
+    try:
+        nodes = dial_kubernetes(*map(api_url, addresses.values())).get(NODES)["items"]
+    except KubernetesError:
+        return None
+    names = (each["metadata"]["name"] for each in nodes)
+    return frozenset((*names, *(member.name for member in etcd.members)))
+
+
+def is_behind(steps: Sequence[str]) -> Problem:
+    listed = "".join(f"\n  - {step}" for step in steps)
+    return Problem(
+        "the stack's state is older than the cluster.",
+        f"Run `just up`. It first corrects the state, which touches no node:{listed}",
+    )
