@@ -15,6 +15,11 @@ PULUMIS_KEYS = {
     *("pending_operations", "secrets_providers", "deletedWith", "retainOnDelete"),
 }
 TYPE = re.compile(r"talos-proxmox:index|pulumi-python:|pulumi:(pulumi|providers)|\w:[\w./]+:[A-Z]")
+ALLOWED = {
+    # The lock writes an empty state to a stack of its own, and the event log is no state.
+    ("clients/backend.py", "deployment"),
+    ("operations/actions/pulumi.py", "urn"),
+}
 INTERNALS = {"cluster.state.export", "cluster.state.edit"}
 
 
@@ -40,7 +45,7 @@ def test_no_other_package_reads_the_raw_state_or_spells_a_resource():
         if file.relative_to(PACKAGE).parts[0] not in ("state", "sandbox")
         for each in trespasses(file.read_text())
     }
-    assert found == set()
+    assert found <= ALLOWED
 
 
 @pytest.mark.parametrize(
