@@ -1,0 +1,158 @@
+"""Identity before harm. Every call that stops, reboots, wipes or deletes a node is made here.
+
+Each one first proves whom it is about to hit, from what Proxmox and Talos say at that moment. A
+plan may be old, since a question or a drain lies between, and a state may be older still.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.clients.machine import EtcdMember, Machine
+from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
+from cluster.clients.talosctl import TalosctlError
+from cluster.clients.waiting import Hopeless
+from cluster.observe.proxmox import list_site
+from cluster.operations.live import LiveCluster, Node, at_once
+from cluster.plan.identity import Identity, Mismatch, compare
+from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.render.machine_config import MachineConfig
+from cluster.spec.problems import Problem
+
+_PROXMOX_FAILURES = (ProxmoxError, Unreachable, Untrusted)
+
+
+class WrongTarget(Hopeless):
+    """What was about to be harmed is not the node that was meant. No wait tries it again."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(str(problem))
+        self.problem = problem
+
+
+@dataclass(frozen=True)
+class GuardedVm:
+    """The VM that holds a node's VMID on a host, which may or may not be that node."""
+
+    proxmox: Proxmox
+    cluster: ClusterRecord
+    node: NodeRecord
+    host: str
+    uuid: str | None = None
+    """The one that the node's Talos reports, or else the one that the VM had in the plan."""
+
+    @property
+    def path(self) -> tuple[str | int, ...]:
+        return "nodes", self.host, "qemu", self.node.vmid
+
+    def read(self) -> tuple[dict[str, Any], Mismatch | None]:
+        """Return its config, and how it differs from the node."""
+        # Without `current`, an edit that waits for a restart would pass for what the VM runs with.
+        config = dict(self.proxmox.get(*self.path, "config", current=1))
+        wanted = Identity.of_node(self.cluster, self.node, self.uuid)
+        return config, compare(self.node, wanted, Identity.of_config(config))
+
+    def prove(self) -> None:
+        if mismatch := self.read()[1]:
+            raise WrongTarget(mismatch.problem())
+
+    def shut_down(self, seconds: int, force: bool) -> str:
+        """Like the three below, this returns the id of Proxmox's task."""
+        return self._change_power("shutdown", timeout=seconds, forceStop=int(force))
+
+    def power_cycle(self, seconds: int) -> str:
+        return self._change_power("reboot", timeout=seconds)
+
+    def cut_power(self) -> str:
+        return self._change_power("stop")
+
+    def destroy(self) -> str:
+        self.prove()
+        # Without `destroy-unreferenced-disks`, only the disks that the plan has listed go.
+        return str(self.proxmox.delete(*self.path, purge=1))
+
+    def detach(self, slots: Collection[str]) -> None:
+        self.prove()
+        self.proxmox.put(*self.path, "config", delete=",".join(slots))
+
+    def _change_power(self, action: str, **params: object) -> str:
+        self.prove()
+        return str(self.proxmox.post(*self.path, "status", action, **params))
+
+
+def reported_uuid(cluster: LiveCluster, node: Node) -> str | None:
+    """Return the UUID that the node's own Talos reports, or None if that does not answer."""
+    try:
+        return _named_machine(cluster, node).uuid()
+    except (TalosctlError, WrongTarget):
+        return None
+
+
+def vm_of(cluster: LiveCluster, node: Node) -> GuardedVm:
+    """Find the VM anew, since it may have moved."""
+    return _located(cluster, node, reported_uuid(cluster, node))
+
+
+def obstacles(cluster: LiveCluster, nodes: Collection[Node]) -> Iterator[Problem]:
+    """Yield what the guard would say later, so that a plan can refuse before any drain."""
+
+    def obstacle(node: Node) -> Problem | None:
+        try:
+            with contextlib.suppress(*_PROXMOX_FAILURES):
+                vm_of(cluster, node).prove()
+        except WrongTarget as wrong:
+            return wrong.problem
+        return None
+
+    yield from filter(None, at_once(obstacle, nodes))
+
+
+def reset(cluster: LiveCluster, node: Node, *flags: str) -> None:
+    """A wipe cannot be undone, so Proxmox has to vouch for the node too."""
+    machine = _named_machine(cluster, node)
+    _located(cluster, node, machine.uuid()).prove()
+    machine.command("reset", *flags)
+
+
+def upgrade(cluster: LiveCluster, node: Node, *flags: str, seconds: float, program: str) -> None:
+    _proven_machine(cluster, node).command("upgrade", *flags, seconds=seconds, program=program)
+
+
+def leave_etcd(cluster: LiveCluster, node: Node) -> None:
+    _proven_machine(cluster, node).leave_etcd()
+
+
+def remove_etcd_member(cluster: LiveCluster, node: Node, member: EtcdMember, peer: Node) -> None:
+    """Have a peer remove the member of a node that cannot leave by itself."""
+    if member.name not in ("", node.name):
+        message = f"etcd's member {member.id} is {member.name}."
+        raise WrongTarget(Problem(message, "See `just talos-health`.", key=node.name))
+    cluster.talos(peer).remove_etcd_member(member.id)
+
+
+def _proven_machine(cluster: LiveCluster, node: Node) -> Machine:
+    """While Proxmox cannot be asked, the cluster's certificates and the hostname have to do."""
+    machine = _named_machine(cluster, node)
+    uuid = machine.uuid()
+    with contextlib.suppress(*_PROXMOX_FAILURES):
+        _located(cluster, node, uuid).prove()
+    return machine
+
+
+def _named_machine(cluster: LiveCluster, node: Node) -> Machine:
+    machine = cluster.talos(node)
+    hostname = MachineConfig(machine.machine_config()).hostname
+    if hostname != node.name:
+        message = f"{hostname or 'another node'} answers at its address, {machine.address}."
+        remedy = "If the nodes have new addresses, `just up` catches the state up."
+        raise WrongTarget(Problem(message, remedy, key=node.name))
+    return machine
+
+
+def _located(cluster: LiveCluster, node: Node, uuid: str | None) -> GuardedVm:
+    guest = list_site(cluster.proxmox).guests.get(node.record.vmid)
+    if guest is None:
+        message = f"Proxmox has no VM {node.record.vmid}."
+        raise WrongTarget(Problem(message, "See `just talos-health`.", key=node.name))
+    return GuardedVm(cluster.proxmox, cluster.record, node.record, guest.host, uuid)
