@@ -43,6 +43,11 @@ class Machine(TalosNode):
     def boot_id(self) -> str:
         return self.query("read", "/proc/sys/kernel/random/boot_id").strip()
 
+    def uuid(self) -> str | None:
+        """Return the machine's SMBIOS UUID, or None if Talos has not read one."""
+        found = (each["spec"].get("uuid") for each in self.resources("systeminformation"))
+        return next((str(uuid).lower() for uuid in found if uuid), None)
+
     def stage(self) -> str:
         """Such as `booting`, `running`, `upgrading` or `shutting down`."""
         return str(self.resources("machinestatus")[0]["spec"]["stage"])

@@ -7,7 +7,6 @@ plan may be old, since a question or a drain lies between, and a state may be ol
 import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from cluster.clients.machine import EtcdMember, Machine
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable, Untrusted
@@ -46,15 +45,14 @@ class GuardedVm:
     def path(self) -> tuple[str | int, ...]:
         return "nodes", self.host, "qemu", self.node.vmid
 
-    def read(self) -> tuple[dict[str, Any], Mismatch | None]:
-        """Return its config, and how it differs from the node."""
+    def mismatch(self) -> Mismatch | None:
         # Without `current`, an edit that waits for a restart would pass for what the VM runs with.
-        config = dict(self.proxmox.get(*self.path, "config", current=1))
+        config = self.proxmox.get(*self.path, "config", current=1)
         wanted = Identity.of_node(self.cluster, self.node, self.uuid)
-        return config, compare(self.node, wanted, Identity.of_config(config))
+        return compare(self.node, wanted, Identity.of_config(config))
 
     def prove(self) -> None:
-        if mismatch := self.read()[1]:
+        if mismatch := self.mismatch():
             raise WrongTarget(mismatch.problem())
 
     def shut_down(self, seconds: int, force: bool) -> str:
@@ -153,6 +151,6 @@ def _named_machine(cluster: LiveCluster, node: Node) -> Machine:
 def _located(cluster: LiveCluster, node: Node, uuid: str | None) -> GuardedVm:
     guest = list_site(cluster.proxmox).guests.get(node.record.vmid)
     if guest is None:
-        message = f"Proxmox has no VM {node.record.vmid}."
+        message = f"Proxmox has no VM {node.record.vmid} that the token can see."
         raise WrongTarget(Problem(message, "See `just talos-health`.", key=node.name))
     return GuardedVm(cluster.proxmox, cluster.record, node.record, guest.host, uuid)

@@ -4,8 +4,8 @@ import pulumi
 from pulumi import dynamic
 
 from cluster.clients.private import private_file
-from cluster.clients.talosctl import TalosctlError, TalosNode, talos_node, talosctl
-from cluster.clients.waiting import NotYet
+from cluster.clients.talosctl import TalosctlError, TalosNode, objects_in, talos_node, talosctl
+from cluster.clients.waiting import Hopeless, NotYet
 from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import NodePlan
 from cluster.render.machine_config import MachineConfig
@@ -28,10 +28,12 @@ class InstallProvider(Converging):
 
 def _install(inputs: Props) -> None:
     name, first_address = inputs["node"], inputs["first_address"]
+    # A configured node demands a client certificate, so this can never reach one.
+    unauthenticated = ("--insecure", "--nodes", first_address, "--endpoints", first_address)
     try:
+        links = objects_in(talosctl("get", "links", *unauthenticated, "--output=json").stdout)
+        _check_mac(links, inputs["mac"], first_address)
         with private_file(inputs["config"]) as file:
-            # A configured node demands a client certificate, so this can never reach one.
-            unauthenticated = ("--insecure", "--nodes", first_address, "--endpoints", first_address)
             # `auto` is the one mode that maintenance takes on both 1.12 and 1.13.
             talosctl("apply-config", *unauthenticated, "--mode", "auto", "--file", file)
     except TalosctlError as error:
@@ -44,6 +46,19 @@ def _install(inputs: Props) -> None:
                 if _is_configured_as(node, name):
                     return
         raise NotYet(str(error)) from None
+
+
+def _check_mac(links: list[Props], mac: str, address: str) -> None:
+    """The config holds the cluster's keys, and makes whatever takes it overwrite its disk."""
+    macs = {str(link["spec"].get("hardwareAddr", "")).upper() for link in links}
+    if not macs:
+        raise NotYet(f"the Talos at {address} lists no network link yet")
+    if mac.upper() not in macs:
+        # Two machines may take turns at one address, so a later look would prove nothing.
+        raise Hopeless(
+            f"another machine waits for a Talos config at {address}: it lacks the MAC {mac}, so "
+            "it was sent nothing. Switch it off or move it, and run this again"
+        )
 
 
 def _is_configured_as(node: TalosNode, name: str) -> bool:
@@ -76,6 +91,7 @@ class Install(dynamic.Resource, module=DYNAMIC_MODULE, name="Install"):
             inputs |= {
                 "first_address": first_address,
                 "address": node.ip,
+                "mac": node.record.mac,
                 "config": pulumi.Output.secret(config),
                 "talosconfig": pulumi.Output.secret(talosconfig),
                 "seconds": seconds,

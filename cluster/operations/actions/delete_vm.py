@@ -8,9 +8,11 @@ from typing import Any
 
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.clients.waiting import NotYet, wait_for
-from cluster.plan.observed import Guest, Site
+from cluster.operations.guard import GuardedVm
+from cluster.plan.identity import Identity, Mark, Mismatch, compare
+from cluster.plan.observed import Site
 from cluster.plan.records import ClusterRecord, NodeRecord
-from cluster.spec.problems import Failed, Problem
+from cluster.spec.problems import Problem
 
 _TASK_SECONDS = 600
 _DRIVE = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused)\d+")
@@ -22,7 +24,7 @@ class Fate(Enum):
     GONE = auto()
     """Someone deleted it already."""
     SPARED = auto()
-    """Its id belongs to someone else's VM now."""
+    """Another VM has its id now."""
     LEFT = auto()
     """Its host is offline."""
 
@@ -33,11 +35,14 @@ class DoomedVm:
     fate: Fate
     host: str
     disks: tuple[str, ...] = ()
-    """Its own, which go with it."""
+    """The volumes that it owns, which are deleted with it."""
     attached: tuple[str, ...] = ()
     """Volumes of other owners, such as CSI's."""
     running: bool = False
     obstacles: tuple[Problem, ...] = field(default=(), repr=False)
+    uuid: str | None = None
+    """A VM that has another one by the time of the act is not the VM that the plan showed."""
+    mismatch: Mismatch | None = None
 
     def steps(self) -> Iterator[str]:
         vm = f"VM {self.node.vmid} on {self.host}"
@@ -46,6 +51,8 @@ class DoomedVm:
             yield f"delete {vm}, with all data on: {', '.join(self.disks) or 'no disk'}"
         elif self.fate is Fate.LEFT:
             yield f"leave {vm} behind, since that host is offline"
+        elif self.mismatch and Mark.ID_TAG not in self.mismatch.marks:
+            yield f"leave {vm} alone, since it {self.mismatch}"
         elif self.fate is Fate.SPARED:
             yield f"leave {vm} alone, since it is not ours"
         else:
@@ -55,11 +62,12 @@ class DoomedVm:
         if self.fate is not Fate.LEFT:
             return None
         vmid, host = self.node.vmid, self.host
+        config = f"/etc/pve/nodes/{host}/qemu-server/{vmid}.conf"
         return Problem(
             f"VM {vmid} stays on {host}. If that host returns, the VM starts and claims "
             f"{self.node.address.ip}, and any shared volumes that it had.",
-            f"Before {host} returns, run on another host: "
-            f"rm /etc/pve/nodes/{host}/qemu-server/{vmid}.conf\n"
+            f"Check that {config} has the name {self.node.name} and the MAC {self.node.mac}.\n"
+            f"Before {host} returns, run on another host: rm {config}\n"
             f"and later `pvesm free` what `pvesm list {self.node.storage} --vmid {vmid}` shows.\n"
             f"Or, once it is back, run on it: qm stop {vmid} && qm destroy {vmid} --purge",
             key=self.node.name,
@@ -67,8 +75,10 @@ class DoomedVm:
         )
 
 
-def inspect_vm(proxmox: Proxmox, site: Site, cluster: ClusterRecord, node: NodeRecord) -> DoomedVm:
-    """What deleting it would come to. Changes nothing."""
+def inspect_vm(
+    proxmox: Proxmox, site: Site, cluster: ClusterRecord, node: NodeRecord, uuid: str | None = None
+) -> DoomedVm:
+    """Find out what deleting a node's VM would come to. `uuid` is what its Talos reports."""
     vmid, guest = node.vmid, site.guests.get(node.vmid)
 
     def doomed(fate: Fate, *obstacles: tuple[str, str], **more: Any) -> DoomedVm:
@@ -80,24 +90,27 @@ def inspect_vm(proxmox: Proxmox, site: Site, cluster: ClusterRecord, node: NodeR
     if guest is None:
         unseen = ("is hidden from the token.", "Grant it VM.Audit there; see `just token`.")
         return doomed(Fate.GONE, *([unseen] if vmid in site.hidden_vmids else []))
-    is_ours = cluster.id_tag in guest.tags
+    is_tagged = cluster.id_tag in guest.tags
     if not site.is_online(guest.host):
-        if is_ours and not site.quorate:
+        if listed := compare(node, Identity.of_node(cluster, node), guest.identity):
+            return _spared(listed, guest.host, in_doubt=is_tagged)
+        if not site.quorate:
             doubt = "may still run: the host that answers may be the one that is cut off."
             way = f"Give Proxmox its quorum back. If {guest.host} is lost, run: pvecm expected 1"
             return doomed(Fate.LEFT, (doubt, way))
-        if is_ours and vmid in site.ha.managed:
+        if vmid in site.ha.managed:
             way = f"Wait until it has, or run: ha-manager remove vm:{vmid}"
             return doomed(Fate.LEFT, ("is under HA, which will start it on another host.", way))
-        return doomed(Fate.LEFT if is_ours else Fate.SPARED)
+        return doomed(Fate.LEFT)
     try:
-        config = proxmox.get("nodes", guest.host, "qemu", vmid, "config")
+        guarded = GuardedVm(proxmox, cluster, node, guest.host, uuid)
+        mismatch, config = guarded.mismatch(), proxmox.get(*guarded.path, "config")
     except (ProxmoxError, Unreachable) as error:
         way = f"Try again once Proxmox shows {guest.host} as working, or as offline."
         unread = (f"cannot be read: {str(error).rstrip('.')}.", way)
-        return doomed(Fate.SPARED, *([unread] if is_ours else []))
-    if not is_ours:
-        return doomed(Fate.SPARED, *_doubts(guest, config, cluster, node))
+        return doomed(Fate.SPARED, *([unread] if is_tagged else []))
+    if mismatch:
+        return _spared(mismatch, guest.host, in_doubt=not mismatch.is_another_vm)
     own, attached = _volumes(config, vmid)
     return doomed(
         Fate.DELETED,
@@ -105,18 +118,14 @@ def inspect_vm(proxmox: Proxmox, site: Site, cluster: ClusterRecord, node: NodeR
         disks=tuple(own),
         attached=tuple(attached.values()),
         running=guest.status == "running",
+        uuid=Identity.of_config(config).uuid,
     )
 
 
-def _doubts(
-    guest: Guest, config: dict[str, Any], cluster: ClusterRecord, node: NodeRecord
-) -> Iterator[tuple[str, str]]:
-    is_claimed = any(tag.startswith("id-") for tag in guest.tags)
-    if not is_claimed and node.mac.upper() in config.get("net0", "").upper():
-        yield (
-            f"has this node's MAC but not the tag `{cluster.id_tag}`, so it may be someone else's.",
-            "Restore its tags if it is ours. If not, give it another MAC.",
-        )
+def _spared(mismatch: Mismatch, host: str, in_doubt: bool) -> DoomedVm:
+    """A VM that may be the node's after all must be neither deleted nor forgotten."""
+    obstacles = (mismatch.problem(),) if in_doubt else ()
+    return DoomedVm(mismatch.node, Fate.SPARED, host, obstacles=obstacles, mismatch=mismatch)
 
 
 def _obstacles(
@@ -134,7 +143,7 @@ def _obstacles(
 
 
 def _volumes(config: dict[str, Any], vmid: int) -> tuple[list[str], dict[str, str]]:
-    """Its own, and the others by slot. An ISO or a host's device is neither."""
+    """Return its own volumes, and the others by slot. An ISO or a host's device is neither."""
     own, attached = [], {}
     for slot in sorted(filter(_DRIVE.fullmatch, config)):
         volume = config[slot].split(",")[0].removeprefix("file=")
@@ -145,44 +154,40 @@ def _volumes(config: dict[str, Any], vmid: int) -> tuple[list[str], dict[str, st
     return own, attached
 
 
+def confirm_vm(proxmox: Proxmox, cluster: ClusterRecord, vm: DoomedVm) -> None:
+    """Raise WrongTarget if the VM that is to be deleted is no longer the one of the plan."""
+    if vm.fate is Fate.DELETED:
+        _guarded(proxmox, cluster, vm).prove()
+
+
 def stop_vm(proxmox: Proxmox, cluster: ClusterRecord, vm: DoomedVm) -> None:
-    """Cut its power, if it is to be deleted."""
+    """Cut the power of a VM that is to be deleted, and leave any other alone."""
     if vm.fate is not Fate.DELETED:
         return
-    path, awaited = _path(vm), f"the VM of {vm.node.name} to stop"
+    guarded, awaited = _guarded(proxmox, cluster, vm), f"the VM of {vm.node.name} to stop"
 
     def is_running() -> bool:
-        return bool(proxmox.get(*path, "status", "current")["status"] == "running")
+        return bool(proxmox.get(*guarded.path, "status", "current")["status"] == "running")
 
     def has_stopped() -> None:
         if is_running():
             raise NotYet("it has not; if HA manages it, see `ha-manager status`")
 
-    _own_config(proxmox, cluster, vm)
     if is_running():
-        proxmox.finish(proxmox.post(*path, "status", "stop"), awaited, _TASK_SECONDS)
+        proxmox.finish(guarded.cut_power(), awaited, _TASK_SECONDS)
         wait_for(awaited, has_stopped, _TASK_SECONDS)
 
 
 def delete_vm(proxmox: Proxmox, cluster: ClusterRecord, vm: DoomedVm) -> None:
-    """Does nothing for any other fate than DELETED."""
+    """Stop and delete a VM whose fate that is, and leave any other alone."""
     if vm.fate is not Fate.DELETED:
         return
     stop_vm(proxmox, cluster, vm)
-    if attached := _volumes(_own_config(proxmox, cluster, vm), vm.node.vmid)[1]:
-        proxmox.put(*_path(vm), "config", delete=",".join(attached))
-    # Without `destroy-unreferenced-disks`, only the disks that the plan has listed go.
-    upid = proxmox.delete(*_path(vm), purge=1)
-    proxmox.finish(upid, f"the VM of {vm.node.name} to be deleted", _TASK_SECONDS)
+    guarded = _guarded(proxmox, cluster, vm)
+    if attached := _volumes(proxmox.get(*guarded.path, "config"), vm.node.vmid)[1]:
+        guarded.detach(attached)
+    proxmox.finish(guarded.destroy(), f"the VM of {vm.node.name} to be deleted", _TASK_SECONDS)
 
 
-def _own_config(proxmox: Proxmox, cluster: ClusterRecord, vm: DoomedVm) -> dict[str, Any]:
-    """The plan may be old: a question or a drain lies between."""
-    config = dict(proxmox.get(*_path(vm), "config"))
-    if cluster.id_tag not in re.split(r"[;, ]", config.get("tags", "")):
-        raise Failed(f"VM {vm.node.vmid} no longer has this cluster's id tag, so it stays.")
-    return config
-
-
-def _path(vm: DoomedVm) -> tuple[str | int, ...]:
-    return "nodes", vm.host, "qemu", vm.node.vmid
+def _guarded(proxmox: Proxmox, cluster: ClusterRecord, vm: DoomedVm) -> GuardedVm:
+    return GuardedVm(proxmox, cluster, vm.node, vm.host, vm.uuid)

@@ -8,6 +8,7 @@ from cluster.clients.machine import EtcdMember
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import NotYet
 from cluster.observe.etcd import Etcd
+from cluster.operations import guard
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.witnesses import SEE_HEALTH, without_quorum
 from cluster.spec.problems import Problem, Refused
@@ -24,7 +25,7 @@ def members_of(etcd: Etcd, node: Node) -> list[EtcdMember]:
 
 
 def after_exits(etcd: Etcd, nodes: Sequence[Node]) -> Etcd:
-    """What is left once they have gone in this order. Raises Refused if quorum is not."""
+    """Return etcd as it is once they have left in this order. Raise Refused if quorum is lost."""
     for node in nodes:
         if not etcd.has_quorum:
             raise Refused(without_quorum(etcd))
@@ -58,14 +59,13 @@ def leave_etcd(cluster: LiveCluster, node: Node, is_down: bool) -> None:
         if not (listed := members_of(etcd, node)):
             return
         if node.name in etcd.healthy:
-            machine = cluster.talos(node)
             if etcd.leader == node.name:
                 # Only to spare the others an election.
                 with contextlib.suppress(TalosctlError):
-                    machine.command("etcd", "forfeit-leadership")
-            machine.leave_etcd()
+                    cluster.talos(node).command("etcd", "forfeit-leadership")
+            guard.leave_etcd(cluster, node)
         else:
-            cluster.talos(cluster.nodes[min(etcd.healthy)]).remove_etcd_member(listed[0].id)
+            guard.remove_etcd_member(cluster, node, listed[0], cluster.nodes[min(etcd.healthy)])
         raise NotYet("it is still listed as a member")
 
     cluster.wait(f"{node.name} to leave etcd", attempt, cluster.timeouts.health)

@@ -1,10 +1,10 @@
-"""A node's VM: on, off, and round again. Each call finds the VM anew, since it may move."""
+"""Starting, stopping and restarting a node's VM. Each call finds it anew, since it may move."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from cluster.clients.waiting import NotYet
 from cluster.observe import proxmox_details
+from cluster.operations import guard
 from cluster.operations.live import LiveCluster, Node
 from cluster.plan.observed import Guest
 from cluster.spec.problems import Failed, Problem
@@ -17,12 +17,13 @@ _TASK_SLACK_SECONDS = 60
 def own_vm(cluster: LiveCluster, node: Node) -> Guest:
     vm = cluster.vms().get(node.name)
     if vm is None:
-        raise Failed(f"Proxmox has no VM {node.record.vmid} with this cluster's id tag.")
+        problem = next(guard.obstacles(cluster, [node]), None)
+        raise Failed(str(problem or f"Proxmox does not list VM {node.record.vmid} as {node.name}."))
     return vm
 
 
 def vm_path(cluster: LiveCluster, node: Node) -> tuple[str | int, ...]:
-    """Raises Failed unless the VM is ours."""
+    """Return the VM's path in the API, or raise Failed if Proxmox does not list it as the node."""
     return "nodes", own_vm(cluster, node).host, "qemu", node.record.vmid
 
 
@@ -37,6 +38,7 @@ def obstacles(cluster: LiveCluster, nodes: Collection[Node]) -> Iterator[Problem
     if not proxmox_details.has_quorum(cluster.proxmox):
         message = "Proxmox has no quorum, so a VM that stops could not start again."
         yield Problem(message, "Start more of its hosts.")
+    yield from guard.obstacles(cluster, nodes)
     vms = cluster.vms()
     for node in nodes:
         if (vm := vms.get(node.name)) and vm.lock:
@@ -55,7 +57,8 @@ def is_running(cluster: LiveCluster, node: Node) -> bool:
 def start(cluster: LiveCluster, node: Node) -> None:
     try:
         if not is_running(cluster, node):
-            _task(cluster, node, "start", "start")
+            upid = cluster.proxmox.post(*vm_path(cluster, node), "status", "start")
+            _finish(cluster, node, upid, "start")
     except Failed:
         # HA, or a reboot that we asked for earlier, may have been quicker.
         if not is_running(cluster, node):
@@ -64,16 +67,16 @@ def start(cluster: LiveCluster, node: Node) -> None:
 
 
 def shut_down(cluster: LiveCluster, node: Node, force: bool = False) -> None:
-    """Cleanly. With `force`, the power is cut if the guest does not react within a minute."""
+    """Shut the guest down. With `force`, cut the power if it does not react within a minute."""
     if is_running(cluster, node):
         timeout = _GRACE_SECONDS if force else cluster.timeouts.boot
-        _task(cluster, node, "shutdown", "shut down", timeout=timeout, forceStop=int(force))
+        _finish(cluster, node, guard.vm_of(cluster, node).shut_down(timeout, force), "shut down")
     _await_power(cluster, node, False)
 
 
 def power_cycle(cluster: LiveCluster, node: Node) -> None:
     """Proxmox does both halves itself, so the VM starts again even if we die in between."""
-    _task(cluster, node, "reboot", "reboot", timeout=cluster.timeouts.boot)
+    _finish(cluster, node, guard.vm_of(cluster, node).power_cycle(cluster.timeouts.boot), "reboot")
 
 
 def starts_with_host(cluster: LiveCluster, node: Node) -> bool:
@@ -84,8 +87,7 @@ def set_starts_with_host(cluster: LiveCluster, node: Node, wanted: bool) -> None
     cluster.proxmox.put(*vm_path(cluster, node), "config", onboot=int(wanted))
 
 
-def _task(cluster: LiveCluster, node: Node, action: str, verb: str, **params: Any) -> None:
-    upid = cluster.proxmox.post(*vm_path(cluster, node), "status", action, **params)
+def _finish(cluster: LiveCluster, node: Node, upid: str, verb: str) -> None:
     seconds = cluster.timeouts.boot + _TASK_SLACK_SECONDS
     cluster.proxmox.finish(upid, f"the VM of {node.name} to {verb}", seconds)
 

@@ -69,6 +69,10 @@ def version(node: Node) -> Entries:
     yield Entry("version", {"version": node.image.version})
 
 
+def system_information(node: Node) -> Entries:
+    yield Entry("systeminformation", {"manufacturer": "QEMU", "uuid": node.machine.uuid.lower()})
+
+
 def machine_status(node: Node) -> Entries:
     readiness = node.status.status
     unmet = [MessageToDict(each) for each in readiness.unmet_conditions]

@@ -79,6 +79,7 @@ _KINDS = (
     ),
     Kind("Services.v1alpha1.talos.dev", "runtime", kinds.services, "svc", "running healthy"),
     Kind("Versions.runtime.talos.dev", "runtime", kinds.version, "", "version"),
+    Kind("SystemInformations.hardware.talos.dev", "hardware", kinds.system_information, "", "uuid"),
     Kind("SecurityStates.talos.dev", "runtime", kinds.security_state, "", "secureBoot"),
     Kind("KernelCmdlines.runtime.talos.dev", "runtime", kinds.cmdline, "cmdline", "cmdline"),
     Kind("Disks.block.talos.dev", "runtime", kinds.disks, "", "size model bus_path"),
