@@ -34,10 +34,8 @@ def copy_config(
 ) -> None:
     """Install the config as config/config.yml, with the files it names and the sandbox's CA."""
     folder = copy / "config"
-    named = {path: patch.file for path, patch in spec.patches.items() if patch.file}
-    named |= spec.addon_files.named | ca_files(spec.config)
     renamed = {}
-    for index, (path, name) in enumerate(named.items()):
+    for index, (path, name) in enumerate(spec.named_files.items()):
         target = Path(os.path.normpath(folder / name))
         if not target.is_relative_to(copy):
             target = folder / f"outside-{index}-{target.name}"

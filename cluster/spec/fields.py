@@ -7,10 +7,14 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from cluster.spec.freeform import as_helm_reads
+
+# No key has a use for more: the largest number that means anything is a 32-bit AS number.
+_LARGEST_NUMBER = 1 << 32
+_LONGEST_TEXT = 4096
 
 
 class Model(BaseModel):
@@ -23,6 +27,13 @@ class Model(BaseModel):
             return {} if data is None else data
         known = cls.by_key()
         return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    @field_validator("*")
+    @classmethod
+    def _within_reason(cls, value: Any) -> Any:
+        if isinstance(value, int) and value > _LARGEST_NUMBER:
+            raise invalid("is far too large.", "Check its digits.")
+        return value
 
     @classmethod
     def by_key(cls) -> dict[str, Any]:
@@ -38,6 +49,8 @@ def from_text(parse: Callable[[str], Any], example: str) -> BeforeValidator:
     def validate(value: Any) -> Any:
         if not isinstance(value, str):
             raise invalid("must be a single value.", f"Write it like `{example}`.")
+        if len(value) > _LONGEST_TEXT:
+            raise invalid("is far too long.", f"Write it like `{example}`.")
         return parse(str(value).strip())
 
     return BeforeValidator(validate)

@@ -10,6 +10,8 @@ from cluster.spec.source import Unquoted
 _OCTAL = re.compile(r"[-+]?0o?[0-7]+$")
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]*|0x[0-9a-fA-F]+|0b[01]+)$")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$")
+# A longer number may not fit a float, which is how every number reaches Helm and Pulumi.
+_LONGEST_NUMBER = 200
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -23,6 +25,8 @@ def as_helm_reads(tree: Any) -> Any:
         return tree
     if tree.lower() in BOOLEANS:
         return BOOLEANS[tree.lower()]
+    if len(tree) > _LONGEST_NUMBER:
+        return str(tree)
     if _OCTAL.match(tree):
         return int(tree, 8)
     if _INTEGER.match(tree):

@@ -13,6 +13,7 @@ from cluster.spec.external_rules import check_external
 from cluster.spec.image_rules import check_images
 from cluster.spec.machine_rules import check_machines
 from cluster.spec.members import Member, expand, pools
+from cluster.spec.named_files import named_file, shown
 from cluster.spec.parse import Parsed, closest, parse
 from cluster.spec.patches import Patch, read_patch
 from cluster.spec.problems import Problem, Refused, refuse_errors
@@ -56,11 +57,17 @@ class Spec:
     """The certificates of the files that `talos.trusted_roots` names."""
 
     def patches_for(self, member: Member) -> tuple[Patch, ...]:
-        """In the order that they apply: cluster, pool, node."""
+        """Return a node's patches in the order in which they apply: cluster, pool, node."""
         owners = (("talos",), member.pool_path, member.path)
         return tuple(
             patch for owner in owners for path, patch in self.patches.items() if path[:-2] == owner
         )
+
+    @property
+    def named_files(self) -> dict[KeyPath, str]:
+        """The files and chart folders that the config names, relative to its own folder."""
+        patches = {path: patch.file for path, patch in self.patches.items() if patch.file}
+        return patches | self.addon_files.named | ca_files(self.config)
 
     def image_for(self, member: Member) -> Image:
         return self.versions.images.get(member.settings.image) or Image()
@@ -106,9 +113,9 @@ def read_spec(config_file: Path, versions_file: Path) -> Spec:
     certificates = {}
     for path, name in ca_files(config.model).items():
         try:
-            certificates[path] = _read_certificates(config_file.parent / name)
-        except (OSError, ValueError):
-            message = f"{name!r} is not a readable file of PEM certificates."
+            certificates[path] = read_certificates(named_file(config_file.parent, name))
+        except (Refused, OSError, ValueError, x509.InvalidVersion):
+            message = f"the file {shown(name)} is not a readable file of PEM certificates."
             remedy = _PROXMOX_CA if path == TLS_VERIFY else "Name a CA file beside the config."
             problems.append(config_source.problem(path, message, remedy))
     proxmox_ca = certificates.pop(TLS_VERIFY, None)
@@ -147,7 +154,7 @@ def _read_both(*files: Path) -> list[Source]:
     return sources
 
 
-def _read_certificates(file: Path) -> str:
+def read_certificates(file: Path) -> str:
     # Rewritten, so that a key that shares the file never reaches the cluster.
     certificates = x509.load_pem_x509_certificates(file.read_bytes())
     return "".join(each.public_bytes(Encoding.PEM).decode() for each in certificates)

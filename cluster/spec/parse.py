@@ -86,8 +86,8 @@ def _repair(data: Any, path: KeyPath, fillers: Any) -> KeyPath:
     """Fill in or drop the value at `path`, or the list that holds it. Return what changed."""
     key = path[0]
     filler = fillers.get(key) if isinstance(fillers, dict) else None
-    child = data.get(key)
-    if len(path) > 1 and isinstance(child, dict) and (path[1] in child or filler is not None):
+    child, has_inner = data.get(key), isinstance(filler, dict)
+    if len(path) > 1 and isinstance(child, dict) and (path[1] in child or has_inner):
         return (key, *_repair(child, path[1:], filler))
     if filler is None:
         data.pop(key, None)

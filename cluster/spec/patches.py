@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cluster.spec.named_files import named_file
 from cluster.spec.problems import Refused, refuse_errors
 from cluster.spec.source import KeyPath, Source, parse_source, read_source
 
@@ -21,11 +22,11 @@ def read_patch(entry: Any, path: KeyPath, config: Source, folder: Path) -> Patch
         return Patch((entry,), path)
     # talosctl marks files with `@`, and people bring the habit along.
     file = None if "\n" in entry else str(entry).removeprefix("@")
-    if file is not None and not (folder / file).is_file():
-        remedy = "Name a file, relative to the config's folder, or write the patch as a mapping."
-        raise Refused(config.problem(path, f"there is no file {file!r}.", remedy))
     try:
-        source = parse_source(entry, "the patch") if file is None else read_source(folder / file)
+        if file is None:
+            source = parse_source(entry, "the patch")
+        else:
+            source = read_source(named_file(folder, file))
         refuse_errors(source.problems)
     except Refused as refusal:
         raise Refused(*config.citing(path, refusal.problems)) from None

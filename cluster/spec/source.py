@@ -78,6 +78,8 @@ def read_source(file: Path, most_mib: int | None = None) -> Source:
     except OSError as error:
         unreadable = Problem(f"cannot be read: {error.strerror}.", "Check the path.", file=name)
         raise Refused(unreadable) from None
+    except ValueError:
+        raise Refused(Problem(f"{name!r} cannot be a file's name.", "Check the path.")) from None
     if most_mib and len(text) > most_mib << 20:
         remedy = "Check the path, or move patches and manifests into files of their own."
         raise Refused(Problem(f"is larger than {most_mib} MiB.", remedy, file=name))

@@ -12,6 +12,7 @@ from cluster.spec.problems import Problem
 from cluster.spec.source import Source
 
 _SEMVER = r"v?([0-9]+)\.([0-9]+)\.([0-9]+)(-[0-9A-Za-z.-]+)?"
+_LARGEST_PART = 999
 
 # The Kubernetes minors that each Talos minor accepts (pkg/machinery/compatibility).
 _KUBERNETES_OF = {(1, 12): range(30, 36), (1, 13): range(31, 37), (1, 14): range(32, 38)}
@@ -46,7 +47,14 @@ class Version:
         return f"v{self.major}.{self.minor}.{self.patch}{self.suffix}"
 
 
-_Version = Annotated[Version, from_text(Version.parse, "v1.13.9")]
+def _pinned(text: str) -> Version:
+    version = Version.parse(text)
+    if max(*version.series, version.patch) > _LARGEST_PART:
+        raise invalid("has a number that is far too large.", "Write it like `v1.13.9`.")
+    return version
+
+
+_Version = Annotated[Version, from_text(_pinned, "v1.13.9")]
 ChartVersion = Annotated[str, matching(_SEMVER, "a full version", "three numbers", "1.20.0")]
 _Extension = Annotated[
     str,

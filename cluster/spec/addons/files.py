@@ -1,6 +1,7 @@
 """What the add-ons take from files beside the config: charts and manifests."""
 
 import hashlib
+import os.path
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 
 from cluster.spec.addons import Addons, Chart
 from cluster.spec.freeform import as_helm_reads
+from cluster.spec.named_files import named_file
 from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.source import KeyPath, Source, display_name, parse_source, read_source
 
@@ -21,6 +23,8 @@ _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9]+")
 class LocalChart:
     path: Path
     digest: str
+    files: tuple[Path, ...] = ()
+    """The archive, or the files in the chart's folder."""
 
 
 @dataclass
@@ -67,7 +71,7 @@ def source_key(addons: Addons, name: str) -> KeyPath:
 
 
 def identity(manifest: Manifest) -> str:
-    """The same for one object under any version of its API."""
+    """Name an object in a way that does not depend on the version of its API."""
     metadata, group = manifest["metadata"], manifest["apiVersion"].rpartition("/")[0]
     namespace = metadata.get("namespace") or "default"
     kind = f"{manifest['kind']}.{group}".rstrip(".")
@@ -108,35 +112,41 @@ def _documents(entry: Any, folder: Path) -> list[Any]:
         raise Refused(
             Problem("is a URL, whose content could change.", "Save it beside the config.")
         )
-    source = parse_source(entry, "the text") if "\n" in entry else read_source(folder / entry)
+    is_text = "\n" in entry
+    source = parse_source(entry, "the text") if is_text else read_source(named_file(folder, entry))
     refuse_errors(source.problems)
     return source.documents
 
 
 def _local_chart(chart: Chart, folder: Path) -> LocalChart:
     archive, tree = folder / f"{chart.name}-{chart.version}.tgz", folder / chart.name
-    if archive.is_file():
-        return LocalChart(archive, _digest(folder, [archive]))
-    if not (tree / "Chart.yaml").is_file():
-        message = f"{display_name(folder)} has neither {archive.name} nor {chart.name}/Chart.yaml."
+    # Path's own method raises an error for a name that is too long.
+    if os.path.isfile(archive):  # noqa: PTH113
+        return LocalChart(archive, _digest(folder, [archive]), (archive,))
+    if not os.path.isfile(tree / "Chart.yaml"):  # noqa: PTH113
+        # Text that names no folder is not quoted back, since it may be anything.
+        place = display_name(folder) if os.path.isdir(folder) else "is no folder, so it"  # noqa: PTH112
+        message = f"{place} has neither {archive.name} nor {chart.name}/Chart.yaml."
         raise Refused(Problem(message, "Put the chart there with `helm pull`."))
     described = next(iter(read_source(tree / "Chart.yaml").documents), None)
     version = str(described.get("version") if isinstance(described, dict) else None)
     if version.removeprefix("v") != chart.version.removeprefix("v"):
         message = f"{display_name(tree)} has the version {version}, not {chart.version}."
         raise Refused(Problem(message, "Make the two agree."))
-    files = [each for each in sorted(tree.rglob("*")) if each.is_file()]
-    return LocalChart(tree, _digest(tree, files))
+    files = [
+        each
+        for each in sorted(tree.rglob("*"))
+        if each.is_file() and not any(part.startswith(".") for part in each.relative_to(tree).parts)
+    ]
+    return LocalChart(tree, _digest(tree, files), tuple(files))
 
 
 def _digest(root: Path, files: list[Path]) -> str:
     digest = hashlib.sha256()
     for file in files:
-        name = file.relative_to(root)
-        if not any(part.startswith(".") for part in name.parts):
-            try:
-                digest.update(f"{name.as_posix()}\0".encode() + file.read_bytes())
-            except OSError as error:
-                message = f"{display_name(file)} cannot be read: {error.strerror}."
-                raise Refused(Problem(message, "Check its permissions.")) from None
+        try:
+            digest.update(f"{file.relative_to(root).as_posix()}\0".encode() + file.read_bytes())
+        except OSError as error:
+            message = f"{display_name(file)} cannot be read: {error.strerror}."
+            raise Refused(Problem(message, "Check its permissions.")) from None
     return digest.hexdigest()[:16]
