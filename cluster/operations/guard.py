@@ -15,6 +15,7 @@ from cluster.clients.waiting import Hopeless
 from cluster.observe.proxmox import list_site
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.plan.identity import Identity, Mismatch, compare
+from cluster.plan.observed import Observed
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Problem
@@ -104,6 +105,17 @@ def obstacles(cluster: LiveCluster, nodes: Collection[Node]) -> Iterator[Problem
         return None
 
     yield from filter(None, at_once(obstacle, nodes))
+
+
+def mismatches(
+    cluster: LiveCluster, nodes: Collection[Node], host: str | None = None
+) -> Iterator[Problem]:
+    """Yield how these nodes' VMs differ from them in Proxmox's list, on one host or on any."""
+    site = list_site(cluster.proxmox)
+    observed = Observed(cluster.state.stack, site)
+    for mismatch in filter(None, (observed.mismatch(node.name) for node in nodes)):
+        if host in (None, site.guests[mismatch.node.vmid].host):
+            yield mismatch.problem()
 
 
 def reset(cluster: LiveCluster, node: Node, *flags: str) -> None:

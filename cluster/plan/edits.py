@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from cluster.plan.change import Change, from_to
 from cluster.plan.changes import FROZEN_CLUSTER_KEYS, NODE
-from cluster.plan.observed import Observed, Site, Stack, StackNode
+from cluster.plan.identity import Mark
+from cluster.plan.observed import Observed, Site, StackNode
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 from cluster.spec.problems import Problem
@@ -67,7 +68,11 @@ def check_presence(spec: Spec, observed: Observed, found: Sequence[Change]) -> I
     """Check that every built node is still in the config, in the state and on Proxmox."""
     leaving = {change.running for change in found if change.key == NODE}
     for name, node in sorted(observed.built.items()):
-        if name in leaving:
+        # Another node of this cluster may hold the VMID by now, and must not be advised away.
+        mismatch = observed.mismatch(name)
+        if mismatch and not (name in leaving and Mark.ID_TAG in mismatch.marks):
+            yield mismatch.problem()
+        elif name in leaving:
             yield Problem(
                 f"{name} (VM {node.record.vmid}) is built, but is no longer in the config.",
                 f"Run `just remove {name}`, or put it back: `pulumi up` never deletes a node. "
@@ -75,7 +80,7 @@ def check_presence(spec: Spec, observed: Observed, found: Sequence[Change]) -> I
                 file=spec.config_source.name,
             )
         elif observed.site and not observed.own_vm(name):
-            yield Problem(*_absence(node, observed.site, observed.stack), key=name)
+            yield Problem(*_absence(node, observed.site), key=name)
         elif node.vm_failed:
             yield Problem(
                 "the last change to its VM failed, and the state takes it for made.",
@@ -84,15 +89,10 @@ def check_presence(spec: Spec, observed: Observed, found: Sequence[Change]) -> I
             )
 
 
-def _absence(node: StackNode, site: Site, stack: Stack) -> tuple[str, str]:
+def _absence(node: StackNode, site: Site) -> tuple[str, str]:
     name, vmid = node.record.name, node.record.vmid
     if vmid in site.hidden_vmids:
         return f"the token cannot see VM {vmid}.", "Grant it VM.Audit there; see `just token`."
-    if vmid in site.guests and stack.record:
-        return (
-            f"VM {vmid} lacks the tag `{stack.record.id_tag}`, so it may be someone else's.",
-            f"Restore its tags if it is ours. If not, pick a new `vmid` and `just replace {name}`.",
-        )
     if not node.installed:
         return f"VM {vmid} is gone, and never got a config.", "Run `just up`, which makes it anew."
     return (

@@ -96,7 +96,7 @@ class Mismatch:
             Mark.UUID: f"look for a second VM of {name}, and keep one of the two off",
         }
         if Mark.ID_TAG in self.marks:
-            otherwise = "leave it alone, and give the node another `vmid`"
+            otherwise = f"leave it alone: pick a new `vmid` and `just replace {name}`"
         else:
             otherwise = "the state is older than the site: `just up` catches it up"
         return Problem(

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+from cluster.plan.identity import Identity, Mismatch, compare, id_tags_in
 from cluster.plan.overlay import SiteSdn
 from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.spec.members import Role
@@ -133,6 +134,15 @@ class Guest:
     """Their new values. An option that waits to be deleted has none."""
 
     @property
+    def identity(self) -> Identity:
+        """The marks that are known. Proxmox's list has no MAC, and no name without statistics."""
+        # `VM 101` is what the statistics call a VM before it has a name.
+        is_named = self.name != "?" and " " not in self.name
+        name = self.options.get("name", self.name if is_named else None)
+        mac = Identity.of_config(self.options).mac if "net0" in self.options else None
+        return Identity(id_tags_in(self.tags), name, mac)
+
+    @property
     def upcoming(self) -> dict[str, str]:
         """The options that it will have after a power cycle."""
         staying = {key: value for key, value in self.options.items() if key not in self.pending}
@@ -259,9 +269,19 @@ class Observed:
     """The names of Kubernetes' Nodes and etcd's members, if both were asked and answered."""
 
     def own_vm(self, name: str) -> Guest | None:
-        known, record = self.stack.nodes.get(name), self.stack.record
-        guest = self.site.guests.get(known.record.vmid) if self.site and known else None
-        return guest if guest and record and record.id_tag in guest.tags else None
+        """Return the VM that holds the node's VMID, unless what is known of it says otherwise."""
+        return None if self.mismatch(name) else self._holder(name)
+
+    def mismatch(self, name: str) -> Mismatch | None:
+        """Return how the VM that holds the node's VMID differs from the node, if it does."""
+        if not (self.stack.record and (guest := self._holder(name))):
+            return None
+        node = self.stack.nodes[name].record
+        return compare(node, Identity.of_node(self.stack.record, node), guest.identity)
+
+    def _holder(self, name: str) -> Guest | None:
+        known = self.stack.nodes.get(name) if self.stack.record else None
+        return self.site.guests.get(known.record.vmid) if self.site and known else None
 
     @cached_property
     def built(self) -> dict[str, StackNode]:

@@ -186,7 +186,7 @@ def test_destroy_gets_past_a_dead_host_and_a_stranger_and_names_what_is_left(sit
         said = site.run("just", "destroy", "--yes")
     for command in (
         f"pvesm free {volume}",
-        "qm destroy 111",
+        "qm config 111",
         "qm destroy 211",
         "free local:import/",
     ):

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import itertools
 import re
+import uuid
 from dataclasses import dataclass, field, replace
 
 from cluster.clients.kubernetes import KubernetesError
@@ -43,6 +44,9 @@ class FakeNode:
     lock: str | None = None
     faults: set = field(default_factory=set)
     secure_boot: bool = False
+    system_uuid: str = field(default_factory=lambda: str(uuid.uuid4()))
+    by_hand: dict = field(default_factory=dict)
+    """What someone has changed in its VM's config."""
     manifest: dict = field(default_factory=lambda: {"annotations": {}, "unschedulable": False})
 
     @property
@@ -72,6 +76,9 @@ class FakeNode:
 
     def boot_id(self):
         return f"{self.name}-{self.boots}"
+
+    def uuid(self):
+        return self.system_uuid
 
     def stage(self):
         return "upgrading" if self.next_system else "running"
@@ -335,7 +342,7 @@ class FakeProxmox:
         node.written += node.is_up or "writing" in node.faults
         return {
             "current": {"status": self._vm(node)["status"], "diskwrite": node.written},
-            "config": {"onboot": node.onboot},
+            "config": self._config(node),
             "pending": [{"key": key, "pending": 1} for key in node.pending],
         }[path[-1]]
 
@@ -378,8 +385,17 @@ class FakeProxmox:
             # Also on a host that is offline: its last statistics linger.
             "status": status,
             "lock": node.lock,
-            "tags": ";".join(self.world.plan.record.tags),
+            **{key: self._config(node)[key] for key in ("name", "tags")},
         }
+
+    def _config(self, node):
+        return {
+            "name": node.name,
+            "tags": ";".join(self.world.plan.record.tags),
+            "net0": f"virtio={node.record.mac},bridge=vmbr0",
+            "smbios1": f"uuid={node.system_uuid}",
+            "onboot": node.onboot,
+        } | node.by_hand
 
 
 def flat(text):

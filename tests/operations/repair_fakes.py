@@ -141,7 +141,7 @@ class MortalProxmox(FakeProxmox):
             return [{"volid": image.volume} for image in self.world.plan.images]
         if path[-1] == "config":
             disk = f"local-lvm:vm-{path[3]}-disk-0,size=50G"
-            return {"tags": ";".join(self.world.plan.record.tags), "scsi0": disk}
+            return super().get(*path) | {"scsi0": disk}
         is_about_a_host = path[0] == "nodes" and path[2] != "qemu"
         return [] if is_about_a_host else super().get(*path, **params)
 
@@ -153,9 +153,6 @@ class MortalProxmox(FakeProxmox):
 
     def _nodes(self):
         return [*self.world.nodes.values(), *self.world.left_behind]
-
-    def _vm(self, node):
-        return super()._vm(node) | {"name": node.name}
 
 
 class MortalWorld(World):

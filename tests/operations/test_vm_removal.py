@@ -27,6 +27,7 @@ class Bench:
         token = parse_token(site.proxmox.admin_token, "token")
         self.proxmox = Proxmox(ENDPOINT, token, trusting(site.ca_file.read_text()))
         ours = {"tags": ";".join(plan.record.tags), "net0": f"virtio={self.node.mac},bridge=vmbr0"}
+        ours["name"] = self.node.name
         self.path = site.create_vm(102, "pve2", start=True, scsi0="local-lvm:1", **ours)
 
     def inspect(self, **changes):
@@ -76,7 +77,7 @@ def test_its_successor_may_count_on_its_space_and_memory(bench):
 def test_a_vm_without_our_tag_is_never_touched(bench):
     planned = bench.inspect()
     bench.set(tags="theirs")
-    with pytest.raises(Failed, match="no longer has this cluster's id tag"):
+    with pytest.raises(Failed, match="lacks the tag"):
         bench.delete(planned)
     assert "may be someone else's" in str(bench.inspect().obstacles[0])
     bench.set(tags="id-ffffffffffff")

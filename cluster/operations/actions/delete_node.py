@@ -10,8 +10,16 @@ from cluster.clients.kubernetes_objects import NODES
 from cluster.observe import conditions
 from cluster.observe.etcd import Etcd
 from cluster.observe.nodes import Ask
+from cluster.operations import guard
 from cluster.operations.actions import power
-from cluster.operations.actions.delete_vm import DoomedVm, Fate, delete_vm, inspect_vm, stop_vm
+from cluster.operations.actions.delete_vm import (
+    DoomedVm,
+    Fate,
+    confirm_vm,
+    delete_vm,
+    inspect_vm,
+    stop_vm,
+)
 from cluster.operations.actions.drain import cordon, drain
 from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.etcd_exit import leave_etcd, members_of
@@ -83,7 +91,8 @@ def inspect_nodes(cluster: LiveCluster, site: Site, nodes: Sequence[Node]) -> li
         evidence = ask_about(cluster, silent, etcd, ask_kubernetes(cluster))
 
     def inspect(node: Node) -> NodeToDelete:
-        vm = inspect_vm(cluster.proxmox, site, cluster.record, node.record)
+        uuid = None if node.name in silent else guard.reported_uuid(cluster, node)
+        vm = inspect_vm(cluster.proxmox, site, cluster.record, node.record, uuid)
         return NodeToDelete(node, vm, silent.get(node.name), evidence.get(node.name))
 
     return at_once(inspect, nodes)
@@ -199,6 +208,7 @@ class Retirement:
         """Yield the stages that take one node out of service and delete its VM."""
         cluster, node = self.cluster, doomed.node
         etcd = self.etcd if node.is_control_plane else None
+        yield Action(partial(confirm_vm, cluster.proxmox, cluster.record, doomed.vm))
         if self.has_kubernetes:
             if self.options.heeds_longhorn and doomed.alive:
                 yield Action(partial(self.loss.await_spare, cluster, node.name))
@@ -262,7 +272,8 @@ def _may_have_etcd_data(cluster: LiveCluster, node: Node) -> bool:
 
 def shut_down(cluster: LiveCluster, doomed: NodeToDelete) -> None:
     """Stop the VM, cleanly if possible, so that it unmounts the volumes that outlive it."""
-    if doomed.alive and doomed.node.name in cluster.vms():
+    confirm_vm(cluster.proxmox, cluster.record, doomed.vm)
+    if doomed.alive and doomed.vm.fate is Fate.DELETED:
         with contextlib.suppress(Failed):
             power.shut_down(cluster, doomed.node, force=True)
     stop_vm(cluster.proxmox, cluster.record, doomed.vm)

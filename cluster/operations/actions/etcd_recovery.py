@@ -7,6 +7,7 @@ from cluster.clients.kubernetes_objects import NODES
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.waiting import Hopeless, NotYet
 from cluster.observe import conditions
+from cluster.operations import guard
 from cluster.operations.actions import gates
 from cluster.operations.actions.delete_node import delete_node
 from cluster.operations.actions.rescue import etcd_state
@@ -32,9 +33,8 @@ def wipe(cluster: LiveCluster, nodes: Sequence[Node]) -> None:
 
 def _reset(cluster: LiveCluster, node: Node) -> None:
     try:
-        machine = cluster.talos(node)
-        boot = machine.boot_id()
-        machine.command("reset", *_WIPE)
+        boot = cluster.talos(node).boot_id()
+        guard.reset(cluster, node, *_WIPE)
     except TalosctlError as error:
         raise Failed(f"{node.name} could not be reset: {error}") from None
     gates.await_new_boot(cluster, node, boot, cluster.timeouts.boot)

@@ -171,7 +171,9 @@ def plan_recovery(
             wiped.append(each)
         else:
             deleted.append(each)
-    refuse_errors(problem for each in deleted for problem in each.obstacles)
+    # A lock or a protection in Proxmox is no bar to a wipe, but a VM that is in doubt is.
+    unproven = [each for each in wiped if each.vm.fate is not Fate.DELETED]
+    refuse_errors(problem for each in (*deleted, *unproven) for problem in each.obstacles)
     stack, names = cluster.state.stack, [each.node.name for each in deleted]
     stranded = stranded_images(site, stack, names)
     images = frozenset(stranded | missing_images(cluster.proxmox, site, stack))

@@ -150,12 +150,14 @@ def _users_own(state: StackState) -> list[Stage]:
 
 def _unrecorded_vms(seen: Site, record: ClusterRecord, vms: list[DoomedVm]) -> Iterator[Problem]:
     """Name the tagged VMs that the state lacks. They stay, since a clone has our tags too."""
-    known = {vm.node.vmid for vm in vms}
+    known = {vm.node.vmid for vm in vms if vm.fate is not Fate.SPARED}
     for vmid, guest in sorted(seen.guests.items()):
         if record.id_tag in guest.tags and vmid not in known:
             yield Problem(
-                f"VM {vmid} has this cluster's id tag but is not in the state, so it stays.",
-                f"Run on {guest.host}: qm stop {vmid} && qm destroy {vmid} --purge",
+                f"VM {vmid}, `{guest.name}`, has this cluster's id tag but is no node of the "
+                "state, so it stays.",
+                f"It may be someone's copy. To see what it is, run on {guest.host}: "
+                f"qm config {vmid}",
                 warning=True,
             )
 

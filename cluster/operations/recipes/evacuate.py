@@ -2,14 +2,14 @@
 
 from cluster.observe.nodes import Ask
 from cluster.observe.proxmox import list_site
-from cluster.operations import roll_checks
+from cluster.operations import guard, roll_checks
 from cluster.operations.actions import gates, power
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.procedure import Action, Procedure
 from cluster.operations.roll_steps import EVACUATE, Effect, Roll, Step
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
 from cluster.spec.parse import closest
-from cluster.spec.problems import Problem, Refused
+from cluster.spec.problems import Problem, Refused, refuse_errors
 
 
 def nodes_on(cluster: LiveCluster, host: str) -> list[Node]:
@@ -21,6 +21,8 @@ def nodes_on(cluster: LiveCluster, host: str) -> list[Node]:
         raise Refused(Problem(f"there is no host {host!r}.", remedy))
     if not hosts[host].online:
         raise Refused(Problem(f"{host} is offline.", "Start it, and run this again."))
+    # A VM that was only renamed would otherwise go on running, and go down with its host.
+    refuse_errors(guard.mismatches(cluster, cluster.nodes.values(), host))
     return [cluster.nodes[name] for name, vm in cluster.vms().items() if vm.host == host]
 
 

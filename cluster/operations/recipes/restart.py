@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from cluster.clients.talosctl import TalosctlError
-from cluster.operations import roll_checks
+from cluster.operations import guard, roll_checks
 from cluster.operations.actions import gates, power
 from cluster.operations.actions.annotations import RESTARTED_FROM, mark_on, set_mark
 from cluster.operations.actions.restart_node import restart_step, waiting_for_restart
@@ -30,8 +30,12 @@ def plan_restart(
     with contextlib.suppress(Failed) if named else contextlib.nullcontext():
         roll_checks.let_reboots_end(cluster, start, chosen)
     vms = cluster.vms()
+    refuse_errors(guard.mismatches(cluster, named))
     refuse_errors(filter(None, (_obstacle(node, vms.get(node.name), start) for node in named)))
-    left_out = {}
+    left_out = {
+        problem.key: f"cannot be told by its VM: {problem.message.rstrip('.')}"
+        for problem in guard.mismatches(cluster, chosen)
+    }
 
     def plan(node: Node) -> Step | None:
         vm = vms.get(node.name)
@@ -109,6 +113,7 @@ def _before_kubernetes(cluster: LiveCluster, nodes: Sequence[Node]) -> Procedure
     if not nodes:
         idle = note("Nothing to do. No node that answers waits for a restart.")
         return Procedure(RESTART, cluster, [idle], question=None, locks=False)
+    refuse_errors(guard.obstacles(cluster, nodes))
     names = ", ".join(node.name for node in nodes)
     stages = [
         note(

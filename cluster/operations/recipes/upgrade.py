@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cluster.clients.talosctl import TalosctlError
 from cluster.clients.talosctl_releases import Talosctl, choose_talosctl, release_for
 from cluster.observe.nodes import Ask
-from cluster.operations import roll_checks
+from cluster.operations import guard, roll_checks
 from cluster.operations.actions import gates
 from cluster.operations.live import LiveCluster, Node
 from cluster.operations.procedure import Procedure
@@ -82,6 +82,7 @@ def plan_upgrade(
         for schematic in new_schematics:
             cluster.register_schematic(schematic)
 
+    refuse_errors(guard.obstacles(cluster, [step.node for step in steps if step.disrupts]))
     return rolling(
         cluster,
         Roll(UPGRADE, steps, needs_all_of_etcd=True, left_out=left_out, beforehand=register),
@@ -150,9 +151,11 @@ def _step(
         # An interrupted run leaves no trace on a node that the user had cordoned.
         if machine.version() != before.talos and not still_old():
             return
-        arguments = ("upgrade", "--image", installer, "--wait=false", *flags)
+        arguments = ("--image", installer, "--wait=false", *flags)
         try:
-            machine.command(*arguments, seconds=seconds, program=client.path)
+            guard.upgrade(cluster, node, *arguments, seconds=seconds, program=client.path)
+        except guard.WrongTarget as wrong:
+            raise Declined(str(wrong)) from None
         except TalosctlError as error:
             kind = Declined if _BEFORE_THE_INSTALL.search(str(error)) else Failed
             raise kind(f"{node.name} did not take {installer}: {error}") from None

@@ -112,6 +112,8 @@ def _fault(health: Health, each: NodeHealth) -> Problem | None:
     has_api = isinstance(health.kubernetes, KubernetesSight)
     talosctl = f"talosctl -e {each.node.addresses[0]} -n {each.node.addresses[0]}"
     replace = f"`just replace {name}`"
+    if each.mismatch:
+        return each.mismatch.problem()
     if doubt := _doubt(health, each):
         return doubt
     if vm is None and not isinstance(health.site, Failed):

@@ -22,6 +22,7 @@ from cluster.operations.reports.expiry import Expiry, expiries
 from cluster.operations.witnesses import Evidence, ask_about, ask_kubernetes, judge_etcd
 from cluster.plan.changes import changes
 from cluster.plan.host_loss import HostLoss, host_losses
+from cluster.plan.identity import Mismatch
 from cluster.plan.model import api_url
 from cluster.plan.observed import Guest, LiveNode, Observed, Silence, Site
 from cluster.plan.pending import staged_for
@@ -57,6 +58,8 @@ class NodeHealth:
     """Why a control plane's own API server is not ready."""
     evidence: Evidence | None = None
     """What the other witnesses say, if Talos is silent."""
+    mismatch: Mismatch | None = None
+    """How the VM that holds its VMID differs from it."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,8 @@ def look_at_health(cluster: LiveCluster) -> Health:
         version = _version(cluster, live, manifest) if live else None
         trouble = _api_trouble(cluster, live) if live and node.is_control_plane else None
         vm, pending = observed.own_vm(node.name), staged_for(found, node.name)
-        return NodeHealth(
-            node, vm, live, silence, manifest, version, pending, trouble, evidence.get(node.name)
-        )
+        doubts = evidence.get(node.name), observed.mismatch(node.name)
+        return NodeHealth(node, vm, live, silence, manifest, version, pending, trouble, *doubts)
 
     healths = at_once(put_together, cluster.nodes.values())
     # What the loss of a host would cost depends on which members are healthy now.
