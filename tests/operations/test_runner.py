@@ -8,9 +8,9 @@ from cluster.operations.procedure import Action, Procedure
 from cluster.operations.recipes.remove import plan_removal
 from cluster.operations.recipes.replace.replace import plan_replacement
 from cluster.operations.recipes.restart import plan_restart
-from cluster.spec.problems import Refused
+from cluster.spec.problems import Failed, Refused
 from tests.operations import test_repair_decisions
-from tests.operations.test_repair_decisions import kill, refused, remove, run, take_out
+from tests.operations.test_repair_decisions import kill, refused, remove, replace, run, take_out
 from tests.support import ROOT, TOKENS
 
 mortal = test_repair_decisions.build
@@ -73,6 +73,15 @@ def test_a_replacement_applies_no_edit_that_was_made_since_the_plan(world):
             lambda: plan_replacement(cluster, TOKENS, ["worker-1"]),
             lambda _: world.project.edit({"workers/general/cores": 6}),
         )
+
+
+def test_an_edit_during_the_drain_keeps_the_node_until_the_next_run(world):
+    world.triggers["cordon", "worker-1"] = lambda: world.project.edit({"workers/general/cores": 6})
+    with pytest.raises(Failed, match="edited during this run, so worker-1 was not deleted"):
+        replace(world, "worker-1")
+    assert world.nodes["worker-1"].is_up
+    replace(world, "worker-1")
+    assert world.events("build") == ["worker-1"]
 
 
 def test_the_second_look_reads_the_state_again(world):

@@ -248,6 +248,20 @@ def test_the_only_control_plane_waits_for_longhorn_too(make):
     assert world.log == []
 
 
+def test_the_only_control_plane_stays_if_it_gets_a_last_replica_during_that_wait(make):
+    world = make({"controlplane/nodes/cp-2": GONE, "controlplane/nodes/cp-3": GONE})
+    degrade(world, "cp-1", "worker-2")
+
+    def lose_the_other_replica(_):
+        world.kubernetes.objects["volumes"]["db"]["status"]["robustness"] = "unknown"
+        kill(world, "worker-2")
+
+    world.sleep = lose_the_other_replica
+    with pytest.raises(Failed, match="cp-1 now has the last replica of db"):
+        replace(world, "cp-1")
+    assert world.log == []
+
+
 def add_local_volume(world, node):
     here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
     affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}}

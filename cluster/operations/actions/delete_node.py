@@ -35,10 +35,7 @@ from cluster.operations.actions.volume_loss import (
     stuck_attachments,
 )
 from cluster.operations.live import LiveCluster, Node, at_once
-from cluster.operations.procedure import (
-    Action,
-    Stage,
-)
+from cluster.operations.procedure import Action, Stage
 from cluster.operations.witnesses import (
     LOOK_AGAIN,
     SEE_HEALTH,
@@ -204,8 +201,10 @@ class Retirement:
         nodes, forced = self.cluster.control_planes, self.options.forced
         return [rescue(self.cluster, self.recipe, self.etcd, nodes, forced)]
 
-    def stages(self, doomed: NodeToDelete) -> Iterator[Stage]:
-        """Yield the stages that take one node out of service and delete its VM."""
+    def stages(self, doomed: NodeToDelete, *last_checks: Stage) -> Iterator[Stage]:
+        """Yield the stages that take one node out of service and delete its VM.
+
+        `last_checks` run after the drain, while the node can still be given back."""
         cluster, node = self.cluster, doomed.node
         etcd = self.etcd if node.is_control_plane else None
         yield Action(partial(confirm_vm, cluster.proxmox, cluster.record, doomed.vm))
@@ -216,6 +215,7 @@ class Retirement:
             if self._drains(doomed):
                 yield Action(partial(self._drain, node.name), ["drain it"])
             yield Action(partial(self.loss.check_again, cluster, node.name))
+        yield from last_checks
         if etcd:
             lines = ["take it out of etcd"] if members_of(etcd, node) else []
             yield Action(partial(self._leave_etcd, doomed), lines)

@@ -13,10 +13,7 @@ from cluster.operations.actions.drain_rehearsal import local_volumes
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.live import LiveCluster
-from cluster.operations.procedure import (
-    Stage,
-    listing,
-)
+from cluster.operations.procedure import Stage, listing
 from cluster.spec.addons import CSI_DRIVERS
 from cluster.spec.addons.nodes import longhorn_nodes
 from cluster.spec.problems import Failed, Problem, Refused
@@ -66,7 +63,7 @@ class VolumeLoss:
         if unplanned := sorted(longhorn.volumes_lost_with([name]) - self.last_replicas.keys()):
             labels = ", ".join(map(longhorn.label, unplanned))
             raise Failed(
-                f"{name} now has the last replica of {labels}, so it was only cordoned. {_REMEDY}"
+                f"{name} now has the last replica of {labels}, so it was not deleted. {_REMEDY}"
             )
 
     def await_spare(self, cluster: LiveCluster, name: str) -> None:

@@ -7,21 +7,11 @@ from pathlib import Path
 
 from cluster.operations.actions.backup import back_up
 from cluster.operations.actions.delete_node import DeletionOptions, inspect_nodes
-from cluster.operations.actions.recovery import (
-    RestoreJournal,
-    plan_recovery,
-)
-from cluster.operations.actions.volume_loss import (
-    DROP_FLAG,
-    ask_for_loss,
-    longhorn_among,
-)
+from cluster.operations.actions.recovery import RestoreJournal, plan_recovery
+from cluster.operations.actions.volume_loss import DROP_FLAG, ask_for_loss, longhorn_among
 from cluster.operations.backup_file import digest, read_backup
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.procedure import (
-    Action,
-    Procedure,
-)
+from cluster.operations.procedure import Action, Procedure
 from cluster.operations.selection import node_called
 from cluster.operations.witnesses import without_quorum, witnessed_etcd
 from cluster.spec.problems import Problem, Refused
@@ -57,8 +47,10 @@ def plan_lone_replacement(
         if doubts and longhorn_among(cluster, [node.name]):
             remedy = f"Longhorn runs there. To lose the replicas that it has, pass {DROP_FLAG}."
             raise Refused(Problem(doubts[0], remedy))
-    # A broken API server may be the reason for the replacement.
-    waits = options.heeds_longhorn and not doubts
+    # A broken API server may be the reason for the replacement, and then nothing can be checked.
+    checks = [] if doubts else [Action(partial(loss.check_again, cluster, node.name))]
+    if checks and options.heeds_longhorn:
+        checks.insert(0, Action(partial(loss.await_spare, cluster, node.name)))
 
     def back_up_and_recover() -> None:
         file = back_up(cluster, etcd, folder=None, keep=None)
@@ -73,7 +65,7 @@ def plan_lone_replacement(
         "replace",
         cluster,
         [
-            *([Action(partial(loss.await_spare, cluster, node.name))] if waits else []),
+            *checks,
             Action(back_up_and_recover, [first, *recovery.describe()]),
             *loss.notes(),
         ],

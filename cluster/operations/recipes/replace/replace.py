@@ -21,19 +21,12 @@ from cluster.operations.actions.store_state import edit_state
 from cluster.operations.actions.volume_loss import volume_label
 from cluster.operations.journal import Journal
 from cluster.operations.live import LiveCluster, Node
-from cluster.operations.procedure import (
-    Action,
-    Group,
-    Procedure,
-    Stage,
-    listing,
-    note,
-)
+from cluster.operations.procedure import Action, Group, Procedure, Stage, listing, note
 from cluster.operations.recipes.replace.lone import lone_control_plane, plan_lone_replacement
 from cluster.operations.selection import select_node
 from cluster.plan.model import ClusterPlan, api_url
 from cluster.plan.observed import Observed, Site
-from cluster.spec.problems import Problem, Refused, refuse_errors
+from cluster.spec.problems import Failed, Problem, Refused, refuse_errors
 from cluster.spec.tokens import Token
 from cluster.state.stack_state import StackState
 
@@ -56,6 +49,15 @@ class _Rebuilding:
     plan: ClusterPlan
     images: set[Image]
     journal: ReplaceJournal
+
+    def check_files(self, name: str) -> None:
+        """Keep the node if the files have changed, since `up` would then refuse to build it."""
+        try:
+            pulumi.check_files(self.retirement.cluster.spec)
+        except Refused:
+            raise Failed(
+                f"The config was edited during this run, so {name} was not deleted."
+            ) from None
 
     def forget(self, doomed: NodeToDelete) -> None:
         cluster = self.retirement.cluster
@@ -123,10 +125,11 @@ def plan_replacement(
     for turn in turns:
         for each in turn:
             name, why = each.node.name, ", whose VM is gone too" if each.node in others else ""
+            check = Action(partial(rebuilding.check_files, name))
             forget = Action(partial(rebuilding.forget, each))
             building = note(up_rehearsal.building_step(plan, name))
             stages.append(
-                Group(f"Replace {name}{why}:", [*retirement.stages(each), forget, building])
+                Group(f"Replace {name}{why}:", [*retirement.stages(each, check), forget, building])
             )
         stages.append(Action(partial(rebuilding.build, turn)))
     stages += [Action(partial(journal.discard, cluster.record)), *_notes(retirement, plan)]
