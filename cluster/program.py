@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
-from cluster.clients.stack import FINGERPRINT_VARIABLE, REFUSAL_VARIABLE, Export, PulumiStack
+from cluster.clients.stack import (
+    FINGERPRINT_VARIABLE,
+    REBUILD_VARIABLE,
+    REFUSAL_VARIABLE,
+    Export,
+    PulumiStack,
+)
 from cluster.spec.problems import Failed, Refused
 
 if TYPE_CHECKING:
@@ -87,7 +93,7 @@ def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]
     # This comes before the look at the site, which a recipe might still change.
     if not pulumi.runtime.is_dry_run():
         one_writer.refuse_other_writers(PulumiStack(_stack_name()), state)
-    plan = prepare.live_plan(spec, tokens, state)
+    plan = prepare.live_plan(spec, tokens, state, rebuilding=REBUILD_VARIABLE in os.environ)
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
     addon_charts.fetch_copies(plan, tokens)
     return plan, tokens

@@ -75,6 +75,7 @@ def changes(spec: Spec, observed: Observed) -> list[Change]:
             found.append(Change(name, NODE, name, None, Needs.REMOVE))
         else:
             found.append(Change(name, NODE, None, name, Needs.UP, members[name].path))
+            found += _network_changes(spec, members[name], observed)
         if known:
             found += option_changes(member, known, guest) if guest else ()
             found += _boot_changes(member, known.record, observed)
@@ -177,6 +178,15 @@ def _record_changes(
             path = member.where(where) if isinstance(where, str) else where
             key = where if isinstance(where, str) else key_name(where)
             yield Change(member.name, key, old, new, needs, path, by_hand=recorded == new)
+
+
+def _network_changes(spec: Spec, member: Member, observed: Observed) -> list[Change]:
+    """Hold a node that is being rebuilt to the network of its record. All else may change."""
+    known = observed.stack.nodes.get(member.name)
+    if known is None or not observed.stack.api_answered:
+        return []
+    found = _record_changes(spec, member, known, observed)
+    return [change for change in found if change.needs is Needs.NEW_CLUSTER]
 
 
 def _boot_changes(member: Member | None, built: NodeRecord, observed: Observed) -> Iterator[Change]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cluster.plan.change import Change, from_to
+from cluster.plan.change import Change, from_to, of_node
 from cluster.plan.changes import FROZEN_CLUSTER_KEYS, NODE
 from cluster.plan.identity import Mark
 from cluster.plan.observed import Observed, Site, StackNode
@@ -25,7 +25,25 @@ def check_cluster(spec: Spec, found: Sequence[Change]) -> Iterator[Problem]:
             )
 
 
-def node_refusal(spec: Spec, member: Member, change: Change) -> Problem:
+def check_networks(spec: Spec, found: Sequence[Change]) -> Iterator[Problem]:
+    """Refuse another bridge, VLAN or range. A node that is rebuilt there would be cut off."""
+    for member in spec.members:
+        for change in of_node(found, member.name, Needs.NEW_CLUSTER):
+            yield _refusal(spec, member, change)
+
+
+def check_node(spec: Spec, member: Member, found: Sequence[Change]) -> Iterator[Problem]:
+    """Refuse the edits that take a recipe for this node."""
+    for change in found:
+        if (
+            change.node == member.name
+            and change.is_refused
+            and change.needs is not Needs.NEW_CLUSTER
+        ):
+            yield _refusal(spec, member, change)
+
+
+def _refusal(spec: Spec, member: Member, change: Change) -> Problem:
     name, key, rebuild = member.name, change.key, f"`just replace {member.name}`"
     last = key.rpartition(".")[2]
     if key == "host":

@@ -19,7 +19,11 @@ from cluster.spec.source import KeyPath
 
 
 def check_fit(
-    spec: Spec, record: ClusterRecord, nodes: tuple[NodePlan, ...], observed: Observed
+    spec: Spec,
+    record: ClusterRecord,
+    nodes: tuple[NodePlan, ...],
+    observed: Observed,
+    rebuilding: bool,
 ) -> Iterator[Problem]:
     yield from check_own_vmids(spec, record, nodes)
     if (site := observed.site) is None:
@@ -43,7 +47,7 @@ def check_fit(
     yield from check_volume_owners(spec, record, new, site)
     yield from _listed_hosts(spec, new, site)
     yield from _volume_storages(spec, site, is_built=bool(observed.built))
-    yield from _volume_storage_types(spec, site, observed)
+    yield from _volume_storage_types(spec, site, observed, rebuilding)
     if new and not site.quorate:
         yield Problem("Proxmox has no quorum, so no VM can be made.", "Start more of its hosts.")
     for node in new:
@@ -92,7 +96,9 @@ def _volume_storages(spec: Spec, site: Site, is_built: bool) -> Iterator[Problem
             yield replace(problem, warning=is_built)
 
 
-def _volume_storage_types(spec: Spec, site: Site, observed: Observed) -> Iterator[Problem]:
+def _volume_storage_types(
+    spec: Spec, site: Site, observed: Observed, rebuilding: bool
+) -> Iterator[Problem]:
     """A class that the cluster has already only warns, so that all else can still be edited."""
     csi = spec.config.addons.csi
     if not csi.enabled:
@@ -114,7 +120,7 @@ def _volume_storage_types(spec: Spec, site: Site, observed: Observed) -> Iterato
                 "Add a default class on another storage, or switch the add-on off."
                 if stands
                 else f"Name another storage in `{'.'.join(own)}`, or switch the add-on off.",
-                warning=stands or observed.rebuilding,
+                warning=stands or rebuilding,
             )
 
 

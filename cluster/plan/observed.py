@@ -261,8 +261,6 @@ class Observed:
     """Those that we are about to use, and at which something answers."""
     volumes: dict[str, tuple[str, ...]] | None = None
     """PersistentVolumes by CSI driver. None when Kubernetes was not asked, or did not answer."""
-    rebuilding: bool = False
-    """A recipe is rebuilding a node. Others whose edits need the same wait their turn."""
     silent: dict[str, Silence] = field(default_factory=dict)
     """Why each node that was asked, and is not in `nodes`, did not answer."""
     members: frozenset[str] | None = None

@@ -34,15 +34,21 @@ from cluster.spec.members import Member
 from cluster.spec.problems import Problem, refuse_errors
 
 
-def make_plan(spec: Spec, observed: Observed, fresh_id: str) -> ClusterPlan:
+def make_plan(
+    spec: Spec, observed: Observed, fresh_id: str, rebuilding: bool = False
+) -> ClusterPlan:
     """Plan, or raise Refused. `fresh_id` becomes the cluster's id if the stack has none."""
-    plan, problems = draft_plan(spec, observed, fresh_id)
+    plan, problems = draft_plan(spec, observed, fresh_id, rebuilding)
     refuse_errors(problems)
     return plan
 
 
-def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPlan, list[Problem]]:
-    """Return the plan and its problems, so that further checks can add to one report."""
+def draft_plan(
+    spec: Spec, observed: Observed, fresh_id: str, rebuilding: bool = False
+) -> tuple[ClusterPlan, list[Problem]]:
+    """Return the plan and its problems, so that further checks can add to one report.
+
+    While a recipe is `rebuilding` a node, others that need the same are held, and not refused."""
     stack, built = observed.stack, observed.built
     members = sorted(spec.members, key=lambda member: (member.role, member.name))
     endpoint = endpoint_of(spec, members[0])
@@ -53,6 +59,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     if any(change.key == "name" for change in found):
         refuse_errors(problems)
     problems += links.check_link_edits(spec, stack, found)
+    problems += edits.check_networks(spec, found)
     if (built or stack.api_answered) and stack.record:
         record = stack.record
 
@@ -64,9 +71,8 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     for member in members:
         name, known = member.name, built.get(member.name)
         wanted = wanted_node(spec, member, hosts[name], running.talos, observed)
-        refused = [change for change in found if change.node == name and change.is_refused]
-        refusals = [edits.node_refusal(spec, member, change) for change in refused]
-        awaits_rebuild = observed.rebuilding and bool(refusals)
+        refusals = list(edits.check_node(spec, member, found))
+        awaits_rebuild = rebuilding and bool(refusals)
         problems += (replace(problem, warning=awaits_rebuild) for problem in refusals)
         hold_vm = awaits_rebuild or name in deferred.vms or name in deferred.dormant
         hold_settings = (
@@ -114,7 +120,7 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
     problems += addresses.check_addresses(spec, nodes, observed)
     problems += addresses.check_endpoint(spec, endpoint, nodes, observed)
     problems += check_addon_edits(spec, observed, found)
-    problems += check_fit(spec, record, nodes, observed)
+    problems += check_fit(spec, record, nodes, observed, rebuilding)
     problems += check_capacity(spec, nodes, observed)
     problems += check_devices(spec, nodes, observed)
     problems += check_bootstrap(observed, deferred)
@@ -148,6 +154,16 @@ def draft_plan(spec: Spec, observed: Observed, fresh_id: str) -> tuple[ClusterPl
         installed_charts=stack.charts,
     )
     return plan, problems
+
+
+def new_cluster_refusals(spec: Spec, observed: Observed) -> list[Problem]:
+    """List the edits that no recipe can make, not even by rebuilding every node."""
+    found = changes(spec, observed)
+    return [
+        *edits.check_cluster(spec, found),
+        *links.check_link_edits(spec, observed.stack, found),
+        *edits.check_networks(spec, found),
+    ]
 
 
 def _kept_record(

@@ -13,7 +13,6 @@ from cluster.clients import probe
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
 from cluster.clients.proxmox import ProxmoxError, Unreachable, Untrusted
-from cluster.clients.stack import REBUILD_VARIABLE
 from cluster.observe.kubernetes import volumes_by_driver
 from cluster.observe.nodes import Ask, read_nodes
 from cluster.observe.proxmox import check_token, connect, explain, list_site
@@ -102,8 +101,8 @@ def observe(spec: Spec, token: Token, state: StackState) -> Observed:
         volumes = (
             volumes_by_driver(state, seconds) if departing_drivers(spec, state.stack) else None
         )
-        (nodes, silent), rebuilding = asking.result(), REBUILD_VARIABLE in os.environ
-        return Observed(state.stack, detailed, nodes, probing.result(), volumes, rebuilding, silent)
+        nodes, silent = asking.result()
+        return Observed(state.stack, detailed, nodes, probing.result(), volumes, silent)
 
 
 def ask_nodes(
@@ -135,6 +134,7 @@ def live_plan(
     tokens: Mapping[str, Token],
     state: StackState,
     assuming: Callable[[Observed], Observed] = lambda seen: seen,
+    rebuilding: bool = False,
 ) -> ClusterPlan:
     """The same, against the site. One refusal names all that speaks against it."""
     with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
@@ -151,13 +151,13 @@ def live_plan(
             # On an old state, every other refusal could give the wrong advice.
             if (behind := catch_up(spec, closer)).must_come_first:
                 raise Refused(is_behind(behind.steps()))
-            plan, problems = _drafted(spec, seen)
+            plan, problems = _drafted(spec, seen, rebuilding)
         except Refused as refusal:
             raise Refused(*refusal.problems, *rejections()) from None
         problems += check_boot_media(plan)
         found = compare_releases(plan, tokens, state)
         # A recipe's own `up` takes releases in, and `restore` may first turn Kubernetes back.
-        if found.corrections and not seen.rebuilding:
+        if found.corrections and not rebuilding:
             raise Refused(is_behind(list(map(str, found.corrections))))
         problems += found.strangers
         rejected = {key for key, verdict in verdicts.items() if verdict.result()}
@@ -166,8 +166,10 @@ def live_plan(
     return with_inline_addons(plan, tokens)
 
 
-def _drafted(spec: Spec, observed: Observed) -> tuple[ClusterPlan, list[Problem]]:
-    plan, problems = draft_plan(spec, observed, fresh_id=secrets.token_hex(6))
+def _drafted(
+    spec: Spec, observed: Observed, rebuilding: bool = False
+) -> tuple[ClusterPlan, list[Problem]]:
+    plan, problems = draft_plan(spec, observed, secrets.token_hex(6), rebuilding)
     configs = MachineConfigs(plan)
     return plan, [*problems, *check_vm_arguments(spec), *configs.check(), *leaks(plan, configs)]
 

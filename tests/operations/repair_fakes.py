@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cluster.clients.kubernetes import KubernetesError
 from cluster.clients.machine import EtcdMember, EtcdStatus
+from cluster.clients.stack import REBUILD_VARIABLE
 from cluster.clients.talosctl import Service, TalosctlError
 from cluster.observe.proxmox import list_site
 from cluster.operations.live import LiveCluster
@@ -176,7 +177,7 @@ class MortalWorld(World):
         for node in [node for node in self.nodes.values() if node.host == host]:
             self.left_behind.append(self.nodes.pop(node.name))
 
-    def live_plan(self, spec, _tokens, state, assuming=lambda seen: seen):
+    def live_plan(self, spec, _tokens, state, assuming=lambda seen: seen, rebuilding=False):
         listed, known = list_site(self.proxmox), state.stack
         hosts = {
             name: replace(host, online=listed.hosts[name].online)
@@ -187,15 +188,17 @@ class MortalWorld(World):
             for name, node in self.nodes.items()
             if node.is_up and name in known.nodes and known.nodes[name].installed
         }
-        seen = Observed(known, replace(listed, hosts=hosts), live, rebuilding=True)
-        return make_plan(spec, assuming(seen), "")
+        seen = Observed(known, replace(listed, hosts=hosts), live)
+        return make_plan(spec, assuming(seen), "", rebuilding)
 
-    def up(self, stack, spec, _token, arguments):
+    def up(self, stack, spec, _token, arguments, variables=()):
         is_whole = not any(argument.startswith("--target") for argument in arguments)
         assert self.leader or not is_whole, "it would wait for a cluster that is not there"
         fails = is_whole and self.failing_ups > 0
         self.failing_ups -= fails
-        plan = self.live_plan(spec, {}, StackState.of(stack))
+        plan = self.live_plan(
+            spec, {}, StackState.of(stack), rebuilding=REBUILD_VARIABLE in variables
+        )
         self._build(plan, is_whole and not fails, bool(self.leader))
         return int(fails)
 

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 import pytest
 
 from cluster.clients.backend import Updater
-from cluster.observe.proxmox import list_site
 from cluster.operations.actions import pulumi
 from cluster.operations.actions.backup import back_up, healthy_etcd
 from cluster.operations.actions.delete_node import DeletionOptions
@@ -22,7 +21,6 @@ from cluster.operations.recipes.replace.replace import plan_replacement
 from cluster.operations.recipes.restore import restore
 from cluster.operations.recipes.restore.state import (
     Destination,
-    changes_since,
     find_destination,
     stack_for,
 )
@@ -369,25 +367,6 @@ def test_an_interrupted_restore_goes_on_and_starts_etcd_once(build, step):
         restore_from(world)
 
 
-def test_an_old_state_learns_of_nodes_that_came_and_went_but_takes_no_clone(build):
-    world = build()
-    old = StackState.of(world.state)
-    take_out(world, "worker-3")
-    remove(world, "worker-3")
-    world.project.edit({"workers/general/nodes/worker-4": {"host": "pve2", "ip": "10.0.0.24"}})
-    world.up(world.state, world.project.spec(), None, [])
-    original = world.nodes["worker-1"]
-    clone = original.record.model_copy(update={"vmid": 555})
-    world.left_behind.append(type(original)(world, clone, *[None] * 3, "pve1", ""))
-
-    known = old.stack
-    changes = changes_since(world.project.spec(), known, list_site(world.proxmox))
-    plan = world.live_plan(world.project.spec(), {}, changes.applied(old))
-    assert {node.name: node.record.vmid for node in plan.nodes if node.built} == {
-        name: node.record.vmid for name, node in world.nodes.items()
-    }
-
-
 def test_a_backup_of_another_cluster_or_stack_is_refused(build):
     world = build()
     (world.project.folder / "Pulumi.yaml").touch()
@@ -468,3 +447,32 @@ def test_an_addon_that_is_newer_than_the_backup_is_applied_again(build, monkeypa
     restore_from(world, force=True, backup=backup)
     assert [each["urn"] for each in world.state.held if each.get("initErrors")] == [new["urn"]]
     assert runs[0][-1] == f"--target={new['urn']}"
+
+
+OTHER_NETWORKS = [
+    {"proxmox/network/cluster/vlan": 30},
+    {"proxmox/network/cluster/bridge": GONE, "proxmox/network/cluster/vnet": "vmbr1"},
+    {"network/cidr": "10.0.0.0/23"},
+]
+
+
+@pytest.mark.parametrize("edit", OTHER_NETWORKS)
+def test_what_needs_a_new_cluster_is_refused_by_replace_and_restore_too(build, edit):
+    world = build()
+    world.project.edit(edit)
+    with refused(world, "(?s)of cp-1 cannot change.*of worker-1 cannot change.*new cluster"):
+        replace(world, "worker-1")
+    kill(world, *PLANES)
+    with refused(world, "of cp-1 cannot change"):
+        restore_from(world)
+
+
+@pytest.mark.parametrize("host_is_lost", [False, True])
+def test_the_only_node_is_not_rebuilt_on_another_network(build, host_is_lost):
+    world = build(ONE_NODE)
+    world.project.edit({"proxmox/network/cluster/vlan": 30})
+    if host_is_lost:
+        world.lose_host("pve1")
+        world.project.edit({"controlplane/nodes/cp-1": {"host": "pve2", "ip": "10.0.0.11"}})
+    with refused(world, "the vlan of cp-1 cannot change"):
+        restore_from(world) if host_is_lost else replace(world, "cp-1")

@@ -3,6 +3,8 @@ from dataclasses import replace
 import pytest
 
 from cluster.plan.observed import Bootstrap, Observed, Stack, StackNode
+from cluster.plan.planner import make_plan
+from cluster.spec.problems import Refused
 from cluster.spec.versions import Version
 from tests.hardware import running_as_planned
 from tests.support import (
@@ -91,6 +93,19 @@ def test_an_edit_that_would_harm_a_built_node_is_refused(project, built, changes
 )
 def test_a_refusal_names_the_recipe_that_can_do_it(project, built, changes, recipe):
     assert recipe in "".join(problem.remedy for problem in project.edit(changes).problems(built))
+
+
+def test_a_rebuild_holds_the_other_nodes_that_need_one_and_excuses_no_other_network(project, built):
+    def rebuilding(observed):
+        return make_plan(project.spec(), observed, "", rebuilding=True)
+
+    project.edit({f"{CP1}/vmid": 201})
+    assert held(rebuilding(built)) == ["cp-1"]
+    project.edit({"proxmox/network/cluster/vlan": 7})
+    unbuilt = {name: StackNode(node.record) for name, node in built.stack.nodes.items()}
+    for observed in (built, replace(empty_site(), stack=replace(built.stack, nodes=unbuilt))):
+        with pytest.raises(Refused, match="the vlan of cp-1 cannot change"):
+            rebuilding(observed)
 
 
 def test_another_vnet_is_refused(project, built):

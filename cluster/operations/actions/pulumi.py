@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,15 +37,26 @@ _LOCK_TIME_OUT = re.compile(
 _INTERRUPTED = "^C received"
 
 
-def run_pulumi(stack: PulumiStack, spec: Spec, arguments: Sequence[str]) -> int:
+def run_pulumi(
+    stack: PulumiStack,
+    spec: Spec,
+    arguments: Sequence[str],
+    more_variables: Mapping[str, str] | None = None,
+) -> int:
     """Run pulumi so that the Proxmox plugin trusts the config's CA. Return our exit status."""
     with _environment(spec) as variables:
-        if stack.run(*arguments, environment=variables) == 0:
+        if stack.run(*arguments, environment={**variables, **(more_variables or {})}) == 0:
             return FINE
         return REFUSED if Path(variables[REFUSAL_VARIABLE]).exists() else FAILED
 
 
-def up(stack: PulumiStack, spec: Spec, token: Token, arguments: Sequence[str]) -> int:
+def up(
+    stack: PulumiStack,
+    spec: Spec,
+    token: Token,
+    arguments: Sequence[str],
+    variables: Mapping[str, str] | None = None,
+) -> int:
     """Catch the state up, run `pulumi up`, and return our exit status.
 
     A run that the user agreed to goes on after a lock time-out, unless a file has changed."""
@@ -58,7 +68,7 @@ def up(stack: PulumiStack, spec: Spec, token: Token, arguments: Sequence[str]) -
             targets = [f"--target={urn}" for urn in catch_up(stack, spec, token)]
             if targets and run_pulumi(stack, spec, ["refresh", *UNASKED, *targets]):
                 return FAILED
-            status = run_pulumi(stack, spec, ["up", f"--event-log={log}", *arguments])
+            status = run_pulumi(stack, spec, ["up", f"--event-log={log}", *arguments], variables)
             events = log.read_text()
             if status != FAILED or not retries_left or not _timed_out_on_a_lock(events):
                 break
@@ -77,11 +87,8 @@ def run_up(cluster: LiveCluster, tokens: Mapping[str, Token], machines_only: boo
     if machines_only:
         edit_state(cluster.stack, cluster.record, "up", StackState.without_upkeep_order)
     arguments = [*UNASKED, *(f"--target={each}" for each in targets)]
-    os.environ[REBUILD_VARIABLE] = "1"
-    try:
-        status = up(cluster.stack, cluster.spec, tokens[PROXMOX_TOKEN], arguments)
-    finally:
-        del os.environ[REBUILD_VARIABLE]
+    variables = {REBUILD_VARIABLE: "1"}
+    status = up(cluster.stack, cluster.spec, tokens[PROXMOX_TOKEN], arguments, variables)
     if status != FINE:
         raise Failed("`pulumi up` did not finish; its reason is above.")
     cluster.reload()

@@ -9,8 +9,9 @@ from cluster.operations.actions.delete_vm import DoomedVm, Fate
 from cluster.operations.live import LiveCluster
 from cluster.plan.model import ClusterPlan, NodePlan
 from cluster.plan.observed import Observed, Site
+from cluster.plan.planner import new_cluster_refusals
 from cluster.preflight import prepare
-from cluster.spec.problems import Problem, Refused
+from cluster.spec.problems import Problem, Refused, refuse_errors
 from cluster.spec.tokens import Token
 from cluster.state.stack_state import StackState
 
@@ -43,13 +44,14 @@ def rehearse_up(
 
     def afterwards(seen: Observed) -> Observed:
         assert seen.site
+        # `state` has forgotten these VMs, and for those on a dead host their network too.
+        refuse_errors(new_cluster_refusals(cluster.spec, Observed(cluster.state.stack, seen.site)))
         freed = {address for vm in vms for address in vm.node.known_addresses}
         site = vacated(cluster.proxmox, seen.site, [vm for vm in vms if vm.fate is Fate.DELETED])
-        return replace(
-            seen, site=site, taken_addresses=seen.taken_addresses - freed, rebuilding=True
-        )
+        return replace(seen, site=site, taken_addresses=seen.taken_addresses - freed)
 
-    plan, config = prepare.live_plan(cluster.spec, tokens, state, afterwards), cluster.spec.config
+    plan = prepare.live_plan(cluster.spec, tokens, state, afterwards, rebuilding=True)
+    config = cluster.spec.config
     if config.addons.ccm.enabled and plan.proxmox_url != config.proxmox.url:
         raise Refused(
             cluster.spec.config_source.problem(
