@@ -116,9 +116,7 @@ def _objection(
 def _upgrade(cluster: LiveCluster, client: Talosctl, oldest: Version) -> None:
     pin, nodes = cluster.spec.versions.kubernetes, list(cluster.nodes.values())
     configs = at_once(cluster.read, nodes)
-    if staged := [
-        node.name for node, now in zip(nodes, configs, strict=True) if not now.is_settled
-    ]:
+    if staged := [node.name for node, now in zip(nodes, configs, strict=True) if now.staged]:
         raise Failed(f"{', '.join(staged)} got a staged config meanwhile, which would be lost.")
     if tried := [node.name for node, now in zip(nodes, configs, strict=True) if now.on_trial]:
         raise Failed(f"{', '.join(tried)} got a config on trial meanwhile, which would be kept.")
