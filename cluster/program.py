@@ -16,6 +16,7 @@ import pulumi
 
 from cluster.clients.stack import (
     FINGERPRINT_VARIABLE,
+    HOLDS_VARIABLE,
     REBUILD_VARIABLE,
     REFUSAL_VARIABLE,
     Export,
@@ -79,6 +80,7 @@ class _Settings(Mapping[str, str | None]):
 
 def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]:
     from cluster.observe.proxmox import check_plugin_trust
+    from cluster.plan.deferred import HOLDS
     from cluster.preflight import addon_charts, one_writer, prepare
     from cluster.spec.fingerprint import refuse_edits
     from cluster.spec.tokens import PROXMOX_TOKEN, TOKEN_KEYS
@@ -96,6 +98,8 @@ def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]
     plan = prepare.live_plan(spec, tokens, state, rebuilding=REBUILD_VARIABLE in os.environ)
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
     addon_charts.fetch_copies(plan, tokens)
+    if report := os.environ.get(HOLDS_VARIABLE):
+        Path(report).write_bytes(HOLDS.dump_json(plan.holds))
     return plan, tokens
 
 

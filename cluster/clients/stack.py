@@ -16,6 +16,8 @@ from cluster.spec.problems import Failed
 PASSPHRASE_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 REFUSAL_VARIABLE = "TALOS_PROXMOX_REFUSAL_FILE"
 """Names a file that the program makes when it refuses, which pulumi's exit status hides."""
+HOLDS_VARIABLE = "TALOS_PROXMOX_HOLDS"
+"""Names a file in which the program lists the nodes that it passes over, for `up` to report."""
 FINGERPRINT_VARIABLE = "TALOS_PROXMOX_FINGERPRINT"
 """Tells the program what the user's files said when the command that runs it read them."""
 

@@ -1,11 +1,26 @@
 """What must wait because a node is away, so that it blocks nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+from pydantic import TypeAdapter
 
 from cluster.plan.observed import Bootstrap, Guest, Observed, StackNode
 from cluster.spec.members import Role
 from cluster.spec.problems import Problem
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A part of a node that a run passes over, whether or not there is an edit for it."""
+
+    node: str
+    part: str
+    reason: str
+
+
+HOLDS = TypeAdapter(tuple[Hold, ...])
+"""The program hands its holds to `up` as JSON."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,21 @@ class DeferredEdits:
         down = self.control_planes & (self.silent | self.unhealthy.keys())
         exposed = name in self.control_planes and bool(down) and name not in self.unhealthy
         return name in self.silent or exposed
+
+    def holds(self, names: Iterable[str], kubernetes_is_mixed: bool) -> Iterator[Hold]:
+        down = sorted(self.control_planes & (self.silent | self.unhealthy.keys()))
+        for name in sorted(names):
+            if name in self.vms:
+                yield Hold(name, "VM", self.vms[name])
+            if name in self.silent:
+                reason = "Talos does not answer"
+            elif kubernetes_is_mixed:
+                reason = "the nodes run several versions of Kubernetes"
+            elif self.holds_settings(name):
+                reason = f"etcd cannot count on {', '.join(down)}"
+            else:
+                continue
+            yield Hold(name, "machine config", reason)
 
     def warnings(self) -> Iterator[Problem]:
         for name in sorted(self.silent | self.unhealthy.keys() | self.vms.keys()):
@@ -77,8 +107,6 @@ def _obstacle(node: StackNode, guest: Guest, quorate: bool) -> str | None:
         return f"the VM is {guest.status}"
     if guest.host != node.vm_host:
         return f"the VM has moved to {guest.host}, which `just up` records"
-    if (name := guest.options.get("name", node.record.name)) != node.record.name:
-        return f"the VM is named {name} in Proxmox, so it may be another's"
     if guest.lock:
         return f"the VM is locked ({guest.lock})"
     return None if quorate else "Proxmox has no quorum"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
+from cluster.plan.deferred import Hold
 from cluster.plan.images import BootImage
 from cluster.plan.observed import InstalledChart, Site
 from cluster.plan.overlay import Overlay
@@ -103,6 +104,8 @@ class ClusterPlan:
     installed_charts: dict[str, InstalledChart] = field(default_factory=dict, repr=False)
     bootstrap_again: bool = False
     """Whether to ask the bootstrap node again, should no control plane have etcd's data."""
+    holds: tuple[Hold, ...] = ()
+    """The parts of nodes that this run passes over, each with the reason."""
 
     @property
     def keeps_kube_proxy(self) -> bool:

@@ -152,6 +152,7 @@ def draft_plan(
         kubeconfig_node=_kubeconfig_node(bootstrap_node, nodes, observed, deferred),
         sdn=sdn,
         installed_charts=stack.charts,
+        holds=tuple(deferred.holds(built, running.kubernetes_is_mixed)),
     )
     return plan, problems
 

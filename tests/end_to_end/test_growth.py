@@ -81,6 +81,30 @@ def test_what_the_plugin_never_takes_back_is_taken_back(site):
     assert ("rng0" in config, config["cpuunits"], "std" in config["vga"]) == (False, 100, True)
 
 
+def test_a_vm_that_was_changed_by_hand_settles_by_the_advice_that_up_gives(site):
+    def up(status):
+        flags = ("--yes", "--skip-preview", "--exit-code")
+        return one_line(site.run("just", "up", *flags, status=status))
+
+    vm = site.vm_path("cp-1")
+    with site.edited({"controlplane/data_disks": {"scratch": {"size": "1GiB"}}}):
+        assert "Held back" not in up(0)
+        before = site.vm_config("cp-1")
+        site.proxmox("PUT", f"{vm}/config", cores=1, onboot=0, delete="virtio0")
+        assert "was detached" in up(2)
+        site.proxmox("PUT", f"{vm}/config", delete="unused0")
+        site.run("just", "restart", "--yes", "cp-1")
+        assert "Held back: cp-1: `cores` is 1, not 2. Run `just restart`" in up(3)
+        assert "restart for cores" in site.run("just", "restart", "--yes")
+        assert "Held back" not in up(0)
+        after = site.vm_config("cp-1")
+        assert (after["cores"], after["onboot"], "virtio0" in after) == (before["cores"], 1, True)
+        site.proxmox("PUT", f"{vm}/config", delete="virtio0")
+        site.proxmox("PUT", f"{vm}/config", delete="unused0")
+    site.up()
+    site.run("just", "restart", "--yes")
+
+
 def test_expired_client_certificates_are_renewed_and_nothing_is_replaced(site):
     site.fault("age", "400")
     site.run("kubectl", "get", "nodes", status=None)

@@ -216,7 +216,9 @@ def test_a_dead_host_holds_its_own_edits_and_blocks_no_other(site):
     site.fault("host-off", "pve3")
     site.edit({"talos/patches": [sysctl("9")], "workers/general/cores": 6})
     with site.watching() as meanwhile:
-        assert "cp-3: the VM is out of reach on pve3; Talos does not answer" in site.up()
+        output = one_line(site.up())
+    assert "cp-3: the VM is out of reach on pve3; Talos does not answer" in output
+    assert "cp-3, worker-3: any edit to its VM was not applied" in output.partition("Held back")[2]
     reached = {node for node, _ in applied(meanwhile)}
     assert {"worker-1", "worker-2"} <= reached
     assert not reached & {*CONTROL_PLANES, "worker-3"}

@@ -40,9 +40,10 @@ def test_a_new_mtu_is_all_that_is_written_to_a_nic(project):
     built = standing(example(project, "sdn"))
     assert declare(project.plan(built)).of_type(":VmOptions") == {}
     vmid = built.built[FIRST].record.vmid
-    options = built.site.guests[vmid].options | {"net0": "virtio=AA,firewall=1,mtu=1300,rate=9"}
+    mac = built.built[FIRST].record.mac
+    options = built.site.guests[vmid].options | {"net0": f"virtio={mac},firewall=1,mtu=1300,rate=9"}
     declared = declare(project.plan(with_guest(built, vmid, options=options)))
     assert declared.of_type(":VmOptions").keys() == {f"{FIRST}-options"}
-    nic = "virtio=AA,firewall=1,rate=9,mtu=8950"
+    nic = f"virtio={mac},firewall=1,rate=9,mtu=8950"
     assert declared[f"{FIRST}-options"].inputs["edit"] == {"net0": nic}
     assert "networkDevices" in declared[f"{FIRST}-vm"].request.ignoreChanges

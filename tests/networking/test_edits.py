@@ -29,7 +29,8 @@ def standing(project, running_mtus=None, hotplug=HOTPLUG):
     controller = SdnObject("controller", "evpnctl", {"type": "evpn", "asn": "65000"})
     observed = with_site(observed, sdn=SiteSdn((controller, *plan.sdn.overlay.objects())))
     for node, mtu in zip(plan.nodes, running_mtus or [plan.sdn.mtus.wanted] * 4, strict=True):
-        options = proxmox_options(plan, node) | {"net0": f"virtio,mtu={mtu}", "hotplug": hotplug}
+        nic = f"virtio={node.record.mac},mtu={mtu}"
+        options = proxmox_options(plan, node) | {"net0": nic, "hotplug": hotplug}
         observed = with_guest(observed, node.record.vmid, options=options if mtu else {})
     return observed
 

@@ -135,8 +135,7 @@ def test_the_config_may_follow_a_hand_edit(project, built):
 
 
 def test_nothing_is_written_to_a_vm_of_another_name(project, built):
-    plan = project.plan(by_hand(built, cores="1", name="worker-9"))
-    assert (written(plan), node_of(plan, "worker-1").hold_vm) == (None, True)
+    assert "may be someone else's" in project.problem(by_hand(built, cores="1", name="x")).message
 
 
 @pytest.mark.parametrize(

@@ -282,6 +282,7 @@ def test_an_edit_needs_what_its_verdict_says(project, key):
 def test_no_other_key_needs_more_than_its_verdict_says(round_, tmp_path):
     project = project_of(round_.cluster, tmp_path)
     observed = running_as_planned(project.plan())
+    assert changes(project.spec(), observed) == []
     rows = [row for row in round_.rows if not row.waits]
     make_edits(rows, project.config_file, project.versions_file)
     assert greatest_need(project, observed) in (Needs.UP, None)
