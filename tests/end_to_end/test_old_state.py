@@ -21,7 +21,7 @@ DISKS = {"pg": {"size": "10GiB"}}
 SINCE = {
     NODES: {
         "db-1": {"host": "pve2", "vmid": 111, "ip": "10.0.0.31", "data_disks": DISKS},
-        "worker-2": {"host": "pve3", "vmid": 112, "ip": "10.0.0.22"},
+        "worker-2": {"host": "pve1", "vmid": 112, "ip": "10.0.0.22"},
     },
     "controlplane/nodes/cp-1/ip": "10.0.0.12",
     "addons/releases": {"mine": {"source": "charts", "version": "0.1.0", "namespace": "default"}},
@@ -52,7 +52,7 @@ def test_nodes_addresses_and_releases_are_taken_in_as_they_run(site):
     site.run("just", "remove", "worker-1", "--yes")
     site.up()
     site.run("just", "restart", "cp-1", "--yes")
-    site.finish(site.proxmox("POST", "/nodes/pve3/qemu/112/status/stop"))
+    site.finish(site.proxmox("POST", "/nodes/pve1/qemu/112/status/stop"))
     site.run("pulumi", "stack", "import", given=old)
     site.edit({"workers/general/patches": [{"machine": {"env": {"A": "b"}}}]})
 
@@ -76,7 +76,7 @@ def test_nodes_addresses_and_releases_are_taken_in_as_they_run(site):
     site.run("just", "credentials")
     assert "sh.helm.release.v1.mine.v1" in site.kubectl("secrets")
 
-    site.finish(site.proxmox("POST", "/nodes/pve3/qemu/112/status/start"))
+    site.finish(site.proxmox("POST", "/nodes/pve1/qemu/112/status/start"))
     wait_for("worker-2", lambda: answers(site, "10.0.0.22"), 60)
     with site.watching() as meanwhile:
         site.up()
