@@ -83,17 +83,18 @@ def catch_up(spec: Spec, observed: Observed) -> CatchUp:
     """
     if not _is_comparable(spec, observed):
         return CatchUp()
-    found = _found(spec, observed)
-    corrections = [
-        Correction(name, (News.REMOVED,), None)
-        for name in sorted(observed.stack.nodes.keys() - {member.name for member, _, _ in found})
-        if _was_removed(name, spec, observed)
-    ]
+    found, corrections = _found(spec, observed), list[Correction]()
     for member, vmid, guest in found:
         if _is_new_vm(spec, member, vmid, guest, observed):
             corrections += _taken_in(spec, member, vmid, guest, observed)
         else:
             corrections += _corrected(member.name, guest, observed)
+    taken = {each.node.record.vmid for each in corrections if each.node and each.has_new_vm}
+    corrections[:0] = (
+        Correction(name, (News.REMOVED,), None)
+        for name in sorted(observed.stack.nodes.keys() - {member.name for member, _, _ in found})
+        if observed.stack.nodes[name].record.vmid in taken or _was_removed(name, spec, observed)
+    )
     # A run holds back a VM that has moved, and finds out by itself that a node has its config.
     harmless = {News.MOVED, News.INSTALLED}
     would_bootstrap = observed.stack.bootstrap is Bootstrap.NOT_TRIED and any(
@@ -132,7 +133,7 @@ def needs_members(spec: Spec, observed: Observed) -> bool:
         vm = observed.own_vm(name)
         if (not node.installed and vm.status == "stopped") if vm else name not in configured:
             return True
-    return False
+    return any(vms.out_of_reach(member, observed) for member in spec.members)
 
 
 def _is_comparable(spec: Spec, observed: Observed) -> bool:
@@ -154,9 +155,9 @@ def _was_removed(name: str, spec: Spec, observed: Observed) -> bool:
     """A VM that was only deleted leaves a Node and an etcd member, which `remove` must delete."""
     assert observed.site
     vmid, members = observed.stack.nodes[name].record.vmid, observed.members
-    if any(other == vmid for _, other, _ in _found(spec, observed)):
-        return True
-    if vmid in observed.site.hidden_vmids or vmid in observed.site.guests:
+    mismatch = observed.mismatch(name)
+    is_gone = mismatch.is_another_vm if mismatch else not observed.own_vm(name)
+    if vmid in observed.site.hidden_vmids or not is_gone:
         return False
     is_configured = any(member.name == name for member in spec.members)
     return (
@@ -187,7 +188,11 @@ def _taken_in(
     name, known = member.name, observed.stack.nodes.get(member.name)
     live, silence = observed.nodes.get(name), observed.silent.get(name)
     # It was not asked if the state lacks the cluster's secrets, and then it cannot be managed.
-    if not (live or silence):
+    if not (live or silence or (guest.status == "unknown" and observed.members)):
+        return
+    # A VM that was renamed by hand still runs as the node that it was.
+    former = observed.stack.nodes.get(silence.other_node or "") if silence else None
+    if former and former.record.vmid == vmid:
         return
     talos = live.software.talos if live else running_software(spec, observed).talos
     wanted = wanted_node(spec, member, guest.host, talos, observed)

@@ -25,8 +25,7 @@ def current_vmid(spec: Spec, member: Member, observed: Observed) -> int | None:
     def is_wanted(vmid: int) -> bool:
         return wanted == (vmid % SIDE_STEP if is_derived else vmid)
 
-    own = observed.own_vm(member.name)
-    if known and (known.record.vmid in twins or (own and own.name == member.name)):
+    if known and (known.record.vmid in twins or observed.own_vm(member.name)):
         recorded = known.record.vmid
         newer = (v for v in running if is_wanted(v) and (v > recorded or not is_derived))
         return max(newer, default=recorded)
@@ -34,6 +33,9 @@ def current_vmid(spec: Spec, member: Member, observed: Observed) -> int | None:
         # A recipe is rebuilding it, so an older VM of that name must not pass for the new one.
         return max(filter(is_wanted, running), default=None)
     chosen = [vmid for vmid in twins if is_wanted(vmid) or vmid in running]
+    # `just replace` deletes the Node of a VM that it leaves behind, so this one is no such VM.
+    if not chosen and member.name in (observed.members or ()):
+        chosen = list(filter(is_wanted, out_of_reach(member, observed)))
     return max(chosen, key=lambda vmid: (is_wanted(vmid), vmid), default=None)
 
 
@@ -46,23 +48,31 @@ def _twins(member: Member, observed: Observed) -> dict[int, Guest]:
     return {
         vmid: guest
         for vmid, guest in observed.site.guests.items()
-        if observed.stack.record.id_tag in guest.tags and guest.name == member.name
-        if _mac(guest) in macs
+        if observed.stack.record.id_tag in guest.tags and guest.identity.name == member.name
+        if guest.identity.mac in macs
     }
 
 
-def _mac(guest: Guest) -> str | None:
-    found = re.search(r"(?:[0-9A-F]{2}:){5}[0-9A-F]{2}", guest.options.get("net0", "").upper())
-    return found[0] if found else None
+def out_of_reach(member: Member, observed: Observed) -> list[int]:
+    """List the VMs on offline hosts that have our id tag and the name of an unrecorded node."""
+    site, record = observed.site, observed.stack.record
+    if not (site and record) or member.name in observed.stack.nodes:
+        return []
+    return [
+        vmid
+        for vmid, guest in site.guests.items()
+        if record.id_tag in guest.tags and guest.name == member.name
+        if not site.is_online(guest.host)
+    ]
 
 
 def built_with(guest: Guest, live: LiveNode | None) -> dict[str, object]:
     """Return the fields of a node's record that its VM and its config show."""
     options, facts = guest.options, dict[str, object]()
-    if options:
+    if "net0" in options:
         has_cloud_init = "-cloudinit" in options.get(CLOUD_INIT_DRIVE, "")
         facts["platform"] = "nocloud" if has_cloud_init else "metal"
-        facts["mac"] = _mac(guest)
+        facts["mac"] = guest.identity.mac
     if live and live.role:
         facts |= {"role": live.role, "encryption": live.encryption}
     if live and live.secure_boot is not None:

@@ -148,6 +148,9 @@ def live_plan(
         try:
             seen = assuming(observe(spec, token, state))
             closer = look_closer(spec, seen, state.authorities, lambda: connect(spec, token))
+            if rebuilding:
+                # The recipe has yet to delete the Nodes whose VMs it leaves on a dead host.
+                closer = replace(closer, members=None)
             # On an old state, every other refusal could give the wrong advice.
             if (behind := catch_up(spec, closer)).must_come_first:
                 raise Refused(is_behind(behind.steps()))

@@ -14,7 +14,6 @@ from cluster.spec.problems import Problem, Refused
 from cluster.spec.versions import Version
 from cluster.spec.vm_arguments import snake_case
 from cluster.state.export import Resource, name_of, ours, outputs_of
-from cluster.state.names import DYNAMIC_MODULE as DYNAMIC_MODULE
 from cluster.state.names import Dynamic, NodePart, Plugin
 
 # Stacks of the first release mark an installed node with the plugin's resource.

@@ -367,6 +367,21 @@ def test_an_interrupted_restore_goes_on_and_starts_etcd_once(build, step):
         restore_from(world)
 
 
+def test_a_targeted_run_starts_from_a_state_with_no_order_among_the_settings(build, monkeypatch):
+    world, orders = build(), []
+    settings = [each for each in world.state.held if each["urn"].endswith("-settings")]
+    settings[-1]["dependencies"] = [settings[-2]["urn"]]
+    kill(world, *PLANES, "worker-2")
+
+    def up(*call, **options):
+        orders.append([each["urn"] for each in world.state.held if each.get("dependencies")])
+        return world.up(*call, **options)
+
+    monkeypatch.setattr(pulumi, "up", up)
+    restore_from(world)
+    assert orders[0] == []
+
+
 def test_a_backup_of_another_cluster_or_stack_is_refused(build):
     world = build()
     (world.project.folder / "Pulumi.yaml").touch()

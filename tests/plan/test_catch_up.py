@@ -192,6 +192,25 @@ def test_a_node_that_left_a_dead_host_is_found_beside_its_old_vm(project):
     ]
 
 
+@pytest.mark.parametrize("is_member", [True, False])
+def test_a_vm_on_a_dead_host_is_taken_in_only_while_the_cluster_has_its_node(project, is_member):
+    seen = without_answer(rolled_back(project, NEW), "worker-4")
+    seen = with_guest(seen, 114, status="unknown", options={})
+    seen = with_site(seen, hosts=seen.site.hosts | {"pve2": host(online=False)})
+    assert needs_members(project.spec(), seen)
+    seen = seen if is_member else replace(seen, members=seen.members - {"worker-4"})
+    after = caught_up(project, seen)
+    assert ("worker-4" in after.stack.nodes) is is_member
+    assert not is_member or node_of(project.plan(after), "worker-4").is_dormant
+
+
+def test_a_vm_that_was_renamed_by_hand_does_not_become_another_node(project):
+    seen = without_answer(rolled_back(project, REUSED), "db-1")
+    silent = {"db-1": Silence(Cause.OTHER_NODE, "10.0.0.21", "worker-1")}
+    seen = replace(seen, silent=silent, members=frozenset({"worker-1"}))
+    assert catch_up(project.spec(), seen).corrections == ()
+
+
 @pytest.mark.parametrize("status", ["stopped", "running"])
 def test_a_silent_node_is_taken_in_with_nothing_that_could_start_or_configure_it(project, status):
     seen = silenced(with_guest(rolled_back(project, NEW), 114, status=status), "worker-4")

@@ -10,7 +10,7 @@ from cluster.components.dynamic.base import Converging, Props, wait_in_turn
 from cluster.plan.model import NodePlan
 from cluster.render.machine_config import MachineConfig
 from cluster.spec.problems import Failed, Problem, Refused
-from cluster.state.read import DYNAMIC_MODULE
+from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 
 class InstallProvider(Converging):
@@ -71,7 +71,7 @@ def _is_configured_as(node: TalosNode, name: str) -> bool:
     return True
 
 
-class Install(dynamic.Resource, module=DYNAMIC_MODULE, name="Install"):
+class Install(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.INSTALL):
     """Its presence in the state is the mark that the node is installed."""
 
     def __init__(

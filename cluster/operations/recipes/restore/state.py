@@ -1,7 +1,5 @@
 """Which stack a backup belongs in, and bringing that stack back."""
 
-import functools
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,19 +10,15 @@ from cluster.operations.actions.store_state import save_copy
 from cluster.operations.actions.sync_state import NodeUpdate
 from cluster.operations.backup_file import SETTINGS, STATE, Backup
 from cluster.operations.live import LiveCluster
-from cluster.plan.observed import Observed, Site, Stack
-from cluster.plan.placement import wanted_vmid
-from cluster.plan.planner import draft_plan
-from cluster.plan.records import ClusterRecord, NodeRecord
+from cluster.plan.observed import Observed, Site
+from cluster.plan.records import ClusterRecord
 from cluster.preflight.old_state import with_answers, with_our_vms
 from cluster.preflight.prepare import FILE_KEYS
-from cluster.spec.load import Spec
 from cluster.spec.problems import Failed, Problem, Refused
 from cluster.spec.source import read_source
 from cluster.state.stack_state import StackState
 
 _PROJECT_FILE = Path("Pulumi.yaml")
-_OWN_ID_DIGITS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -141,49 +135,6 @@ def _from_backup(backup: Backup, stack: PulumiStack) -> Destination:
             raise Refused(Problem(message, remedy, file=str(file))) from None
     lacking = frozenset(saved.keys() - own.keys())
     return Destination(stack, saved | own, revealed, state, lacking, secrets_provider=provider)
-
-
-@dataclass(frozen=True)
-class Changes:
-    """What happened to the nodes after the backup, which its state cannot know."""
-
-    removed: list[str]
-    added: list[NodeRecord]
-
-    def applied(self, state: StackState) -> StackState:
-        """`up` takes a record whose VM exists for an interrupted run, and adopts that VM."""
-        return functools.reduce(StackState.with_node, self.added, state.without_node(*self.removed))
-
-    def steps(self) -> Iterator[str]:
-        yield from (f"forget {name}, which was removed since" for name in self.removed)
-        for node in self.added:
-            yield f"take in {node.name} (VM {node.vmid}), which was built since"
-
-
-def changes_since(spec: Spec, stack: Stack, site: Site) -> Changes:
-    assert stack.record
-    observed, known = Observed(stack, site), {node.record.vmid for node in stack.nodes.values()}
-    members = {member.name: member for member in spec.members}
-    removed = [name for name in stack.nodes if name not in members and not observed.own_vm(name)]
-    newer = {
-        guest.name: (vmid, guest.host)
-        for vmid, guest in sorted(site.guests.items())
-        if stack.record.id_tag in guest.tags and vmid not in known
-        if (member := members.get(guest.name)) and _is_id_of(vmid, wanted_vmid(spec.config, member))
-    }
-    older = {name: node for name, node in stack.nodes.items() if name not in newer}
-    plan, _ = draft_plan(spec, Observed(replace(stack, nodes=older)), stack.record.id)
-    added = [
-        node.record.model_copy(update={"vmid": found[0], "host": found[1], "image_host": found[1]})
-        for node in plan.nodes
-        if (found := newer.get(node.name))
-    ]
-    return Changes(removed, added)
-
-
-def _is_id_of(vmid: int, wanted: int) -> bool:
-    """A derived id steps aside by millions. A clone, which has our tags too, has any other."""
-    return wanted in (vmid, vmid % _OWN_ID_DIGITS)
 
 
 def nodes_since(cluster: LiveCluster, site: Site) -> NodeUpdate:
