@@ -19,7 +19,9 @@ from cluster.operations.runner import Runner
 from cluster.spec.problems import Problem, Refused
 from cluster.spec.tokens import PROXMOX_TOKEN
 
-_COMMAND = re.compile(r"`[^`]*`|\b(pveum|pvesm|pvecm|ha-manager|qm|kubectl) .*|--fingerprint .*")
+_COMMAND = re.compile(
+    r"`[^`]*`|\b(pveum|pvesm|pvecm|ha-manager|qm|kubectl|pulumi stack) .*|--fingerprint .*"
+)
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and stop.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]

@@ -53,10 +53,8 @@ class Holder:
     @property
     def remedy(self) -> str:
         commands = [f"pulumi stack rm --yes {self.marker}"] if self.marker else []
-        return (
-            "Wait for that run. If it has died, the lock expires within "
-            f"{LIFETIME.seconds} s; or run: {'; '.join([*commands, _DELETE_LEASE])}"
-        )
+        wait = f"Wait for that run. If it has died, the lock expires within {LIFETIME.seconds} s"
+        return "\n".join([f"{wait}; or run:", *commands, _DELETE_LEASE])
 
     @property
     def problem(self) -> Problem:

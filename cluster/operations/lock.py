@@ -238,8 +238,3 @@ def _look_for_others(backend: Backend, name: str, marker: str) -> None:
     if updaters:
         backend.cancel(name)
         print("Removed the lock of a run that was killed.", flush=True)
-
-
-def current_holder(api: Kubernetes) -> str | None:
-    holder = locks.ask_lease_holder(api, _now())
-    return holder.identity if holder else None

@@ -118,7 +118,7 @@ class Roller:
         if roll.steps and not stopping and self.pace.heeds_longhorn:
             gates.await_volumes(cluster)
         if roll.finale:
-            self._renew_lock()
+            self.cluster.lock.renew()
             roll.finale.act()
         if roll.afterwards:
             roll.afterwards()
@@ -195,7 +195,7 @@ class Roller:
                 raise Failed(str(objection))
         if step.stops_vm and (obstacle := next(power.obstacles(self.cluster, [step.node]), None)):
             raise Failed(str(obstacle))
-        self._renew_lock()
+        self.cluster.lock.renew()
 
     def _cordon(self, step: Step) -> None:
         name = step.node.name
@@ -212,10 +212,6 @@ class Roller:
                 uncordon(self.cluster, name)
                 self._states[name] = "still running as before, and uncordoned again"
         return Stopped(cause, self._states)
-
-    def _renew_lock(self) -> None:
-        cluster = self.cluster
-        cluster.wait("the lock to be renewed", cluster.lock.renew, cluster.timeouts.health)
 
     def _spare_volumes(self, next_steps: list[Step]) -> None:
         """Wait for Longhorn, unless these nodes are out of service: it cannot heal on those."""

@@ -69,7 +69,7 @@ def test_a_killed_holder_on_this_machine_is_no_bar(stack):
 def test_the_way_out_that_we_print_frees_the_lock_and_stops_its_holder(stack):
     with another_writer(".", os.environ, host="desk") as writer:
         remedy = lock_of(stack).holder().remedy
-        subprocess.run(remedy.partition("run: ")[2].partition(";")[0].split(), check=True)
+        subprocess.run(remedy.splitlines()[1].split(), check=True)
         assert "LockLost: The cluster's lock was removed" in writer.communicate()[0]
     take(PulumiStack("prod"))
 

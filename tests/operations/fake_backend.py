@@ -5,6 +5,19 @@ from dataclasses import replace
 from cluster.clients.backend import ListedStack, NoSuchStack
 from cluster.spec.problems import Failed
 
+ADA = "ada@desk (just restart, pid 7)"
+
+
+def add_marker(backend, renewed, stack="prod"):
+    name = f"{stack}.lock.restart.ada.desk.7.abcdef60000000"
+    backend.listed[name] = ListedStack(name, updated=renewed)
+    return name
+
+
+def adas_lease(renewed):
+    spec = {"holderIdentity": ADA, "renewTime": renewed.isoformat()}
+    return {"metadata": {"resourceVersion": "7"}, "spec": spec}
+
 
 class FakeBackend:
     def __init__(self):

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,25 +15,14 @@ from cluster.observe import locks
 from cluster.operations import lock as lock_module
 from cluster.operations.lock import LockLost
 from cluster.spec.problems import Refused
+from tests.operations.fake_backend import ADA, adas_lease, add_marker
 
-ADA = "ada@desk (just restart, pid 7)"
 NO_SUCH_PID = 4_194_305
 SECOND = timedelta(seconds=1)
 
 
 def ago(span):
     return datetime.now(UTC) - span
-
-
-def add_marker(backend, renewed, stack="prod"):
-    name = f"{stack}.lock.restart.ada.desk.7.abcdef{int(ago(timedelta(days=1)).timestamp()):08x}"
-    backend.listed[name] = ListedStack(name, updated=renewed)
-    return name
-
-
-def adas_lease(renewed):
-    spec = {"holderIdentity": ADA, "renewTime": renewed.isoformat()}
-    return {"metadata": {"resourceVersion": "7"}, "spec": spec}
 
 
 def power(world, on):
@@ -180,6 +170,14 @@ def test_a_silent_backend_stops_the_run_before_the_lock_expires(lock, backend, l
         let_pass(locks.LIFETIME * 0.6)
         with pytest.raises(LockLost, match="the bucket does not answer"):
             lock.renew()
+
+
+def test_the_lock_is_renewed_while_a_long_step_runs(lock, backend, monkeypatch):
+    renewed = threading.Event()
+    monkeypatch.setattr(lock_module, "_RENEW_EVERY", timedelta(milliseconds=1))
+    backend.touch = lambda *_: renewed.set()
+    with lock.held("restart"):
+        assert renewed.wait(60)
 
 
 def test_no_run_goes_on_without_its_marker(lock, backend):

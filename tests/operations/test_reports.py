@@ -11,6 +11,7 @@ from cluster.operations.actions.drain import cordon
 from cluster.operations.reports import findings, health
 from cluster.operations.reports.versions import compare_versions
 from cluster.spec.versions import Version
+from tests.operations.fake_backend import add_marker
 from tests.operations.fakes import flat
 
 
@@ -150,3 +151,16 @@ def test_versions_show_what_runs_beside_the_pins(world):
     )
     assert (behind.differs, behind.talos.shown()) == (True, "v1.12.6 -> v1.13.9")
     assert (dead.answers, dead.talos.shown()) == (False, "? -> v1.13.9")
+
+
+def test_the_locks_holder_is_named_also_while_kubernetes_is_down(world, look, backend):
+    assert "The lock" not in look()[1]
+    marker = add_marker(backend, datetime.now(UTC))
+    healthy, output = look()
+    assert healthy
+    assert "The lock: is held by ada@desk (just restart, pid 7)." in output
+    for node in world.control_planes:
+        node.powered = False
+    cluster = world.cluster()
+    found = findings.findings(cluster.spec, health.look_at_health(cluster), datetime.now(UTC))
+    assert any(f"pulumi stack rm --yes {marker}" in str(each) for each in found)

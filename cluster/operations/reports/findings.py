@@ -41,7 +41,7 @@ def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
         found += filter(None, (_fault(health, node), _cordon(health, node)))
         found += _of_settings(node)
     if isinstance(health.kubernetes, KubernetesSight):
-        found += _of_workloads(health.kubernetes)
+        found += _of_workloads(health.kubernetes, health.lock_holder is not None)
         found += _of_hubble(health.kubernetes.hubble_authority_expiry, now)
     found += stale_records(spec, health)
     found += (*_of_membership(spec, health), *_of_certificates(health, now))
@@ -49,6 +49,8 @@ def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
 
 
 def _of_services(health: Health) -> Iterator[Problem]:
+    if holder := health.lock_holder:
+        yield Problem(f"is held by {holder.identity}.", holder.remedy, "The lock", warning=True)
     if isinstance(health.site, Failed):
         kind = Doubt if isinstance(health.site, Unreachable) else Problem
         yield kind(str(health.site), "Run `just check --live`.", "Proxmox")
@@ -77,7 +79,7 @@ def _of_hosts(site: Site) -> Iterator[Problem]:
             yield without_statistics(name)
 
 
-def _of_workloads(kubernetes: KubernetesSight) -> Iterator[Problem]:
+def _of_workloads(kubernetes: KubernetesSight, is_locked: bool) -> Iterator[Problem]:
     for name, trouble in kubernetes.addons.items():
         if isinstance(trouble, Late):
             yield Doubt(f"{trouble}.", LOOK_AGAIN, name)
@@ -88,9 +90,7 @@ def _of_workloads(kubernetes: KubernetesSight) -> Iterator[Problem]:
     for volume in kubernetes.weak_volumes:
         yield Problem(f"{volume}.", "See `kubectl get volumes.longhorn.io -A`.", "Longhorn")
     manifests = kubernetes.manifests.values()
-    if holder := kubernetes.lock_holder:
-        yield Problem(f"is held by {holder}.", "Let that run end.", "The lock", warning=True)
-    elif any(mark_on(manifest, UPGRADING_KUBERNETES) for manifest in manifests):
+    if not is_locked and any(mark_on(manifest, UPGRADING_KUBERNETES) for manifest in manifests):
         yield Problem(
             "an upgrade was left unfinished.", f"Run `just {UPGRADE_KUBERNETES}`.", "Kubernetes"
         )
@@ -174,7 +174,7 @@ def _cordon(health: Health, each: NodeHealth) -> Problem | None:
     if recipe is None:
         remedy = f"Run `kubectl uncordon {name}` when it should take pods again."
         return Problem("is cordoned, and not by a recipe.", remedy, name, warning=True)
-    if isinstance(health.kubernetes, KubernetesSight) and health.kubernetes.lock_holder:
+    if health.lock_holder:
         return None
     host = (each.vm or each.node.record).host
     commands = {EVACUATE: f"{EVACUATE} {host} --undo", UPGRADE_KUBERNETES: UPGRADE_KUBERNETES}

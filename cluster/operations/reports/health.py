@@ -12,12 +12,12 @@ from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.kubernetes_objects import NODES, readiness
 from cluster.observe import addon_conditions, proxmox_details, workloads
 from cluster.observe.etcd import Etcd
+from cluster.observe.locks import Holder
 from cluster.observe.nodes import Ask
 from cluster.observe.proxmox import list_site
 from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.live import LiveCluster, Node, at_once
-from cluster.operations.lock import current_holder
 from cluster.operations.reports.expiry import Expiry, expiries
 from cluster.operations.witnesses import Evidence, ask_about, ask_kubernetes, judge_etcd
 from cluster.plan.changes import changes
@@ -38,7 +38,6 @@ class KubernetesSight:
     addons: dict[str, Failed | None] = field(default_factory=dict)
     """What is wrong with each, if anything."""
     weak_volumes: list[str] = field(default_factory=list)
-    lock_holder: str | None = None
     longhorn: Longhorn = field(default_factory=Longhorn)
     hubble_authority_expiry: datetime | None = None
 
@@ -70,12 +69,14 @@ class Health:
     kubernetes: KubernetesSight | Failed
     expiries: list[Expiry]
     losses: list[HostLoss]
+    lock_holder: Holder | None
 
 
 def look_at_health(cluster: LiveCluster) -> Health:
     with ThreadPoolExecutor() as pool:
         proxmox = pool.submit(_attempt, lambda: _look_at_proxmox(cluster))
         kubernetes = pool.submit(_attempt, lambda: _look_at_kubernetes(cluster))
+        lock = pool.submit(_attempt, cluster.lock.holder)
         members = pool.submit(cluster.etcd)
         talos = cluster.observe(Ask.SECURE_BOOT)
     hosts, api, etcd = proxmox.result(), kubernetes.result(), members.result()
@@ -97,7 +98,8 @@ def look_at_health(cluster: LiveCluster) -> Health:
     healths = at_once(put_together, cluster.nodes.values())
     # What the loss of a host would cost depends on which members are healthy now.
     losses = _losses(healths, etcd, observed.site) if observed.site and not etcd.unknown else []
-    return Health(healths, etcd, hosts, api, list(expiries(cluster)), losses)
+    holder = held if isinstance(held := lock.result(), Holder) else None
+    return Health(healths, etcd, hosts, api, list(expiries(cluster)), losses, holder)
 
 
 def _attempt(look: Callable[[], T]) -> T | Failed:
@@ -141,9 +143,7 @@ def _look_at_kubernetes(cluster: LiveCluster) -> KubernetesSight:
     checks = dict(_addon_checks(api, cluster.state))
     addons = dict(zip(checks, at_once(_attempt, checks.values()), strict=True))
     hubble = addon_conditions.hubble_authority_expiry(api) if "cilium" in checks else None
-    return KubernetesSight(
-        manifests, addons, weak_volumes(api), current_holder(api), look_at_longhorn(api), hubble
-    )
+    return KubernetesSight(manifests, addons, weak_volumes(api), look_at_longhorn(api), hubble)
 
 
 def _addon_checks(api: Kubernetes, state: StackState) -> Iterator[tuple[str, Callable[[], None]]]:
