@@ -27,10 +27,6 @@ def vm_path(cluster: LiveCluster, node: Node) -> tuple[str | int, ...]:
     return "nodes", own_vm(cluster, node).host, "qemu", node.record.vmid
 
 
-def pending_options(cluster: LiveCluster, node: Node, vm: Guest) -> tuple[str, ...]:
-    return proxmox_details.read_options(cluster.proxmox, node.record.vmid, vm).pending
-
-
 def obstacles(cluster: LiveCluster, nodes: Collection[Node]) -> Iterator[Problem]:
     """Yield what would keep Proxmox from stopping these VMs, or from starting them again."""
     if not nodes:
