@@ -98,6 +98,10 @@ class Backend:
         kept = {key: project[key] for key in ("name", "backend") if key in project}
         with tempfile.TemporaryDirectory(prefix="talos-proxmox-") as folder:
             Path(folder, _PROJECT_FILE).write_text(yaml.safe_dump(kept | {"runtime": "python"}))
+            # The backend's credentials may be named by a path that is relative to the project.
+            for entry in Path.cwd().iterdir():
+                if not entry.name.startswith("Pulumi."):
+                    Path(folder, entry.name).symlink_to(entry)
             try:
                 ask_pulumi(
                     *arguments, stack=name, given=given, folder=folder, variables=self._variables

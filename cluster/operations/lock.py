@@ -219,6 +219,9 @@ def _remove_marker(backend: Backend, marker: str) -> None:
 def _look_for_others(backend: Backend, name: str, marker: str) -> None:
     """Raise Refused if another run has a marker or Pulumi's lock. Clear what dead runs left."""
     stacks = backend.stacks()
+    if not any(short_name(each.name) == short_name(marker) for each in stacks):
+        message = f"the state backend does not list {marker}, so other runs would not see the lock."
+        raise Refused(Problem(message, "Run this again. If that fails too, see `pulumi stack ls`."))
     if holder := _marker_holder(stacks, name, marker):
         raise Refused(holder.problem)
     for dead in locks.markers(stacks, name, _now()):

@@ -84,6 +84,14 @@ def test_an_update_passes_only_while_the_recipe_that_started_it_holds_the_lock(s
         refuse_other_writers(stack, state)
 
 
+def test_a_login_that_is_kept_in_the_project_serves_the_lock_too(stack, monkeypatch):
+    monkeypatch.setenv("PULUMI_HOME", "home")
+    Path("Pulumi.yaml").write_text("name: p\nruntime: python\n")
+    stack.log_in(Path("state").resolve().as_uri())
+    take(PulumiStack("prod"))
+    assert (stack_names(), Path("home/credentials.json").exists()) == (["prod"], True)
+
+
 def test_the_lock_of_a_stack_that_is_yet_to_be_restored_does_not_create_it(stack):
     take(PulumiStack("lost"))
     assert stack_names() == ["prod"]

@@ -98,13 +98,14 @@ def test_a_recipe_keeps_every_writer_out_but_no_preview_or_report(site):
     assert writer.returncode == 0
 
 
-def test_no_upgrade_starts_while_a_plain_up_has_an_edit_on_trial(site):
+def test_no_recipe_starts_while_a_plain_up_has_an_edit_on_trial(site):
     site.edit({"talos/patches": [{"machine": {"sysctls": {"vm.swappiness": "10"}}}]})
     with (
         paused(site, PLAIN_UP, lambda log: ("cp-1", "try") in applied(log)),
         site.edited({"kubernetes": "v1.35.3"}, "versions.yaml"),
     ):
-        assert "(pulumi, pid " in refusal(site, "just", "talos-upgrade-k8s", "--yes")
+        refusal(site, "just", "talos-upgrade-k8s", "--yes")
+        assert "(pulumi, pid " in refusal(site, *DESTROY)
 
 
 def test_the_last_release_and_this_one_exclude_each_other(site):

@@ -180,6 +180,12 @@ def test_the_lock_is_renewed_while_a_long_step_runs(lock, backend, monkeypatch):
         assert renewed.wait(60)
 
 
+def test_a_marker_that_the_backend_does_not_list_is_no_lock(lock, backend):
+    backend.create = lambda _: None
+    with pytest.raises(Refused, match="does not list"):
+        take(lock)
+
+
 def test_no_run_goes_on_without_its_marker(lock, backend):
     backend.is_down = True
     with pytest.raises(Refused, match="cannot be taken"):
