@@ -31,7 +31,8 @@ def compare_releases(
         return ReleaseFindings()
     # The endpoint on record may be an old one.
     first, *others = (api_url(node.ip) for node in sorted(planes, key=lambda n: n.hold_settings))
-    api = Kubernetes(state.authorities.kubeconfig(first), others=others)
+    seconds = plan.spec.config.timeouts.query
+    api = Kubernetes(state.authorities.kubeconfig(first), others=others, seconds=seconds)
     wanted = {each.name: each for each in releases(plan, tokens) if each.is_helms}
     try:
         with ThreadPoolExecutor() as pool:

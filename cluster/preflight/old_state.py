@@ -33,13 +33,13 @@ def look_closer(
     seen = with_our_vms(seen, proxmox)
     if not (nodes_to_ask(spec, seen) or needs_members(spec, seen)):
         return seen
-    kubeconfig = authorities.kubeconfig(record.issuer)
+    kubeconfig, seconds = authorities.kubeconfig(record.issuer), spec.config.timeouts.query
     with private_file(authorities.talosconfig()) as talosconfig:
         return with_answers(
             spec,
             seen,
-            lambda address: Machine(address, talosconfig),
-            lambda first, *others: Kubernetes(kubeconfig, first, others),
+            lambda address: Machine(address, talosconfig, seconds),
+            lambda first, *others: Kubernetes(kubeconfig, first, others, seconds),
         )
 
 

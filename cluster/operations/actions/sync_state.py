@@ -64,7 +64,7 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
     state = update.applied(before)
     observed = replace(seen, stack=state.stack)
     unfinished, failed = _unfinished(observed), _failed(observed)
-    _mend_releases(state)
+    _mend_releases(state, spec.config.timeouts.query)
     releases = _releases(spec, token, state)
     # Calico's CRDs have left their release. The program alone needs two runs to let go of it.
     outgrown = state.without_release(CALICO_CRDS) != state
@@ -122,10 +122,10 @@ def _failed(observed: Observed) -> list[str]:
     ]
 
 
-def _mend_releases(state: StackState) -> None:
+def _mend_releases(state: StackState, seconds: int) -> None:
     """Helm refuses a release that was cut short. Without its records, it adopts what is there."""
     if not (state.cut_short_releases and state.authorities and state.stack.endpoint):
         return
-    api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint))
+    api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint), seconds=seconds)
     for name, namespace, was_new in state.cut_short_releases:
         helm.forget(api, name, namespace, () if was_new else _UNFINISHED_REVISIONS)
