@@ -22,6 +22,8 @@ from tests.shortcuts.warm import cold, warm
 from tests.support import ROOT, edit_yaml
 
 QUICK = {"timeouts/settle": "1s", "timeouts/ready": "120s", "timeouts/boot": "60s"}
+# `heal` ends the faults of a node. These are of a host or a VM.
+ENDED_BY = {"host-off": "host-on", "backup": "backup", "no-statistics": "no-statistics"}
 
 
 @contextlib.contextmanager
@@ -81,6 +83,14 @@ class Rehearsal:
     def fault(self, name, target):
         self.run("just", "fault", name, target)
 
+    @contextlib.contextmanager
+    def faulty(self, name, target):
+        self.fault(name, target)
+        try:
+            yield
+        finally:
+            self.fault(ENDED_BY.get(name, "heal"), target)
+
     def up(self, status=0):
         return self.run("just", "up", "--yes", "--skip-preview", status=status)
 
@@ -121,6 +131,9 @@ class Rehearsal:
             yield
         finally:
             file.write_bytes(before)
+
+    def pinned(self, **versions):
+        return self.edited(versions, "versions.yaml")
 
     @contextlib.contextmanager
     def state(self):

@@ -43,13 +43,17 @@ def test_the_ingress_bundle_reads_the_echo_ingress(site):
     site.run("kubectl", "--kubeconfig=out/ingress/kubeconfig", "get", "ingress/echo", "-necho")
 
 
-def test_an_upgrade_takes_the_signed_installer_of_the_sites_factory(site):
+@pytest.fixture(scope="module")
+def upgraded(site):
     extensions = ["siderolabs/qemu-guest-agent", "siderolabs/iscsi-tools"]
     edit_yaml(
         site.box.project / "versions.yaml",
         {"talos": "v1.13.10", "images/base/extensions": extensions},
     )
     site.run("just", "talos-upgrade", "--yes")
+
+
+def test_an_upgrade_takes_the_signed_installer_of_the_sites_factory(site, upgraded):
     assert [entry["version"] for entry in happenings(site, "upgrade")] == ["v1.13.10"] * 2
     requests = [entry["params"] for entry in site.log() if entry.get("method") == "Upgrade"]
     # talosctl 1.13 uses the lifecycle API, whose request names the image in `source`.
@@ -60,7 +64,7 @@ def test_an_upgrade_takes_the_signed_installer_of_the_sites_factory(site):
     assert "SecureBoot" in one_line(site.run("just", "talos-health"))
 
 
-def test_nothing_tried_to_leave_the_site(site):
+def test_nothing_tried_to_leave_the_site(site, upgraded):
     contacts = happenings(site, "contact")
     assert {entry["purpose"] for entry in contacts} == {"dns", "ntp", "image"}
     assert [entry for entry in contacts if entry["outside"]] == []

@@ -1,4 +1,7 @@
-"""A first run on a site where one thing after another is wrong."""
+"""A first run on a site where one thing after another is wrong.
+
+The tests that need an empty site come first. The others ask for `built`.
+"""
 
 import json
 
@@ -37,14 +40,16 @@ def failure(site, timeouts):
 def test_pulumi_up_reports_all_bad_input_at_once_and_calls_nothing(site):
     good = site.quietly("pulumi", "config", "get", "ccmToken").strip()
     site.run("pulumi", "config", "set", "--secret", "ccmToken", given="a@pve!b=CHANGE-ME")
-    bad = {
-        "proxmox/network/cluster/vlna": 5,
-        "controlplane/memory": 8,
-        "talos/patches": [{"machine": {"nonsense": 1}}],
-    }
-    with site.edited(bad), site.watching() as meanwhile:
-        output = site.run("pulumi", "up", "--yes", "--skip-preview", status=None)
-    site.run("pulumi", "config", "set", "--secret", "ccmToken", given=good)
+    try:
+        bad = {
+            "proxmox/network/cluster/vlna": 5,
+            "controlplane/memory": 8,
+            "talos/patches": [{"machine": {"nonsense": 1}}],
+        }
+        with site.edited(bad), site.watching() as meanwhile:
+            output = site.run("pulumi", "up", "--yes", "--skip-preview", status=None)
+    finally:
+        site.run("pulumi", "config", "set", "--secret", "ccmToken", given=good)
     assert "4 problems" in output
     for said in ("Did you mean `vlan`?", "ambiguous", "talos.patches[0]", "CHANGE-ME placeholder"):
         assert said in output
@@ -53,14 +58,16 @@ def test_pulumi_up_reports_all_bad_input_at_once_and_calls_nothing(site):
 
 def test_someone_elses_vm_is_never_adopted(site):
     site.proxmox("POST", "/nodes/pve1/qemu", vmid=101, name="cp-1")
-    with site.watching() as meanwhile:
-        assert "which is not ours" in site.up(status=2)
-        site.proxmox(
-            "PUT", "/access/acl", path="/vms/101", users="talos-prod@pve", roles="NoAccess"
-        )
-        assert "the token cannot see" in site.run("just", "check", "--live", status=2)
-    assert [entry["path"] for entry in writes(meanwhile)] == ["/access/acl"]
-    site.proxmox("DELETE", "/nodes/pve1/qemu/101")
+    try:
+        with site.watching() as meanwhile:
+            assert "which is not ours" in site.up(status=2)
+            site.proxmox(
+                "PUT", "/access/acl", path="/vms/101", users="talos-prod@pve", roles="NoAccess"
+            )
+            assert "the token cannot see" in site.run("just", "check", "--live", status=2)
+        assert [entry["path"] for entry in writes(meanwhile)] == ["/access/acl"]
+    finally:
+        site.proxmox("DELETE", "/nodes/pve1/qemu/101")
 
 
 @pytest.fixture(scope="module")
@@ -126,9 +133,11 @@ def test_what_proxmox_rejected_along_with_a_bad_edit_is_made_by_the_next_run(bui
     # To replace this device takes a privilege that no check of the config can foresee.
     config = f"{built.vm_path('cp-1')}/config"
     built.proxmox("PUT", config, usb0="mapping=not-ours")
-    with built.edited({"controlplane/vm": {"usbs": [{"host": "spice"}]}}):
-        assert "Mapping.Use" in built.up(status=1)
-    built.proxmox("PUT", config, delete="usb0")
+    try:
+        with built.edited({"controlplane/vm": {"usbs": [{"host": "spice"}]}}):
+            assert "Mapping.Use" in built.up(status=1)
+    finally:
+        built.proxmox("PUT", config, delete="usb0")
     assert built.vm_config("cp-1")["cores"] == 4
     built.up()
     assert built.vm_config("cp-1")["cores"] == 6
@@ -142,9 +151,13 @@ def test_a_passphrase_typed_once_serves_a_whole_command(built):
 
 
 def test_destroy_spares_a_vm_that_took_over_one_of_our_ids(built):
-    built.proxmox("PUT", "/nodes/pve1/qemu/101/config", tags="theirs")
-    assert "may be someone else's" in built.run("just", "destroy", "--yes", status=2)
-    assert "cp-1" in built.vms()
+    config, tags = "/nodes/pve1/qemu/101/config", built.vm_config("cp-1")["tags"]
+    built.proxmox("PUT", config, tags="theirs")
+    try:
+        assert "may be someone else's" in built.run("just", "destroy", "--yes", status=2)
+        assert "cp-1" in built.vms()
+    finally:
+        built.proxmox("PUT", config, tags=tags)
 
 
 def forget(state_file, name):

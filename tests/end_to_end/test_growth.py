@@ -1,5 +1,7 @@
 """One node whose first run is killed again and again, which grows to three, beside a neighbour."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from tests.end_to_end.rehearsal import (
@@ -69,14 +71,12 @@ def test_what_the_plugin_never_takes_back_is_taken_back(site):
         assert ("rng0" in site.vm_config("cp-1"), site.vm_config("cp-1")["cpuunits"]) == (True, 200)
     site.up()
     site.expect_no_changes()
-    site.fault("backup", "cp-1")
-    assert "is locked (backup)" in site.run("just", "restart", "--yes", status=2)
-    site.fault("backup", "cp-1")
-    site.fault("no-statistics", "pve1")
-    assert "rng0" in site.run("just", "restart", "--yes")
-    assert "pvestatd" in site.run("just", "talos-health")
-    assert "pending" not in site.expect_no_changes()
-    site.fault("no-statistics", "pve1")
+    with site.faulty("backup", "cp-1"):
+        assert "is locked (backup)" in site.run("just", "restart", "--yes", status=2)
+    with site.faulty("no-statistics", "pve1"):
+        assert "rng0" in site.run("just", "restart", "--yes")
+        assert "pvestatd" in site.run("just", "talos-health")
+        assert "pending" not in site.expect_no_changes()
     config = site.vm_config("cp-1")
     assert ("rng0" in config, config["cpuunits"], "std" in config["vga"]) == (False, 100, True)
 
@@ -117,13 +117,20 @@ def test_expired_client_certificates_are_renewed_and_nothing_is_replaced(site):
     site.run("just", "credentials")
 
 
-def test_one_control_plane_grows_to_three_despite_lock_time_outs(site):
+@pytest.fixture(scope="module")
+def grown(site):
+    """There are three control planes and a VIP, after a run that met two lock time-outs."""
     more = {f"controlplane/nodes/cp-{n}": {"host": "pve1", "ip": f"10.0.0.1{n}"} for n in (2, 3)}
     site.edit(more | {VIP: "10.0.0.10"})
     site.edit({"proxmox/parallel_creates": 1})
     site.fault("lock-timeout", "local-lvm")
     with site.watching() as meanwhile:
         output = site.up()
+    return SimpleNamespace(output=output, meanwhile=meanwhile)
+
+
+def test_one_control_plane_grows_to_three_despite_lock_time_outs(site, grown):
+    output, meanwhile = grown.output, grown.meanwhile
     # The real plugin gets past two time-outs by itself.
     assert "Proxmox timed out on a lock" in output or "proxmoxve real" in site.box.banner
     assert [entry for entry in writes(meanwhile) if "/101" in entry["path"]] == []
@@ -133,8 +140,12 @@ def test_one_control_plane_grows_to_three_despite_lock_time_outs(site):
     assert len(volumes(site)) == 10
 
 
-def test_a_stack_without_the_state_touches_nothing(site):
+@pytest.fixture(scope="module")
+def other_stack(site):
     site.run("pulumi", "stack", "init", "--no-select", "--copy-config-from=sandbox", "other")
+
+
+def test_a_stack_without_the_state_touches_nothing(site, other_stack):
     with site.watching() as meanwhile:
         output = one_line(site.run("just", "up", "--yes", "--stack=other", status=2))
     assert "a cluster `prod` that this stack did not build" in output
@@ -142,7 +153,9 @@ def test_a_stack_without_the_state_touches_nothing(site):
     assert writes(meanwhile) + applied(meanwhile) == []
 
 
-def test_a_second_cluster_with_the_same_node_names_comes_and_goes_without_harm(site):
+def test_a_second_cluster_with_the_same_node_names_comes_and_goes_without_harm(
+    site, grown, other_stack
+):
     file = site.box.project / "config/other.yml"
     file.write_text((site.box.project / "config/config.yml").read_text())
     node = {"cp-1": {"host": "pve1", "ip": "10.0.0.41"}}

@@ -1,5 +1,6 @@
-"""What add-ons keep about a node, through repairs. The tests run in the order of the file."""
+"""What add-ons keep about a node, through repairs. Each test asks for the volumes it needs."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -40,6 +41,15 @@ def deploy(site, name, replicas, node):
     eventually(lambda: robustness(site, name) == "healthy")
 
 
+@contextlib.contextmanager
+def cordoned(site, *nodes):
+    site.run("kubectl", "cordon", *nodes)
+    try:
+        yield
+    finally:
+        site.run("kubectl", "uncordon", *nodes)
+
+
 def robustness(site, claim):
     name = site.kubectl("pvc")[claim]["spec"].get("volumeName")
     volume = site.kubectl("volumes.longhorn.io", HOME).get(name, {})
@@ -59,32 +69,51 @@ def site():
         site.edit(QUICK | {"timeouts/drain": "30s", "timeouts/health": "60s"})
         site.up()
         site.run("just", "credentials")
-        site.run("kubectl", "cordon", "cp-1")
-        deploy(site, "pair", 2, "w-2")
-        site.run("kubectl", "uncordon", "cp-1")
         yield site
 
 
-def test_longhorn_refuses_to_forget_a_node_in_use(site):
+@pytest.fixture
+def pair(site):
+    """Both replicas are on pve2."""
+    with cordoned(site, "cp-1"):
+        deploy(site, "pair", 2, "w-2")
+    yield
+    site.run("kubectl", "delete", "deployment/pair", "pvc/pair")
+
+
+@pytest.fixture(scope="module")
+def files(site):
+    """Every node has a replica."""
+    deploy(site, "files", 3, "w-2")
+
+
+@pytest.fixture
+def lone(site):
+    """The only replica is on w-1."""
+    with cordoned(site, "cp-1", "w-2"):
+        deploy(site, "lone", 1, "w-1")
+    yield
+    site.run("kubectl", "delete", "deployment/lone", "pvc/lone")
+
+
+def test_longhorn_refuses_to_forget_a_node_in_use(site, pair):
     command = ("kubectl", "delete", "nodes.longhorn.io", "w-1", HOME)
     assert "could not delete node" in site.run(*command, status=1)
 
 
-def test_a_host_with_every_replica_of_a_volume_can_be_evacuated(site):
+def test_a_host_with_every_replica_of_a_volume_can_be_evacuated(site, pair):
     site.run("just", "evacuate", "pve2", "--yes")
     site.run("just", "evacuate", "pve2", "--undo", "--yes")
     eventually(lambda: robustness(site, "pair") == "healthy")
-    site.run("kubectl", "delete", "deployment/pair", "pvc/pair")
 
 
-def test_a_replaced_node_holds_replicas_again(site):
-    deploy(site, "files", 3, "w-2")
+def test_a_replaced_node_holds_replicas_again(site, files):
     site.run("just", "replace", "w-1", "--yes")
     eventually(lambda: robustness(site, "files") == "healthy")
     site.run("just", "talos-health")
 
 
-def test_a_wiped_control_plane_holds_replicas_again(site, tmp_path):
+def test_a_wiped_control_plane_holds_replicas_again(site, files, tmp_path):
     site.run("just", "backup", "--to", tmp_path)
     (backup,) = tmp_path.glob("*.tar.gz")
     output = one_line(site.run("just", "restore", backup, "--force", "--yes"))
@@ -94,10 +123,7 @@ def test_a_wiped_control_plane_holds_replicas_again(site, tmp_path):
     site.run("just", "talos-health")
 
 
-def test_a_last_replica_survives_a_restart_and_goes_only_with_the_flag(site):
-    site.run("kubectl", "cordon", "cp-1", "w-2")
-    deploy(site, "lone", 1, "w-1")
-    site.run("kubectl", "uncordon", "cp-1", "w-2")
+def test_a_last_replica_survives_a_restart_and_goes_only_with_the_flag(site, files, lone):
     site.run("just", "restart", "w-1", "--yes")
     site.fault("lose-disk", "w-1")
     refusal = one_line(site.run("just", "replace", "w-1", "--yes", "--no-drain", status=2))
@@ -107,10 +133,9 @@ def test_a_last_replica_survives_a_restart_and_goes_only_with_the_flag(site):
     eventually(lambda: robustness(site, "files") == "healthy")
     # Without a failed replica, the pod would get an empty disk.
     assert replicas(site, "lone") == {"w-1": False}
-    site.run("kubectl", "delete", "deployment/lone", "pvc/lone")
 
 
-def test_a_removed_node_is_forgotten(site):
+def test_a_removed_node_is_forgotten(site, files):
     site.edit({"workers/general/nodes/w-1": GONE})
     site.run("just", "remove", "w-1", "--yes")
     assert site.kubectl("nodes.longhorn.io", HOME).keys() == {"cp-1", "w-2"}

@@ -1,4 +1,7 @@
-"""One 3+3 cluster, built on Talos 1.12 and taken through every report and roll, in this order."""
+"""One 3+3 cluster, built on Talos 1.12 and taken through every report and roll.
+
+Its versions only move forward. A test that needs newer ones upgrades it, unless another has.
+"""
 
 import json
 import re
@@ -8,6 +11,7 @@ import time
 from collections import Counter
 
 import pytest
+import yaml
 
 from cluster.clients.talosctl import client_version
 from cluster.clients.waiting import Clock, NotYet, wait_for
@@ -56,6 +60,18 @@ def node_info(site, key):
     return {node["status"]["nodeInfo"][key] for node in site.kubectl("nodes").values()}
 
 
+def leave_talos_1_12(site):
+    if "Talos (v1.12.6)" in node_info(site, "osImage"):
+        pin(site, talos="v1.13.9")
+        just(site, "talos-upgrade", "--yes")
+
+
+def leave_kubernetes_1_34(site):
+    if "v1.34.3" in node_info(site, "kubeletVersion"):
+        pin(site, kubernetes="v1.35.2")
+        just(site, "talos-upgrade-k8s", "--yes")
+
+
 def cordoned(site):
     return [
         name for name, node in site.kubectl("nodes").items() if node["spec"].get("unschedulable")
@@ -86,7 +102,6 @@ def upgrade_until(site, node, ending):
         if not any(e.get("method") == "Upgrade" and e["node"] == node for e in site.log(start)):
             raise NotYet("no call yet")
 
-    site.fault("slow-boot", node)
     with subprocess.Popen(
         ("talos-proxmox", "talos-upgrade", "--yes"),
         cwd=site.box.project,
@@ -115,44 +130,52 @@ def test_kubernetes_moves_after_the_staged_config_and_up_leaves_it_there(site):
         just(site, "talos-upgrade-k8s", "--yes")
     assert events(meanwhile, "boot") == ["worker-1"]
     assert "PLANTED" in site.machine_config("10.0.0.21")
-    pin(site, kubernetes="v1.34.3")
-    expect_up_to_settle(site)
-    assert node_info(site, "kubeletVersion") == {"v1.35.2"}
-    assert "kube-apiserver:v1.35.2" in site.machine_config("10.0.0.13")
-    pin(site, kubernetes="v1.35.2")
+    with site.pinned(kubernetes="v1.34.3"):
+        expect_up_to_settle(site)
+        assert node_info(site, "kubeletVersion") == {"v1.35.2"}
+        assert "kube-apiserver:v1.35.2" in site.machine_config("10.0.0.13")
 
 
 def test_a_dead_control_plane_is_reported_and_stops_the_roll_before_it_starts(site):
-    pin(site, talos="v1.13.9")
-    site.fault("host-off", "pve3")
-    with site.watching() as meanwhile:
+    with (
+        site.pinned(talos="v1.13.9"),
+        site.faulty("host-off", "pve3"),
+        site.watching() as meanwhile,
+    ):
         assert "cp-3: its host pve3 is offline" in just(site, "talos-health", status=1)
         assert "cp-3 does not answer" in just(site, "talos-upgrade", "--yes", status=2)
-    site.fault("host-on", "pve3")
     assert events(meanwhile, "upgrade") == writes(meanwhile) == []
 
 
 def test_an_upgrade_that_rolls_back_stops_the_roll(site):
-    site.fault("bad-upgrade", "cp-2")
-    with site.watching() as meanwhile:
+    with (
+        site.pinned(talos="v1.13.9"),
+        site.faulty("bad-upgrade", "cp-2"),
+        site.watching() as meanwhile,
+    ):
         output = just(site, "talos-upgrade", "cp-2", "worker-1", "--yes", status=1)
-    site.fault("heal", "cp-2")
     assert "cp-2 rolled back to v1.12.6" in output
     assert events(meanwhile, "rollback") == ["cp-2"]
     assert "worker-1" not in events(meanwhile, "halt")
 
 
-def test_through_interruptions_and_faults_each_node_reboots_once(site):
+@pytest.fixture
+def guarded_pod(site):
     site.run("kubectl", "apply", "--filename=-", given=GUARDED_POD)
-    with site.watching() as meanwhile:
-        assert "cp-2: cordoned; it may be down" in upgrade_until(site, "cp-2", signal.SIGINT)
-        upgrade_until(site, "worker-1", signal.SIGKILL)
+    yield
+    site.run("kubectl", "delete", "pdb", "keep-db", "--ignore-not-found")
 
-        site.fault("flap-on-boot", "worker-2")
-        with site.edited({"timeouts/settle": "2s", "timeouts/health": "6s"}):
-            assert "worker-2 to stay healthy" in just(site, "talos-upgrade", "--yes", status=1)
-        for node in ("cp-2", "worker-1", "worker-2"):
-            site.fault("heal", node)
+
+def test_through_interruptions_and_faults_each_node_reboots_once(site, guarded_pod):
+    pin(site, talos="v1.13.9")
+    with site.watching() as meanwhile:
+        with site.faulty("slow-boot", "cp-2"), site.faulty("slow-boot", "worker-1"):
+            assert "cp-2: cordoned; it may be down" in upgrade_until(site, "cp-2", signal.SIGINT)
+            upgrade_until(site, "worker-1", signal.SIGKILL)
+
+            impatient = {"timeouts/settle": "2s", "timeouts/health": "6s"}
+            with site.faulty("flap-on-boot", "worker-2"), site.edited(impatient):
+                assert "worker-2 to stay healthy" in just(site, "talos-upgrade", "--yes", status=1)
 
         with site.edited({"timeouts/drain": "1s"}):
             output = just(site, "talos-upgrade", "--yes", status=1)
@@ -171,6 +194,8 @@ def test_through_interruptions_and_faults_each_node_reboots_once(site):
 def test_a_kubernetes_upgrade_deletes_nothing_that_has_left_the_inline_manifests(site):
     if client_version().series < (1, 13):
         pytest.skip("only talosctl 1.13 and later prune manifests")
+    leave_kubernetes_1_34(site)
+    leave_talos_1_12(site)
     namespace = json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "data"}})
     patch = {"cluster": {"inlineManifests": [{"name": "data", "contents": namespace}]}}
     with site.edited({"controlplane/patches": [patch]}):
@@ -211,9 +236,13 @@ def test_restart_applies_hardware_a_staged_config_and_new_addresses(site):
 
 
 def test_talos_1_14_is_reached_under_the_frozen_contract_with_a_new_schematic(site):
+    leave_kubernetes_1_34(site)
+    leave_talos_1_12(site)
+    config = yaml.safe_load((site.box.project / "config/config.yml").read_text())
+    address = config["controlplane"]["nodes"]["cp-1"]["ip"]
     pin(site, **{"talos": "v1.14.0", "images/base/extensions": EXTENSIONS})
     with site.watching() as meanwhile:
-        just(site, "talos-upgrade", "10.0.0.41", "worker-3", "base", "--yes")
+        just(site, "talos-upgrade", address, "worker-3", "base", "--yes")
     assert events(meanwhile, "boot") == ["cp-1", "worker-3"]
     versions = just(site, "talos-versions")
     assert re.search(r"cp-1 v1\.14\.0 \w{8} v1\.35\.\d cp-2 v1\.13\.9 -> v1\.14\.0", versions)
@@ -222,13 +251,15 @@ def test_talos_1_14_is_reached_under_the_frozen_contract_with_a_new_schematic(si
 
 def test_evacuated_nodes_stay_off_through_up_and_a_reboot_of_their_host(site):
     just(site, "evacuate", "pve2", "--yes")
-    assert cordoned(site) == ["cp-2", "worker-2"]
-    with site.watching() as meanwhile:
-        site.up()
-        site.fault("host-off", "pve2")
-        site.fault("host-on", "pve2")
-    assert events(meanwhile, "boot") == []
-    just(site, "evacuate", "pve2", "--undo", "--yes")
+    try:
+        assert cordoned(site) == ["cp-2", "worker-2"]
+        with site.watching() as meanwhile:
+            site.up()
+            site.fault("host-off", "pve2")
+            site.fault("host-on", "pve2")
+        assert events(meanwhile, "boot") == []
+    finally:
+        just(site, "evacuate", "pve2", "--undo", "--yes")
     assert all(map(is_ready, site.kubectl("nodes").values()))
     assert cordoned(site) == []
     assert site.proxmox("GET", "/nodes/pve2/qemu/102/config")["onboot"] == 1
@@ -236,11 +267,13 @@ def test_evacuated_nodes_stay_off_through_up_and_a_reboot_of_their_host(site):
 
 
 def test_credentials_give_access_400_days_later(site):
+    system = site.kubectl("nodes")["cp-1"]["status"]["nodeInfo"]["osImage"]
+    (version,) = re.findall(r"v[\d.]+", system)
     site.fault("age", "400")
     site.run("kubectl", "get", "nodes", status=None)
     site.run("just", "credentials")
     assert sorted(site.kubectl("nodes")) == EVERY_NODE
-    assert "v1.14.0" in site.run("talosctl", "version")
+    assert version in site.run("talosctl", "version").partition("Server:")[2]
     for name in ("talosconfig", "kubeconfig"):
         assert (site.box.project / name).stat().st_mode & 0o777 == 0o600
 

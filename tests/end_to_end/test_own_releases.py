@@ -1,6 +1,7 @@
-"""The life of a user's own Helm release. The tests run in the order of the file."""
+"""The life of a user's own Helm release. Each stage is a fixture that returns what it saw."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support import ONE_NODE, Project
 pytestmark = pytest.mark.sandbox
 
 VIP = "proxmox/network/cluster/kubeapi_vip"
+FORGET = "kubectl delete secret -n default -l owner=helm,name=mine"
 MINE = {"source": "charts", "version": "0.1.0", "namespace": "default"}
 NOWHERE = {
     "restartPolicy": "Never",
@@ -48,29 +50,39 @@ def revisions(site):
     return set(site.kubectl("secrets", "-A", "-lowner=helm"))
 
 
-def test_one_that_was_installed_by_hand_is_refused_and_can_be_handed_over(site):
+@pytest.fixture(scope="module")
+def handed_over(site):
     site.run("helm", "install", "mine", "config/charts/mine")
     by_hand = settings(site)["metadata"]["uid"]
     site.edit({"addons/releases/mine": MINE | {"values": {"public": True, "limit": None}}})
     refusal = one_line(site.up(status=2))
-    assert "nothing was changed" in refusal
-    remedy = "kubectl delete secret -n default -l owner=helm,name=mine"
-    assert remedy in refusal
-    site.run(*remedy.split())
+    site.run(*FORGET.split())
     site.up()
-    assert settings(site)["metadata"]["uid"] == by_hand
-    assert settings(site)["data"] == {"public": "true", "limit": ""}
+    return SimpleNamespace(by_hand=by_hand, refusal=refusal, settings=settings(site))
 
 
-def test_its_last_value_can_be_taken_out_and_a_new_deadline_upgrades_no_other(site):
+def test_one_that_was_installed_by_hand_is_refused_and_can_be_handed_over(handed_over):
+    assert "nothing was changed" in handed_over.refusal
+    assert FORGET in handed_over.refusal
+    assert handed_over.settings["metadata"]["uid"] == handed_over.by_hand
+    assert handed_over.settings["data"] == {"public": "true", "limit": ""}
+
+
+@pytest.fixture(scope="module")
+def upgraded(site, handed_over):
+    """The release has no values, and a short deadline."""
     before = revisions(site)
     site.edit({"addons/releases/mine": MINE, "timeouts/ready": "5s"})
     site.up()
-    assert settings(site)["data"] == {"public": "false", "limit": "1"}
-    assert revisions(site) - before == {"sh.helm.release.v1.mine.v2"}
+    return SimpleNamespace(settings=settings(site), revisions=revisions(site) - before)
 
 
-def test_an_uninstall_outlasts_a_moved_api_and_ends_at_a_hook_that_cannot_run(site):
+def test_its_last_value_can_be_taken_out_and_a_new_deadline_upgrades_no_other(upgraded):
+    assert upgraded.settings["data"] == {"public": "false", "limit": "1"}
+    assert upgraded.revisions == {"sh.helm.release.v1.mine.v2"}
+
+
+def test_an_uninstall_outlasts_a_moved_api_and_ends_at_a_hook_that_cannot_run(site, upgraded):
     site.edit({"addons/releases": {}, VIP: "10.0.0.9"})
     assert "Run `just up` again" in one_line(site.up(status=1))
     site.run("just", "credentials")

@@ -1,8 +1,12 @@
-"""The reference build, from an empty Proxmox to its destruction. The tests share one cluster."""
+"""The reference build, from an empty Proxmox to its destruction.
+
+The tests share one cluster. A step that several of them need is a fixture.
+"""
 
 import base64
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -17,6 +21,7 @@ from tests.end_to_end.rehearsal import (
     rehearsing,
     writes,
 )
+from tests.sandbox.talos_site import eventually
 from tests.support import GONE, ROOT, expect_golden
 
 pytestmark = pytest.mark.sandbox
@@ -126,7 +131,9 @@ def test_an_unsafe_edit_is_refused_before_anything_changes(site):
     assert writes(meanwhile) + applied(meanwhile) == []
 
 
-def test_edits_apply_without_a_restart_and_csi_volumes_stay_attached(site):
+@pytest.fixture(scope="module")
+def grown(site):
+    """There is a worker-4, worker-1 has a CSI volume, and more memory waits for a restart."""
     volume = site.proxmox(
         "POST",
         "/nodes/pve1/storage/local-lvm/content",
@@ -144,9 +151,15 @@ def test_edits_apply_without_a_restart_and_csi_volumes_stay_attached(site):
         }
     )
     with site.watching() as meanwhile:
-        assert "worker-1: pending until it restarts: memory" in one_line(site.up())
+        output = one_line(site.up())
+    return SimpleNamespace(volume=volume, output=output, meanwhile=meanwhile)
+
+
+def test_edits_apply_without_a_restart_and_csi_volumes_stay_attached(site, grown):
+    meanwhile = grown.meanwhile
+    assert "worker-1: pending until it restarts: memory" in grown.output
     config = site.proxmox("GET", "/nodes/pve1/qemu/111/config")
-    assert config["scsi1"].startswith(volume)
+    assert config["scsi1"].startswith(grown.volume)
     assert ("size=120G" in config["scsi0"], int(config["memory"])) == (True, 20480)
     assert events(meanwhile, "boot") == ["worker-4"]
     in_turn = [(name, mode) for name in NODES[:4] for mode in ("try", "no-reboot")]
@@ -156,7 +169,7 @@ def test_edits_apply_without_a_restart_and_csi_volumes_stay_attached(site):
     assert is_ready(site.kubectl("nodes")["worker-4"])
 
 
-def test_a_patch_that_needs_a_reboot_and_a_new_address_are_only_staged(site):
+def test_staged_edits_wait_can_be_taken_back_and_a_migration_is_recorded(site, grown):
     edits = {
         "workers/general/nodes/worker-1/patches": [{"machine": {"env": {"A": "b"}}}],
         "workers/general/nodes/worker-2/ip": "10.0.0.32",
@@ -169,8 +182,6 @@ def test_a_patch_that_needs_a_reboot_and_a_new_address_are_only_staged(site):
     assert events(meanwhile, "boot") == []
     assert "10.0.0.32" not in site.machine_config("10.0.0.22")
 
-
-def test_staged_edits_that_were_taken_back_leave_the_nodes_and_a_migration_is_recorded(site):
     moved = {"target": "pve1", "online": 1, "with-local-disks": 1}
     site.finish(site.proxmox("POST", "/nodes/pve2/qemu/112/migrate", **moved))
     with site.watching() as meanwhile:
@@ -184,11 +195,22 @@ def test_staged_edits_that_were_taken_back_leave_the_nodes_and_a_migration_is_re
     assert "10.0.0.22/24" in site.proxmox("GET", "/nodes/pve1/qemu/112/config")["ipconfig0"]
 
 
+def api_serves(site):
+    """On cp-1, and at the VIP."""
+    servers = (["--server=https://10.0.0.11:6443"], [])
+    probes = (site.box.run("kubectl", *server, "get", "--raw=/readyz") for server in servers)
+    return all(probe.returncode == 0 for probe in probes)
+
+
 def test_a_patch_that_breaks_a_control_plane_is_undone_and_reaches_no_other(site):
     bad_flag = {"cluster": {"apiServer": {"extraArgs": {"no-such-flag": "x"}}}}
     breaking = {"controlplane/patches": [bad_flag], "timeouts/health": "1s"}
-    with site.edited(breaking), site.watching() as meanwhile:
-        output = one_line(site.up(status=1))
+    try:
+        with site.edited(breaking), site.watching() as meanwhile:
+            output = one_line(site.up(status=1))
+    finally:
+        # The kubelet sees the restored static pod a while after the config is back.
+        eventually(lambda: api_serves(site))
     assert "cp-1 to be healthy after the edit: https://10.0.0.11:6443" in output
     assert "It has its previous config back." in output
     assert applied(meanwhile) == [("cp-1", "try"), ("cp-1", "no-reboot")]
@@ -213,16 +235,14 @@ def test_a_moved_vip_replaces_nothing_and_pod_tokens_stay_valid(site):
 
 
 def test_a_dead_host_holds_its_own_edits_and_blocks_no_other(site):
-    site.fault("host-off", "pve3")
     site.edit({"talos/patches": [sysctl("9")], "workers/general/cores": 6})
-    with site.watching() as meanwhile:
+    with site.faulty("host-off", "pve3"), site.watching() as meanwhile:
         output = one_line(site.up())
     assert "cp-3: the VM is out of reach on pve3; Talos does not answer" in output
     assert "cp-3, worker-3: any edit to its VM was not applied" in output.partition("Held back")[2]
     reached = {node for node, _ in applied(meanwhile)}
     assert {"worker-1", "worker-2"} <= reached
     assert not reached & {*CONTROL_PLANES, "worker-3"}
-    site.fault("host-on", "pve3")
     site.up()
     assert 'vm.swappiness: "9"' in site.machine_config("10.0.0.13")
     assert site.proxmox("GET", "/nodes/pve3/qemu/113/config")["cores"] == 6
@@ -254,7 +274,7 @@ def test_rotated_tokens_and_another_url_replace_nothing_and_restart_the_ccm_and_
     assert not controllers() & before
 
 
-def test_a_stopped_vm_stays_off_and_a_deleted_one_is_not_rebuilt(site):
+def test_a_stopped_vm_stays_off_and_a_deleted_one_is_not_rebuilt(site, grown):
     path = site.vm_path("worker-4")
     site.finish(site.proxmox("POST", f"{path}/status/stop"))
     site.edit({"workers/general/cores": 5})
@@ -269,6 +289,7 @@ def test_a_stopped_vm_stays_off_and_a_deleted_one_is_not_rebuilt(site):
 
 
 def test_no_token_or_private_key_was_printed_or_stored_in_the_clear(site):
+    """It searches all that has run so far, so it stands late in the file."""
     settings = json.loads(site.quietly("pulumi", "config", "--json", "--show-secrets"))
     tokens = [entry["value"].partition("=")[2] for entry in settings.values() if entry["secret"]]
     credentials = [
@@ -295,7 +316,7 @@ def test_no_token_or_private_key_was_printed_or_stored_in_the_clear(site):
     assert list((folder / "tmp").glob("talos-proxmox-*")) == []
 
 
-def test_destroy_needs_the_name_and_leaves_only_csi_volumes(site):
+def test_destroy_needs_the_name_and_leaves_only_csi_volumes(site, grown):
     assert "protected" in site.run("pulumi", "destroy", "--yes", status=None)
     site.run("just", "destroy", given="no\n", status=2)
     assert set(NODES) <= site.vms().keys()

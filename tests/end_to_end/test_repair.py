@@ -1,8 +1,12 @@
-"""One small cluster, taken through every loss that the recipes mend."""
+"""One small cluster, taken through every loss that the recipes mend.
+
+A step that several tests need is a fixture, which returns what it saw.
+"""
 
 import json
 import shutil
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -97,12 +101,8 @@ def test_csi_cannot_go_off_while_it_has_a_volume(site):
 
 
 def test_the_first_control_plane_is_replaced_alive_at_the_running_versions(site):
-    versions = site.box.project / "versions.yaml"
-    pins = versions.read_text()
-    versions.write_text(pins.replace("v1.13.9", "v1.13.10"))
-    with site.watching() as meanwhile:
+    with site.pinned(talos="v1.13.10"), site.watching() as meanwhile:
         site.run("just", "replace", "cp-1", given="y\n")
-    versions.write_text(pins)
     assert (deleted_vms(meanwhile), events(meanwhile, "etcd-join")) == ([101], ["cp-1"])
     assert [e["version"] for e in meanwhile if e.get("event") == "boot"] == ["v1.13.9"]
     assert [e for e in meanwhile if e.get("method") == "Bootstrap" or e.get("held") is False] == []
@@ -144,45 +144,54 @@ def test_all_control_planes_and_the_state_come_back(site, backup, tmp_path):
     site.expect_no_changes()
 
 
-def test_three_control_planes_become_one(site):
+@pytest.fixture(scope="module")
+def shrunk(site):
+    """Only cp-3 is left of the control planes."""
     site.edit({"controlplane/nodes/cp-1": GONE, "controlplane/nodes/cp-2": GONE})
     with site.watching() as meanwhile:
         said = site.run("just", "remove", "cp-1", "cp-2", "--yes")
-    assert "local-lvm:vm-101-disk-1" in said
-    assert sorted(deleted_vms(meanwhile)) == [101, 102]
-    assert [entry for entry in meanwhile if entry.get("held") is False] == []
-    assert (members(site, "10.0.0.13"), list(site.kubectl("nodes"))) == (
-        ["cp-3"],
-        ["cp-3", "worker-1"],
-    )
+    etcd, nodes = members(site, "10.0.0.13"), list(site.kubectl("nodes"))
     site.up()
+    return SimpleNamespace(said=said, meanwhile=meanwhile, members=etcd, nodes=nodes)
+
+
+def test_three_control_planes_become_one(site, shrunk):
+    assert "local-lvm:vm-101-disk-1" in shrunk.said
+    assert sorted(deleted_vms(shrunk.meanwhile)) == [101, 102]
+    assert [entry for entry in shrunk.meanwhile if entry.get("held") is False] == []
+    assert (shrunk.members, shrunk.nodes) == (["cp-3"], ["cp-3", "worker-1"])
     site.expect_no_changes()
 
 
-def test_a_node_leaves_the_dead_host_that_pulumi_talked_to(site):
-    site.fault("host-off", "pve1")
+@pytest.fixture(scope="module")
+def moved(site, shrunk):
+    """worker-1 became VM 211 on pve2 while pve1 was dead. pve1 is back, with the old VM 111."""
     site.edit({"proxmox/url": "https://pve2.example.net:8006"})
     site.edit({"workers/general/nodes/worker-1": {"host": "pve2", "vmid": 211, "ip": "10.0.0.21"}})
-    plan = one_line(site.run("just", "replace", "worker-1", "--dry-run"))
-    assert "For five minutes after pve1 went down" in plan
-    site.fault("no-statistics", "pve1")
-    said = one_line(site.run("just", "replace", "worker-1", "--yes"))
-    assert "the VM starts and claims 10.0.0.21" in said
-    assert "qm destroy 111" in said
-    assert "(claim default/data)" in said
-    assert site.kubectl("nodes")["worker-1"]["spec"]["providerID"].endswith("/211")
-    site.expect_no_changes()
+    with site.faulty("host-off", "pve1"):
+        plan = one_line(site.run("just", "replace", "worker-1", "--dry-run"))
+        with site.faulty("no-statistics", "pve1"):
+            said = one_line(site.run("just", "replace", "worker-1", "--yes"))
+            node = site.kubectl("nodes")["worker-1"]
+            site.expect_no_changes()
+    return SimpleNamespace(plan=plan, said=said, node=node)
 
 
-def test_destroy_gets_past_a_dead_host_and_a_stranger_and_names_what_is_left(site):
-    site.fault("host-on", "pve1")
+def test_a_node_leaves_the_dead_host_that_pulumi_talked_to(moved):
+    assert "For five minutes after pve1 went down" in moved.plan
+    assert "the VM starts and claims 10.0.0.21" in moved.said
+    assert "qm destroy 111" in moved.said
+    assert "(claim default/data)" in moved.said
+    assert moved.node["spec"]["providerID"].endswith("/211")
+
+
+def test_destroy_gets_past_a_dead_host_and_a_stranger_and_names_what_is_left(site, moved):
     volume = attached_volume(site)
-    site.fault("host-off", "pve2")
     site.edit({"proxmox/url": "https://pve1.example.net:8006"})
     site.proxmox("POST", "/nodes/pve3/qemu/103/status/stop")
     wait_for("the stop", lambda: site.proxmox("DELETE", "/nodes/pve3/qemu/103"), 10)
     site.proxmox("POST", "/nodes/pve3/qemu", vmid=103, name="theirs")
-    with site.watching() as meanwhile:
+    with site.faulty("host-off", "pve2"), site.watching() as meanwhile:
         said = site.run("just", "destroy", "--yes")
     for command in (
         f"pvesm free {volume}",

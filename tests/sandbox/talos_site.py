@@ -175,6 +175,14 @@ class Site:
     def fault(self, name, vm_name):
         self.on_loop(self.nodes.fault, name, vm_name)
 
+    @contextlib.contextmanager
+    def faulty(self, name, vm_name):
+        self.fault(name, vm_name)
+        try:
+            yield
+        finally:
+            self.fault("heal", vm_name)
+
     def logged(self, **wanted):
         entries = map(json.loads, self.log.path.read_text().splitlines())
         return [entry for entry in entries if wanted.items() <= entry.items()]

@@ -1,4 +1,4 @@
-"""Volumes, drains and budgets on one cluster. The tests run in the order of the file."""
+"""Volumes, drains and budgets on one cluster. Each test asks for the workload it needs."""
 
 import json
 
@@ -66,6 +66,11 @@ def disk_of(cluster, node):
     return cluster.proxmox.get(f"{cluster.vms[node][0]}/config").get("scsi1", "").split(",")[0]
 
 
+def robustness(cluster):
+    volumes = cluster.get(f"{LONGHORN}/volumes")["items"]
+    return [each.get("status", {}).get("robustness") for each in volumes]
+
+
 def drain(cluster, node, seconds):
     flags = ["--ignore-daemonsets", f"--timeout={seconds}s"]
     return cluster.run("kubectl", "drain", node, *flags, check=False)
@@ -81,19 +86,44 @@ def cluster(tmp_path_factory):
         ccm = f"{CHARTS}/proxmox-cloud-controller-manager"
         install(cluster, "ccm", ccm, "0.2.27", access(cluster.proxmox.proxmox.admin_token))
         install_csi(cluster, cluster.proxmox.token("csi", CSI_GRANTS))
+        eventually(lambda: len(cluster.proxmox.events("pod-started")) >= 5)
         yield cluster
 
 
-def test_a_claim_gets_a_disk_on_its_pods_vm(cluster):
-    eventually(lambda: len(cluster.proxmox.events("pod-started")) >= 5)
+@pytest.fixture(scope="module")
+def db(cluster):
+    """A pod with a Proxmox disk."""
     deploy(cluster, "db", "disk")
-    assert eventually(lambda: runs_on(cluster, "db")) == ["a"]
+    eventually(lambda: runs_on(cluster, "db"))
+
+
+@pytest.fixture(scope="module")
+def files(cluster):
+    """A pod with a Longhorn volume."""
+    install(cluster, "longhorn", "longhorn --repo https://charts.longhorn.io", "1.12.1", {})
+    eventually(
+        lambda: "longhorn" in json.dumps(cluster.get("/apis/storage.k8s.io/v1/storageclasses"))
+    )
+    deploy(cluster, "files", "longhorn")
+    eventually(lambda: robustness(cluster) == ["healthy"] and runs_on(cluster, "files"))
+
+
+@pytest.fixture
+def uncordon_afterwards(cluster):
+    yield
+    cluster.run("kubectl", "uncordon", *WORKERS)
+
+
+def test_a_claim_gets_a_disk_on_its_pods_vm(cluster, db):
+    assert runs_on(cluster, "db") == ["a"]
     (volume,) = cluster.get("/api/v1/persistentvolumes")["items"]
     assert disk_of(cluster, "a") == f"local-lvm:vm-9001-{volume['metadata']['name']}"
     assert '"pve1"' in json.dumps(volume["spec"]["nodeAffinity"])
 
 
-def test_a_budget_blocks_a_drain_and_then_the_disk_follows_its_pod(cluster):
+def test_a_budget_blocks_a_drain_and_then_the_disk_follows_its_pod(
+    cluster, db, uncordon_afterwards
+):
     disk = disk_of(cluster, "a")
     cluster.run("kubectl", "create", "pdb", "db", "--selector=app=db", "--min-available=1")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction"}
@@ -101,43 +131,39 @@ def test_a_budget_blocks_a_drain_and_then_the_disk_follows_its_pod(cluster):
     name = pod["metadata"]["name"]
     evict = ["kubectl", "create", "-f-", f"--raw=/api/v1/namespaces/default/pods/{name}/eviction"]
     body = json.dumps(eviction | {"metadata": {"name": name}})
-    assert "disruption budget" in cluster.run(*evict, stdin=body, check=False).stderr
-    cluster.run("kubectl", "delete", "pdb", "db")
+    try:
+        assert "disruption budget" in cluster.run(*evict, stdin=body, check=False).stderr
+    finally:
+        cluster.run("kubectl", "delete", "pdb", "db")
     assert drain(cluster, "a", 60).returncode == 0
     eventually(lambda: runs_on(cluster, "db") == ["b"])
     assert (disk_of(cluster, "a"), disk_of(cluster, "b")) == ("", disk)
-    cluster.run("kubectl", "uncordon", "a")
 
 
-def test_with_a_revoked_token_csi_frees_nothing_until_it_gets_a_new_one(cluster):
+def test_with_a_revoked_token_csi_frees_nothing_until_it_gets_a_new_one(cluster, db):
+    (node,) = runs_on(cluster, "db")
     cluster.proxmox.pveum("user token remove csi@pve api")
     cluster.run("kubectl", "delete", "deployment/db", "pvc/db", "--wait=false")
     eventually(lambda: cluster.told("csi-failed", "401"))
-    assert disk_of(cluster, "b") in cluster.proxmox.volumes()
+    assert disk_of(cluster, node) in cluster.proxmox.volumes()
     install_csi(cluster, cluster.proxmox.token("renewed", CSI_GRANTS))
     eventually(lambda: not cluster.get("/api/v1/persistentvolumes")["items"])
-    assert not disk_of(cluster, "b")
+    assert not disk_of(cluster, node)
     assert not cluster.proxmox.volumes()
 
 
-def test_a_longhorn_volume_is_degraded_while_a_node_is_down(cluster):
-    def robustness():
-        volumes = cluster.get(f"{LONGHORN}/volumes")["items"]
-        return [each.get("status", {}).get("robustness") for each in volumes]
-
-    install(cluster, "longhorn", "longhorn --repo https://charts.longhorn.io", "1.12.1", {})
-    eventually(
-        lambda: "longhorn" in json.dumps(cluster.get("/apis/storage.k8s.io/v1/storageclasses"))
-    )
-    deploy(cluster, "files", "longhorn")
-    eventually(lambda: robustness() == ["healthy"])
+def test_a_longhorn_volume_is_degraded_while_a_node_is_down(cluster, files):
     cluster.halt("c")
-    eventually(lambda: robustness() == ["degraded"])
-    cluster.boot("c")
-    eventually(lambda: robustness() == ["healthy"])
+    try:
+        eventually(lambda: robustness(cluster) == ["degraded"])
+    finally:
+        cluster.boot("c")
+    eventually(lambda: robustness(cluster) == ["healthy"])
 
 
-def test_longhorns_budget_goes_once_a_cordoned_node_serves_no_volume(cluster):
+def test_longhorns_budget_goes_once_a_cordoned_node_serves_no_volume(
+    cluster, files, uncordon_afterwards
+):
     def guarded():
         budgets = cluster.get("/apis/policy/v1/poddisruptionbudgets")["items"]
         return {each["spec"]["selector"]["matchLabels"]["longhorn.io/node"] for each in budgets}
@@ -149,7 +175,7 @@ def test_longhorns_budget_goes_once_a_cordoned_node_serves_no_volume(cluster):
     eventually(lambda: guarded() == WORKERS.keys() - {spare})
 
 
-def test_longhorn_refuses_to_be_uninstalled_without_its_flag(cluster):
+def test_longhorn_refuses_to_be_uninstalled_without_its_flag(cluster, files):
     result = cluster.run("helm", "uninstall", "longhorn", "-n", "kube-system", check=False)
     assert "BackoffLimitExceeded" in result.stderr
 

@@ -1,7 +1,8 @@
-"""What we render, on a real API server. The tests run in the order of the file."""
+"""What we render, on a real API server. A test that needs a CNI asks for `calico`."""
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -59,49 +60,61 @@ def address_of_a_service(cluster, name):
     return eventually(lambda: cluster.get(path)["status"]["loadBalancer"])["ingress"][0]["ip"]
 
 
-def test_calico_comes_up_and_hands_out_its_pool(cluster, api, project):
-    rendered = by_name(project.edit(CALICO))
+@pytest.fixture(scope="module")
+def calico(cluster, api, tmp_path_factory):
+    """Calico runs. Its pool has served one Service and is gone, to leave the others to MetalLB."""
+    rendered = by_name(Project(tmp_path_factory.mktemp("calico")).edit(CALICO))
     definitions, calico = rendered["calico-crds"], rendered["calico"]
-    with pytest.raises(NotYet, match="the API has no Installation"):
+    with pytest.raises(NotYet) as too_early:
         api_takes(api, definitions.provides[0])
     install(cluster, definitions)
     eventually(lambda: all(passes(api_takes, api, each) for each in definitions.provides))
     install(cluster, calico)
     cluster.apply(*calico.manifests)
     eventually(lambda: passes(daemon_set_runs, api, *calico.operates))
-    assert address_of_a_service(cluster, "routed").startswith("10.50.0.")
+    address = address_of_a_service(cluster, "routed")
     cluster.run("kubectl", "delete", "ippool", calico.manifests[-1]["metadata"]["name"])
+    return SimpleNamespace(too_early=str(too_early.value), address=address)
 
 
-def test_calicos_next_crds_do_not_fit_a_helm_release(cluster, project):
+def test_calico_comes_up_and_hands_out_its_pool(calico):
+    assert "the API has no Installation" in calico.too_early
+    assert calico.address.startswith("10.50.0.")
+
+
+def test_calicos_next_crds_do_not_fit_a_helm_release(cluster, calico, project):
     chart = by_name(project.edit(CALICO))["calico-crds"]
     source = [chart.chart, "--repo", chart.repository, "--version=v3.33.0", "-nkube-system"]
     assert "Too long" in cluster.run("helm", "upgrade", chart.name, *source, check=False).stderr
 
 
-def test_without_the_mesh_the_wait_for_calico_points_at_the_router(cluster, api):
+def test_without_the_mesh_the_wait_for_calico_points_at_the_router(cluster, api, calico):
     host, agents = cluster.machines.hosts["a"], (api, "calico-system", "calico-node")
     cluster.change(hosts={"a": replace(host, routers_peer=False)})
-    eventually(lambda: not passes(daemon_set_runs, *agents))
-    with pytest.raises(NotYet, match="waits for a router to peer"):
-        daemon_set_runs(*agents)
-    cluster.change(hosts={"a": host})
+    try:
+        eventually(lambda: not passes(daemon_set_runs, *agents))
+        with pytest.raises(NotYet, match="waits for a router to peer"):
+            daemon_set_runs(*agents)
+    finally:
+        cluster.change(hosts={"a": host})
     eventually(lambda: passes(daemon_set_runs, *agents))
 
 
-def test_metallbs_pool_waits_for_its_webhook(cluster, api, project):
+def test_metallbs_pool_waits_for_its_webhook(cluster, api, calico, project):
     metallb = by_name(project.edit(METALLB))["metallb"]
     cluster.run("kubectl", "cordon", "a")
-    install(cluster, metallb)
-    eventually(lambda: api.find("/apis/metallb.io/v1beta1/ipaddresspools"))
-    eventually(lambda: not passes(api_takes, api, metallb.manifests[0]))
-    cluster.run("kubectl", "uncordon", "a")
+    try:
+        install(cluster, metallb)
+        eventually(lambda: api.find("/apis/metallb.io/v1beta1/ipaddresspools"))
+        eventually(lambda: not passes(api_takes, api, metallb.manifests[0]))
+    finally:
+        cluster.run("kubectl", "uncordon", "a")
     eventually(lambda: all(passes(api_takes, api, each) for each in metallb.manifests))
     cluster.apply(*metallb.manifests)
     assert address_of_a_service(cluster, "outside") == "203.0.113.20"
 
 
-def test_the_gpu_is_offered_to_pods(cluster, project):
+def test_the_gpu_is_offered_to_pods(cluster, calico, project):
     install(cluster, by_name(with_longhorn_and_a_gpu(project))["nvidia-device-plugin"])
     status = "/api/v1/nodes/a"
     assert eventually(lambda: cluster.get(status)["status"]["allocatable"].get("nvidia.com/gpu"))
@@ -171,7 +184,7 @@ def test_every_object_passes_against_the_upstream_crds(cluster, api, tmp_path):
     cluster.halt("a")
     ours = [each["metadata"]["name"] for each in wanted]
     cluster.run("kubectl", "delete", "crd", "--ignore-not-found", *ours)
-    cluster.apply(*wanted)
+    cluster.apply(*wanted, thing("Namespace", rendered("metallb", METALLB).namespace))
     eventually(lambda: cluster.apply(objects[-1], check=False).returncode == 0)
     cluster.apply(*objects)
     misspelt = objects[0] | {"spec": {"calicoNetwork": {"linuxDataplane": "eBPF"}}}

@@ -243,10 +243,9 @@ def test_csi_needs_a_privileged_namespace_a_whole_config_and_topology_labels(sit
 
 
 def test_without_a_registry_a_pod_cannot_start(site, initialized):
-    site.fault("no-registry", "worker-1")
-    site.run("kubectl", "run", "probe", "--image=example.test/probe")
-    assert eventually(lambda: states(site, "run=probe") == {"worker-1": "ImagePullBackOff"})
-    site.fault("heal", "worker-1")
+    with site.faulty("no-registry", "worker-1"):
+        site.run("kubectl", "run", "probe", "--image=example.test/probe")
+        assert eventually(lambda: states(site, "run=probe") == {"worker-1": "ImagePullBackOff"})
     assert eventually(lambda: states(site, "run=probe") == {"worker-1": "Ready"})
     site.run("kubectl", "delete", "pod", "probe")
     assert not pods(site, "run=probe")

@@ -1,6 +1,6 @@
 """Upgrades, etcd's repairs and recovery, through the real talosctl.
 
-The tests share one cluster, and run in the order of the file.
+The tests share one cluster, and those that need it smaller ask for `shrunk`.
 """
 
 import dataclasses
@@ -10,6 +10,7 @@ import re
 import subprocess
 import time
 from ipaddress import IPv4Interface
+from types import SimpleNamespace
 
 import pytest
 
@@ -109,20 +110,21 @@ def test_an_upgrade_drains_gives_up_on_a_budget_and_uncordons(site, lab):
         site.run("kubectl", "create", "deployment", name, "--image=example.test/app")
     site.run("kubectl", "create", "pdb", "held", "--selector=app=held", "--min-available=1")
     site.run("kubectl", "wait", "--for=condition=Available", "deployment", "--all")
-    site.talosctl(lab.worker, "upgrade", "--image", installer(NEW), via=lab.cp2)
-    (left,) = site.logged(event="drain-gave-up")[0]["pods"]
-    assert left.startswith("default/held-")
-    assert site.logged(event="upgrade")[0]["schematic"] == SCHEMATIC
-    assert NEW in site.talosctl(lab.worker, "version").stdout
-    assert eventually(lambda: not lab.node(lab.worker)["spec"].get("unschedulable"))
-    site.run("kubectl", "delete", "deployment,pdb", "--all")
+    try:
+        site.talosctl(lab.worker, "upgrade", "--image", installer(NEW), via=lab.cp2)
+        (left,) = site.logged(event="drain-gave-up")[0]["pods"]
+        assert left.startswith("default/held-")
+        assert site.logged(event="upgrade")[0]["schematic"] == SCHEMATIC
+        assert NEW in site.talosctl(lab.worker, "version").stdout
+        assert eventually(lambda: not lab.node(lab.worker)["spec"].get("unschedulable"))
+    finally:
+        site.run("kubectl", "delete", "deployment,pdb", "--all")
 
 
 def test_a_bad_upgrade_rolls_back_and_talosctl_does_not_notice(site, lab):
     site.run("kubectl", "cordon", "cp-3")
-    site.fault("bad-upgrade", "cp-3")
-    site.talosctl(lab.cp3, "upgrade", "--image", installer(NEW))
-    site.fault("heal", "cp-3")
+    with site.faulty("bad-upgrade", "cp-3"):
+        site.talosctl(lab.cp3, "upgrade", "--image", installer(NEW))
     assert (lab.version(lab.cp3), site.logged(event="rollback")[0]["failed"]) == (OLD, NEW)
     assert lab.node(lab.cp3)["spec"]["unschedulable"]
 
@@ -137,40 +139,42 @@ def test_the_installer_must_exist_and_be_near_enough(site, lab):
 
 
 def test_a_sick_member_blocks_upgrades_and_a_healthy_ones_leaving(site, lab):
-    site.fault("etcd-down", "cp-3")
-    upgrade = ("upgrade", "--wait=false", "--image", installer(NEW))
-    assert "all members must be healthy" in site.refusal(lab.cp1, *upgrade)
-    assert "unhealthy cluster" in site.refusal(lab.cp1, "etcd", "leave")
-    unmet = site.resource(lab.cp3, "machinestatus")["status"]["unmetConditions"]
-    assert {"name": "services", "reason": "etcd not running"} in unmet
-    site.fault("heal", "cp-3")
+    with site.faulty("etcd-down", "cp-3"):
+        upgrade = ("upgrade", "--wait=false", "--image", installer(NEW))
+        assert "all members must be healthy" in site.refusal(lab.cp1, *upgrade)
+        assert "unhealthy cluster" in site.refusal(lab.cp1, "etcd", "leave")
+        unmet = site.resource(lab.cp3, "machinestatus")["status"]["unmetConditions"]
+        assert {"name": "services", "reason": "etcd not running"} in unmet
 
 
 def test_live_patches_can_break_a_node(site, lab):
     flag = {"extraArgs": {"network-plugin": "cni"}}
-    site.apply(lab.worker, lab.config(lab.worker, machine__kubelet=flag))
-    assert "going to restart forever" in site.talosctl(lab.worker, "service", "kubelet").stdout
-    site.apply(lab.cp3, lab.config(lab.cp3, cluster__apiServer__extraArgs={"no-such": "x"}))
-    eventually(lambda: "unknown flag: --no-such" in site.talosctl(lab.cp3, "dmesg").stdout)
-    assert not site.answers(address(3), 6443)
-    assert not lab.is_up(lab.cp3)
-    pod = ("pod", "-n", "kube-system", "kube-apiserver-cp-3")
-    assert eventually(lambda: "CrashLoopBackOff" in str(site.kubernetes(*pod)))
-    for vm in (lab.worker, lab.cp3):
-        site.apply(vm, lab.config(vm))
+    try:
+        site.apply(lab.worker, lab.config(lab.worker, machine__kubelet=flag))
+        assert "going to restart forever" in site.talosctl(lab.worker, "service", "kubelet").stdout
+        site.apply(lab.cp3, lab.config(lab.cp3, cluster__apiServer__extraArgs={"no-such": "x"}))
+        eventually(lambda: "unknown flag: --no-such" in site.talosctl(lab.cp3, "dmesg").stdout)
+        assert not site.answers(address(3), 6443)
+        assert not lab.is_up(lab.cp3)
+        pod = ("pod", "-n", "kube-system", "kube-apiserver-cp-3")
+        assert eventually(lambda: "CrashLoopBackOff" in str(site.kubernetes(*pod)))
+    finally:
+        for vm in (lab.worker, lab.cp3):
+            site.apply(vm, lab.config(vm))
     lab.wait(lab.worker, lab.cp3)
 
 
 def test_a_node_can_flap_and_hang(site, lab):
-    site.fault("flap", "worker")
-    lab.wait(lab.worker, up=False)
-    lab.wait(lab.worker)
-    site.fault("heal", "worker")
+    with site.faulty("flap", "worker"):
+        lab.wait(lab.worker, up=False)
+        lab.wait(lab.worker)
     site.fault("hang", "worker")
-    with pytest.raises(subprocess.TimeoutExpired):
-        site.talosctl(lab.worker, "version", timeout=1)
-    assert not site.on_loop(site.nodes.obeys_shutdown, lab.worker.vmid)
-    site.power_on(lab.worker)
+    try:
+        with pytest.raises(subprocess.TimeoutExpired):
+            site.talosctl(lab.worker, "version", timeout=1)
+        assert not site.on_loop(site.nodes.obeys_shutdown, lab.worker.vmid)
+    finally:
+        site.power_on(lab.worker)
     lab.wait(lab.worker)
 
 
@@ -223,18 +227,25 @@ def test_a_dead_member_blocks_a_newcomer_until_it_is_removed(site, lab):
     lab.wait(lab.cp3)
 
 
-def test_a_graceful_reset_leaves_etcd_and_wipes_talos_itself(site, lab):
+@pytest.fixture(scope="module")
+def shrunk(site, lab):
+    """cp-2 gave up the lead, and the third control plane was reset."""
     site.talosctl(lab.cp2, "etcd", "forfeit-leadership")
-    assert site.logged(event="leader")[-1]["node"] != "cp-2"
+    leader = site.logged(event="leader")[-1]["node"]
     since = time.time()
     site.talosctl(lab.cp3, "reset")
-    site.after(since, event="halt", node="cp-5")
+    site.after(since, event="halt", node=lab.cp3.name)
+    return SimpleNamespace(leader=leader)
+
+
+def test_a_graceful_reset_leaves_etcd_and_wipes_talos_itself(site, lab, shrunk):
+    assert shrunk.leader != "cp-2"
     assert (lab.cp3.disk.image, set(lab.members(lab.cp1))) == (None, {"cp-1", "cp-2"})
     upgrade = ("upgrade", "--wait=false", "--image", installer(NEW))
     assert "member count(2) is insufficient" in site.refusal(lab.cp1, *upgrade)
 
 
-def test_only_a_sound_snapshot_brings_the_data_back(site, lab):
+def test_only_a_sound_snapshot_brings_the_data_back(site, lab, shrunk):
     site.run("kubectl", "create", "configmap", "before")
     site.talosctl(lab.cp1, "etcd", "snapshot", "sound.db")
     site.run("kubectl", "create", "configmap", "after")
@@ -254,7 +265,7 @@ def test_only_a_sound_snapshot_brings_the_data_back(site, lab):
     assert names & {"before", "after"} == {"before"}
 
 
-def test_without_discovery_a_worker_needs_its_endpoint(site, lab):
+def test_without_discovery_a_worker_needs_its_endpoint(site, lab, shrunk):
     alone = {"cluster__discovery": {"enabled": False}}
     site.apply(lab.worker, lab.config(lab.worker, **alone))
     endpoint = {"cluster__controlPlane": {"endpoint": f"https://{address(11)}:6443"}}
