@@ -22,6 +22,7 @@ from cluster.cli import (
 from cluster.cli.bench.command import bench
 from cluster.cli.init.command import init
 from cluster.cli.operating import say
+from cluster.clients.private import sweep
 from cluster.operations.actions.pulumi import FAILED, REFUSED
 from cluster.operations.lock import LockLost
 from cluster.spec.problems import Failed, Refused
@@ -65,6 +66,7 @@ app.command()(setup.tools)
 
 
 def main() -> None:
+    sweep()
     try:
         app(prog_name="talos-proxmox")
     except Refused as refusal:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 def _arguments(command):
     """With what each temporary file holds in place of its name."""
-    parts = (argument.partition(tempfile.gettempdir()) for argument in command[1:])
-    return [(text, folder and Path(folder + name).read_bytes()) for text, folder, name in parts]
+    file = rf"((?:{re.escape(tempfile.gettempdir())}|/proc/\d+/fd/).*)"
+    parts = (re.split(file, argument) for argument in command[1:])
+    return [(text, rest and Path(rest[0]).read_bytes()) for text, *rest in parts]
 
 
 def _stack_settings(command):
