@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 from ipaddress import IPv4Address
 
 import pytest
@@ -9,7 +10,9 @@ import pytest
 from cluster.clients.machine import Machine
 from cluster.clients.talosctl import is_on_trial
 from cluster.clients.waiting import NotYet, wait_for
+from cluster.components.dynamic import base
 from cluster.components.dynamic.etcd_start import EtcdStarter
+from cluster.components.dynamic.install import InstallProvider
 from cluster.components.dynamic.settings import SettingsProvider
 from cluster.observe import conditions
 from cluster.sandbox.talos import node as simulated
@@ -20,6 +23,7 @@ from tests.sandbox.talos_site import (
     address,
     document,
     eventually,
+    mac,
     machine,
 )
 
@@ -223,3 +227,19 @@ def test_an_edit_is_judged_by_the_static_pods_that_it_makes(planes, monkeypatch)
         with pytest.raises(Failed, match=f"{said}.*previous config back"):
             planes.deliver(broken, guarded=True, health_seconds=5)
         assert planes.machines["cp-1"].machine_config() == planes.config(**LIVE)
+
+
+@pytest.mark.parametrize("version", ["v1.12.6", "v1.13.9"])
+def test_a_first_config_goes_only_to_the_machine_with_the_nodes_mac(planes, monkeypatch, version):
+    monkeypatch.setattr(base, "_run_has_failed", threading.Event())
+    vm = planes.site.power_on(machine("cp-1", 11, version))
+    talosconfig = planes.site.folder / "talosconfig"
+    inputs = {"node": "cp-1", "first_address": address(11), "address": address(11), "seconds": 60}
+    inputs |= {"config": planes.config(), "talosconfig": talosconfig.read_text()}
+    with pytest.raises(Failed, match="another machine waits for a Talos config"):
+        InstallProvider().converge(inputs | {"mac": mac(12)}, None)
+    assert planes.site.logged(method="ApplyConfiguration") == []
+    InstallProvider().converge(inputs | {"mac": mac(11)}, None)
+    installed = Machine(address(11), str(talosconfig))
+    wait_for("its config", installed.machine_config, 60)
+    assert installed.uuid() == vm.uuid
