@@ -23,12 +23,13 @@ from cluster.operations.actions.rescue import FORCE_FLAG
 from cluster.operations.actions.volume_loss import DROP_FLAG
 from cluster.operations.backup_file import read_backup
 from cluster.operations.procedure import Procedure
-from cluster.operations.recipes.backup import plan_backup
+from cluster.operations.recipes.backup import check_folder, plan_backup
 from cluster.operations.recipes.destroy import plan_destruction
 from cluster.operations.recipes.remove import plan_removal
 from cluster.operations.recipes.replace.lone import interrupted_lone_replacement
 from cluster.operations.recipes.replace.replace import plan_replacement
 from cluster.operations.recipes.restore import state as restore_state
+from cluster.operations.recipes.restore.files import naming_missing_files, plan_files
 from cluster.operations.recipes.restore.restore import plan_restoration
 from cluster.spec.problems import Problem, Refused
 
@@ -95,7 +96,8 @@ def backup(
     dry_run: DryRunOption = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Has no effect: it never asks.")] = False,
 ) -> None:
-    """Save etcd and the stack's encrypted state in one file."""
+    """Save etcd, the stack's encrypted state and the config's files in one file."""
+    check_folder(to)
     with opened(stack) as cluster:
         runner(dry_run, yes).run(lambda: plan_backup(cluster, to, keep))
 
@@ -111,6 +113,10 @@ def restore(
     state_only: Annotated[
         bool, typer.Option("--state-only", help="Replace the stack's state, and touch no node.")
     ] = False,
+    files_only: Annotated[
+        bool,
+        typer.Option("--files-only", help="Only bring back the config's files that are missing."),
+    ] = False,
     stack: project.StackOption = None,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
@@ -120,8 +126,13 @@ def restore(
         raise Refused(
             Problem("--force wipes etcd, and --state-only does not.", "Pass one of them.")
         )
+    if files_only and (force or state_only):
+        raise Refused(Problem("--files-only touches neither etcd nor the state.", "Pass it alone."))
     heed_signals()
     with read_backup(file) as saved, contextlib.ExitStack() as connections:
+        if files_only:
+            runner(dry_run, yes).run(lambda: plan_files(saved))
+            return
         target = restore_state.stack_for(saved, stack)
         project.unlock(target)
         with contextlib.chdir(restore_state.as_project(saved)):
@@ -129,7 +140,8 @@ def restore(
 
         def plan() -> Procedure:
             destination = restore_state.find_destination(saved, target, state_only)
-            return plan_restoration(connections, saved, destination, force, state_only, say)
+            with naming_missing_files(saved):
+                return plan_restoration(connections, saved, destination, force, state_only, say)
 
         runner(dry_run, yes).run(plan)
 

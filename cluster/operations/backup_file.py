@@ -7,9 +7,9 @@ import contextlib
 import gzip
 import hashlib
 import json
+import re
 import shutil
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,14 +18,17 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from cluster.clients.private import private_folder
 from cluster.clients.stack import Export
 from cluster.operations.actions.snapshots import snapshot_damage
 from cluster.spec.problems import Problem, Refused
 
 FORMAT = 1
 MANIFEST, SNAPSHOT, STATE, SETTINGS = "manifest.json", "etcd.snapshot", "state.json", "stack.yaml"
+CONFIG, VERSIONS = "config.yml", "versions.yaml"
 
 _READ = (MANIFEST, SNAPSHOT, STATE, SETTINGS)
+_SAVED_FILE = re.compile(r"config\.yml|versions\.yaml|file-[0-9]{1,9}")
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
 _ANOTHER = "Use another file that `just backup` wrote."
@@ -40,7 +43,9 @@ class Manifest(BaseModel):
     talos: str
     kubernetes: str
     sha256: dict[str, str] = {}
-    """Of each other member."""
+    """The checksum of each other member."""
+    files: dict[str, str] = {}
+    """The member that holds each of the project's files, by its path. Older backups list none."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +91,7 @@ def write_backup(file: Path, manifest: Manifest, folder: Path) -> None:
 @contextlib.contextmanager
 def read_backup(file: Path) -> Iterator[Backup]:
     """Unpack and check it, or raise Refused."""
-    with tempfile.TemporaryDirectory(prefix="talos-proxmox-") as name:
-        folder = Path(name)
+    with private_folder() as folder:
         try:
             source = file.open("rb")
         except OSError as error:
@@ -108,7 +112,7 @@ def _unpack(file: Path, folder: Path) -> None:
     try:
         with gzip.open(file) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             for member in archive:
-                if member.name in _READ and member.isfile():
+                if (member.name in _READ or _SAVED_FILE.fullmatch(member.name)) and member.isfile():
                     content = archive.extractfile(member)
                     assert content
                     with (folder / member.name).open("wb") as target:
@@ -129,7 +133,9 @@ def _checked_manifest(file: Path, folder: Path) -> Manifest:
         manifest = Manifest.model_validate(fields)
     except (OSError, ValueError, ValidationError, KeyError, TypeError):
         raise _refusal(file, f"is no backup: it has no valid {MANIFEST}.") from None
-    for name in (SNAPSHOT, STATE, SETTINGS):
+    if not all(map(_SAVED_FILE.fullmatch, manifest.files.values())):
+        raise _refusal(file, f"is no backup: it has no valid {MANIFEST}.")
+    for name in (SNAPSHOT, STATE, SETTINGS, *manifest.files.values()):
         if not (folder / name).exists() or digest(folder / name) != manifest.sha256.get(name):
             raise _refusal(file, f"is damaged: {name} does not match its checksum.")
     return manifest

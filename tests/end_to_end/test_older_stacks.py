@@ -51,6 +51,32 @@ def test_the_last_releases_stack_never_gets_its_first_config_again(small):
         assert applied(meanwhile) == []
 
 
+def test_the_last_releases_backup_restores_and_that_release_opens_ours(tmp_path):
+    (tmp_path / "patch.yaml").write_text("machine: {sysctls: {vm.swappiness: '10'}}\n")
+    project = Project(tmp_path).edit(ONE_NODE | QUICK | {"talos/patches": ["patch.yaml"]})
+    with rehearsing(project.config_file, project.versions_file, passphrase=True) as site:
+        with as_released(site):
+            site.up()
+            site.run("just", "credentials")
+            site.run("kubectl", "create", "configmap", "before")
+            site.run("just", "backup", "--to", str(tmp_path / "theirs"))
+        site.run("kubectl", "create", "configmap", "after")
+        site.run("just", "backup", "--to", str(tmp_path / "ours"))
+        (theirs,), (ours,) = (map(str, (tmp_path / name).iterdir()) for name in ("theirs", "ours"))
+        with as_released(site):
+            assert "sound backup" in site.run("just", "restore", ours, "--state-only", "--dry-run")
+
+        (site.box.project / "config/patch.yaml").unlink()
+        site.run("pulumi", "stack", "rm", "--force", "--yes")
+        assert "--files-only" in site.run("just", "restore", ours, "--yes", status=2)
+        site.run("just", "restore", ours, "--files-only")
+        uuid = site.vm_config("cp-1")["smbios1"]
+        site.run("just", "restore", theirs, "--force", "--yes")
+        assert site.kubectl("configmaps").keys() & {"before", "after"} == {"before"}
+        assert site.vm_config("cp-1")["smbios1"] == uuid
+        site.expect_no_changes()
+
+
 @pytest.mark.skipif(not real_talos_plugin(), reason="it needs the real Talos plugin")
 def test_a_stack_built_on_the_talos_stand_in_goes_on_under_the_real_plugin(small):
     with rehearsing(*small, plugins=PluginChoice.STAND_INS) as site:

@@ -1,13 +1,13 @@
-"""Saving etcd and the stack in one file."""
+"""Saving etcd, the stack and the project's files in one file."""
 
 import json
-import shutil
-import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
+from cluster.clients.private import private_folder
 from cluster.clients.stack import stack_file
 from cluster.observe.etcd import Etcd
+from cluster.operations.actions.saved_files import save_files
 from cluster.operations.actions.snapshots import backup_folder, prune, take_snapshot, timestamp
 from cluster.operations.backup_file import SETTINGS, SNAPSHOT, STATE, Manifest, write_backup
 from cluster.operations.live import LiveCluster
@@ -39,14 +39,12 @@ def back_up(cluster: LiveCluster, etcd: Etcd, folder: Path | None, keep: int | N
     # The id keeps one cluster's limit from deleting another's files in a shared folder.
     prefix = f"backup-{record.name}-{record.id}"
     file = folder / f"{prefix}-{timestamp()}.tar.gz"
-    with tempfile.TemporaryDirectory(prefix="talos-proxmox-") as name:
-        parts = Path(name)
+    with private_folder() as parts:
         take_snapshot(cluster, etcd, parts / SNAPSHOT)
         (parts / STATE).write_text(json.dumps(cluster.stack.export()), encoding="utf-8")
         settings = stack_file(stack)
         (parts / SETTINGS).write_bytes(settings.read_bytes() if settings.exists() else b"")
-        shutil.copyfile(cluster.spec.config_source.name, parts / "config.yml")
-        shutil.copyfile(cluster.spec.versions_source.name, parts / "versions.yaml")
+        manifest.files = save_files(cluster.spec, parts)
         write_backup(file, manifest, parts)
     if keep:
         prune(folder, f"{prefix}-*.tar.gz", keep)
