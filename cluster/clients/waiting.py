@@ -1,15 +1,14 @@
-"""Waiting, always with a deadline and a reason."""
+"""Every wait has a deadline, and says what it waits for."""
 
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import tenacity
-
 from cluster.spec.problems import Failed
 
 _REPORT_EVERY_SECONDS = 60
+_PAUSE_STEP_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 3
 
 
 class NotYet(Failed):
@@ -37,9 +36,8 @@ def wait_for(
     started = reported = clock.now()
     passing_since: float | None = None
     cause = "it did not stay that way"
-
-    def attempt() -> bool:
-        nonlocal passing_since, cause, reported
+    pause = 0.0
+    while True:
         try:
             check()
         except Hopeless as failure:
@@ -49,18 +47,12 @@ def wait_for(
             if clock.now() - reported >= _REPORT_EVERY_SECONDS:
                 reported = clock.now()
                 print(f"Still waiting for {awaited}: {cause}.", file=sys.stderr, flush=True)
-            return False
-        if passing_since is None:
-            passing_since = clock.now()
-        return clock.now() - passing_since >= sustained
-
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_result(lambda done: not done),
-        stop=lambda _: clock.now() - started >= seconds + sustained,
-        wait=tenacity.wait_incrementing(0.25, 0.25, max=3),
-        sleep=clock.sleep,
-    )
-    try:
-        retrying(attempt)
-    except tenacity.RetryError:
-        raise Failed(f"Gave up after {seconds:g} s waiting for {awaited}: {cause}.") from None
+        else:
+            if passing_since is None:
+                passing_since = clock.now()
+            if clock.now() - passing_since >= sustained:
+                return
+        if clock.now() - started >= seconds + sustained:
+            raise Failed(f"Gave up after {seconds:g} s waiting for {awaited}: {cause}.")
+        pause = min(pause + _PAUSE_STEP_SECONDS, _LONGEST_PAUSE_SECONDS)
+        clock.sleep(pause)
