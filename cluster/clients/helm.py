@@ -26,7 +26,7 @@ class HelmError(Failed):
 
 @contextlib.contextmanager
 def pulled(chart: str, version: str, repository: str | None, roots: str = "") -> Iterator[str]:
-    """The chart as a local path. `roots` are PEM certificates to trust beside the system's."""
+    """Yield the chart's local path. `roots` are PEM certificates to trust beside the system's."""
     if chart.startswith("./"):
         yield chart
         return

@@ -42,7 +42,7 @@ class PulumiStack:
     """A folder that stands in for both the project and the backend."""
 
     def backend(self) -> str | None:
-        """Where the state is kept; None before `pulumi login`."""
+        """Return where the state is kept, or None before `pulumi login`."""
         try:
             return str(json.loads(self._query("whoami", "--json", about_stack=False))["url"])
         except Failed as failure:
@@ -85,7 +85,7 @@ class PulumiStack:
             self._query("stack", "import", "--file", file)
 
     def settings(self) -> dict[str, str]:
-        """The stack's config, secrets included, by key without its namespace."""
+        """Return the stack's config, secrets included, by key without its namespace."""
         entries = json.loads(self._query("config", "--json", "--show-secrets"))
         return {key.rpartition(":")[2]: entry.get("value", "") for key, entry in entries.items()}
 

@@ -58,7 +58,7 @@ def write_credentials(stack: PulumiStack, folder: Path) -> list[Path]:
 
 
 def users_file(kind: str) -> Path:
-    """The one that talosctl or kubectl would read and write."""
+    """Return the file that talosctl or kubectl would read and write."""
     if kind == TALOSCONFIG:
         return Path(os.environ.get("TALOSCONFIG") or Path.home() / ".talos/config")
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
@@ -68,7 +68,7 @@ def users_file(kind: str) -> Path:
 
 
 def merge_credentials(credentials: Credentials) -> dict[Path, str]:
-    """Into the user's own files. Return the context that is now current in each."""
+    """Merge credentials into the user's own files, and return the current context of each."""
     merged = {}
     for kind, merge in ((TALOSCONFIG, _merge_talosconfig), (KUBECONFIG, _merge_kubeconfig)):
         path = users_file(kind)

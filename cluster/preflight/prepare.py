@@ -54,7 +54,7 @@ _PROBES_AT_ONCE = 128
 def files(
     settings: Mapping[str, str | None], config: Path | None = None, versions: Path | None = None
 ) -> tuple[Path, Path]:
-    """The given files, or else the stack's."""
+    """Return the given files, or else the stack's."""
     own_config, own_versions = (Path(settings.get(k) or usual) for k, usual in FILE_KEYS.items())
     return config or own_config, versions or own_versions
 
@@ -77,7 +77,7 @@ def load(
 
 
 def with_environment(settings: Mapping[str, str | None]) -> dict[str, str | None]:
-    """The stack's token, or else the variable that the Proxmox provider itself reads."""
+    """Take a token that the stack lacks from the variable that the Proxmox provider reads."""
     return {
         **settings,
         PROXMOX_TOKEN: settings.get(PROXMOX_TOKEN) or os.environ.get(TOKEN_VARIABLE),
@@ -125,7 +125,7 @@ def ask_nodes(
 
 
 def checked_plan(spec: Spec, observed: Observed) -> ClusterPlan:
-    """The plan, once Talos has accepted the machine configs that follow from it."""
+    """Return the plan, once Talos has accepted the machine configs that follow from it."""
     return _finished(*_drafted(spec, observed))
 
 
@@ -136,7 +136,7 @@ def live_plan(
     assuming: Callable[[Observed], Observed] = lambda seen: seen,
     rebuilding: bool = False,
 ) -> ClusterPlan:
-    """The same, against the site. One refusal names all that speaks against it."""
+    """Plan against the live site. One refusal names all that speaks against it."""
     with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
         others = [key for key in TOKEN_KEYS if key in tokens and key != PROXMOX_TOKEN]
         verdicts = {key: pool.submit(check_token, spec, key, tokens[key]) for key in others}

@@ -68,7 +68,7 @@ def stack_for(backup: Backup, named: str | None) -> PulumiStack:
 
 
 def as_project(backup: Backup) -> Path:
-    """The backup's folder as a Pulumi project, in which its secrets can be read."""
+    """Make the backup's folder a Pulumi project, in which its secrets can be read."""
     if backup.manifest:
         name = str(read_source(_PROJECT_FILE).documents[0]["name"])
         (backup.folder / _PROJECT_FILE).write_text(
@@ -80,7 +80,7 @@ def as_project(backup: Backup) -> Path:
 
 
 def find_destination(backup: Backup, stack: PulumiStack, take_state: bool) -> Destination:
-    """Changes nothing. With `take_state`, the backup's state wins over the stack's."""
+    """Decide which state to use, and change nothing. With `take_state`, the backup's wins."""
     manifest, exists = backup.manifest, stack.exists()
     own = StackState.of(stack) if exists else StackState()
     known = own.stack
