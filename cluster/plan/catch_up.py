@@ -196,7 +196,7 @@ def _taken_in(
         return
     talos = live.software.talos if live else running_software(spec, observed).talos
     wanted = wanted_node(spec, member, guest.host, talos, observed)
-    facts = vms.built_with(guest, live) | {"vmid": vmid}
+    facts = vms.built_with(guest, live) | vms.attachment(guest) | {"vmid": vmid}
     if wanted.encryption is None:
         # Only a user's patch can have encrypted it.
         facts.pop("encryption", None)

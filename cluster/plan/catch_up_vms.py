@@ -3,7 +3,7 @@
 import re
 from ipaddress import IPv4Address
 
-from cluster.plan.hardware import CLOUD_INIT_DRIVE
+from cluster.plan.hardware import CLOUD_INIT_DRIVE, properties
 from cluster.plan.observed import Guest, LiveNode, Observed
 from cluster.plan.placement import SIDE_STEP, wanted_vmid
 from cluster.spec.load import Spec
@@ -78,6 +78,13 @@ def built_with(guest: Guest, live: LiveNode | None) -> dict[str, object]:
     if live and live.secure_boot is not None:
         facts["secure_boot"] = live.secure_boot
     return facts
+
+
+def attachment(guest: Guest) -> dict[str, object]:
+    """Return the bridge and the VLAN of a node's record, which an edit may have left behind."""
+    nic = properties(guest.options.get("net0"))
+    vlan = int(nic["tag"]) if "tag" in nic else None
+    return {"bridge": nic["bridge"], "vlan": vlan} if "bridge" in nic else {}
 
 
 def cloud_init_addresses(guest: Guest) -> list[IPv4Address]:

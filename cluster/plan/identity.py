@@ -95,10 +95,14 @@ class Mismatch:
             Mark.MAC: f"give its net0 the MAC {self.wanted.mac} again",
             Mark.UUID: f"look for a second VM of {name}, and keep one of the two off",
         }
+        rebuild = f"pick a new `vmid` and `just replace {name}`"
         if Mark.ID_TAG in self.marks:
-            otherwise = f"leave it alone: pick a new `vmid` and `just replace {name}`"
+            otherwise = f"leave it alone: {rebuild}"
         else:
-            otherwise = "the state is older than the site: `just up` catches it up"
+            otherwise = (
+                "the state may be older than the site: `just up` catches it up. "
+                f"If it is a copy and no node, leave it alone: {rebuild}"
+            )
         return Problem(
             f"VM {vmid} {self}, so it may be someone else's.",
             f"If it is {name}, {', and '.join(mends[mark] for mark in self.marks)}. "

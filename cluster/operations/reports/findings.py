@@ -159,12 +159,19 @@ def _doubt(health: Health, each: NodeHealth) -> Doubt | None:
     if is_unready or (evidence and evidence.is_down):
         return None
     if evidence:
-        return Doubt(f"Talos {each.silence}, but {evidence}.", LOOK_AGAIN, name)
+        # Without a Node to ask about, a worker that hangs gives no other sign.
+        cure = f" If its console shows that it hangs, run `just restart {name}`."
+        remedy = LOOK_AGAIN + cure * (evidence.sign is Sign.NONE and _has_no_node(health, each))
+        return Doubt(f"Talos {each.silence}, but {evidence}.", remedy, name)
     if name in health.etcd.unknown:
         return Doubt(f"{health.etcd.troubles[name]}.", LOOK_AGAIN, name)
     if isinstance(each.api_trouble, Late) and name not in health.etcd.troubles:
         return Doubt(f"its API server at {each.api_trouble}.", LOOK_AGAIN, name)
     return None
+
+
+def _has_no_node(health: Health, each: NodeHealth) -> bool:
+    return isinstance(health.kubernetes, KubernetesSight) and each.manifest is None
 
 
 def _cordon(health: Health, each: NodeHealth) -> Problem | None:
@@ -188,6 +195,9 @@ def _of_settings(each: NodeHealth) -> Iterator[Problem]:
         state = "did not say whether it has" if each.live.secure_boot is None else "runs without"
         remedy = f"See the VM's EFI disk and firmware; `just replace {name}` enrols the keys anew."
         yield Problem(f"{state} SecureBoot, which the config asks for.", remedy, name)
+    if each.vm and each.vm.lock:
+        remedy = f"Wait for that task. If it has died, run: qm unlock {each.node.record.vmid}"
+        yield Problem(f"its VM is locked ({each.vm.lock}).", remedy, name, warning=True)
     if each.pending:
         message = f"waits for a restart: {', '.join(each.pending)}."
         yield Problem(message, f"Run `just {RESTART}`.", name, warning=True)
