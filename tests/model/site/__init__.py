@@ -1,0 +1,1 @@
+"""A site in memory. It follows Proxmox, Talos, Kubernetes and Pulumi, and imports no product."""
