@@ -33,7 +33,9 @@ def collection_of(api: Kubernetes, manifest: Manifest) -> str:
 
 
 def api_takes(api: Kubernetes, manifest: Manifest) -> None:
-    """Its kind is served, and the webhooks for it answer. Whether it is valid shows later."""
+    """Check that the API serves the manifest's kind, and that the webhooks for it answer.
+
+    Whether the manifest is valid shows later."""
     path, kind = collection_of(api, manifest), manifest["kind"]
     try:
         api.post(path, manifest, dryRun="All")
@@ -50,7 +52,9 @@ def daemon_set_runs(api: Kubernetes, namespace: str, name: str) -> None:
 
 
 def _router_advice(api: Kubernetes) -> str:
-    """Calico's agent is ready only with a BGP session, and the mesh would give it one."""
+    """Return advice about the router if Calico's mesh is off.
+
+    Calico's agent is ready only with a BGP session, which the mesh would give it."""
     settings = (api.find(_CALICO_BGP) or {}).get("spec", {})
     if settings.get("nodeToNodeMeshEnabled", True):
         return ""

@@ -14,7 +14,7 @@ TOPOLOGY_LABELS = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone
 
 
 def node_has_booted(node: TalosNode, vm: str, advice: str | None = None) -> None:
-    """It awaits a config, or has ours from a run that was interrupted."""
+    """Check that the node awaits a config, or has ours from a run that was interrupted."""
     if node.in_maintenance():
         return
     try:
@@ -50,15 +50,19 @@ def secure_boot_is_on(node: TalosNode) -> None:
 
 
 def etcd_can_start(node: TalosNode) -> None:
-    """A bootstrap request starts the service anew, so Failed is as good as Preparing."""
+    """Check that the node's etcd runs or can be bootstrapped.
+
+    A bootstrap request starts the service anew, so Failed is as good as Preparing."""
     etcd = _service(node, "etcd")
     if etcd.state not in ("Preparing", "Failed", "Running"):
         raise NotYet(service_trouble("etcd", etcd))
 
 
 def has_etcd_data(node: Machine) -> bool:
-    """Raise NotYet while the node cannot tell. The service's state alone does not: etcd is
-    Preparing or Failed with data too, when it cannot pull its image."""
+    """Return whether the node has etcd data. Raise NotYet while it cannot tell.
+
+    The service's state alone does not show it: etcd is Preparing or Failed with data too, when it
+    cannot pull its image."""
     if _service(node, "etcd").state == "Running" or node.has_etcd_directory():
         return True
     # In these states etcd's volume is mounted, so only the second look counts.
@@ -127,7 +131,9 @@ def api_is_ready(api: Kubernetes) -> None:
 
 
 def control_plane_is_current(node: TalosNode, api: Kubernetes, name: str) -> None:
-    """The kubelet fetches static pods every 20 s, and until then the old ones run and are well."""
+    """Check that the control plane's static pods are the ones that Talos wants, and are ready.
+
+    The kubelet fetches static pods every 20 s, and until then the old ones run and look healthy."""
     for resource in node.resources("staticpods"):
         wanted = resource["spec"]["metadata"]
         if wanted.get("labels", {}).get("tier") != "control-plane":

@@ -15,7 +15,7 @@ def quorum_of(voters: int) -> int:
 @dataclass(frozen=True)
 class Etcd:
     members: tuple[EtcdMember, ...] = ()
-    """Empty when no control plane could list them, which takes a leader."""
+    """The members, or none if no control plane could list them. Listing takes a leader."""
     healthy: frozenset[str] = frozenset()
     """The nodes whose member votes, passes its health check and follows a leader."""
     leader: str | None = None
@@ -56,7 +56,7 @@ class Etcd:
         return self.has_quorum and len(self.healthy - {name}) >= quorum_of(left)
 
     def with_healthy(self, names: Collection[str]) -> "Etcd":
-        """As it will be once these nodes are back."""
+        """Return etcd as it will be once these nodes are back."""
         back = {member.name for member in self.members if member.name in names}
         troubles = {name: trouble for name, trouble in self.troubles.items() if name not in back}
         return replace(

@@ -52,9 +52,9 @@ class Manifest(BaseModel):
 class Backup:
     file: Path
     folder: Path
-    """Where it is unpacked."""
+    """The folder into which the file is unpacked."""
     manifest: Manifest | None
-    """None for a bare etcd snapshot."""
+    """This is None for a bare etcd snapshot."""
 
     @property
     def snapshot(self) -> Path:
@@ -90,7 +90,7 @@ def write_backup(file: Path, manifest: Manifest, folder: Path) -> None:
 
 @contextlib.contextmanager
 def read_backup(file: Path) -> Iterator[Backup]:
-    """Unpack and check it, or raise Refused."""
+    """Unpack a backup into a private folder and check it. Raise Refused if it is not sound."""
     with private_folder() as folder:
         try:
             source = file.open("rb")

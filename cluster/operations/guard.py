@@ -40,7 +40,7 @@ class GuardedVm:
     node: NodeRecord
     host: str
     uuid: str | None = None
-    """The one that the node's Talos reports, or else the one that the VM had in the plan."""
+    """The UUID that the node's Talos reports, or else the one that the VM had in the plan."""
 
     @property
     def path(self) -> tuple[str | int, ...]:
@@ -57,7 +57,7 @@ class GuardedVm:
             raise WrongTarget(mismatch.problem())
 
     def shut_down(self, seconds: int, force: bool) -> str:
-        """Like the three below, this returns the id of Proxmox's task."""
+        """Shut the VM down. Like the three methods below, this returns the id of Proxmox's task."""
         return self._change_power("shutdown", timeout=seconds, forceStop=int(force))
 
     def power_cycle(self, seconds: int) -> str:
@@ -89,7 +89,7 @@ def reported_uuid(cluster: LiveCluster, node: Node) -> str | None:
 
 
 def vm_of(cluster: LiveCluster, node: Node) -> GuardedVm:
-    """Find the VM anew, since it may have moved."""
+    """Look up the node's VM in Proxmox anew, since it may have moved."""
     return _located(cluster, node, reported_uuid(cluster, node))
 
 
@@ -119,7 +119,7 @@ def mismatches(
 
 
 def reset(cluster: LiveCluster, node: Node, *flags: str) -> None:
-    """A wipe cannot be undone, so Proxmox has to vouch for the node too."""
+    """Reset the node. A wipe cannot be undone, so Proxmox must confirm its identity too."""
     machine = _named_machine(cluster, node)
     _located(cluster, node, machine.uuid()).prove()
     machine.command("reset", *flags)
@@ -142,7 +142,9 @@ def remove_etcd_member(cluster: LiveCluster, node: Node, member: EtcdMember, pee
 
 
 def _proven_machine(cluster: LiveCluster, node: Node) -> Machine:
-    """While Proxmox cannot be asked, the cluster's certificates and the hostname have to do."""
+    """Dial the node and prove its identity.
+
+    While Proxmox cannot be asked, the cluster's certificates and the hostname are proof enough."""
     machine = _named_machine(cluster, node)
     uuid = machine.uuid()
     with contextlib.suppress(*_PROXMOX_FAILURES):

@@ -14,7 +14,7 @@ class Journal(BaseModel):
 
     @classmethod
     def read(cls, record: ClusterRecord) -> Self:
-        """A blank one if there is none. Unlike `backup_folder`, this makes no folder."""
+        """Read the journal, or return a blank one if there is none. This makes no folder."""
         try:
             file = next(FOLDER.glob(f"*-{record.id}/{cls.file_name}"))
             return cls.model_validate_json(file.read_bytes())

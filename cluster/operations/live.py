@@ -56,7 +56,7 @@ class Interrupted(Exception):
 class Node:
     record: NodeRecord
     member: Member | None
-    """None for a node that was taken out of the config."""
+    """The node's entry in the config, or None if it was taken out."""
 
     @property
     def name(self) -> str:
@@ -68,7 +68,7 @@ class Node:
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        """Everywhere that it may answer, starting with where it was last seen."""
+        """The addresses at which the node may answer, starting with where it was last seen."""
         return self.record.known_addresses
 
 
@@ -81,21 +81,21 @@ class LiveCluster:
     connect_proxmox: Callable[[], Proxmox]
     dial_talos: Callable[[str], Machine]
     dial_kubernetes: Callable[..., Kubernetes]
-    """Takes one or more URLs."""
+    """This returns a client for one or more URLs."""
     register_schematic: Callable[[Schematic], None]
     clock: Clock = field(default_factory=Clock)
     say: Callable[[str], None] = lambda line: print(f"{line}\n", end="", flush=True)
     stop: threading.Event = field(default_factory=threading.Event)
     """Once set, every wait ends with Interrupted."""
     renew_credentials: Callable[[Authorities], None] = lambda _: None
-    """Makes the certificates that every later dial uses."""
+    """This makes the certificates that every later dial uses."""
     _site: Site | None = field(default=None, init=False)
     """Proxmox as last surveyed, kept only while it has a VM of ours that the state lacks."""
     _last_answers: dict[str, str] = field(default_factory=dict, init=False)
 
     @functools.cached_property
     def nodes(self) -> dict[str, Node]:
-        """Those that have or had a VM: control planes, then workers, each by name."""
+        """The nodes that have or had a VM. Control planes come first, and each role is by name."""
         members = {member.name: member for member in self.spec.members}
         records = (node.record for node in Observed(self.state.stack, self._site).built.values())
         ordered = sorted(records, key=lambda record: (record.role, record.name))
@@ -115,7 +115,7 @@ class LiveCluster:
 
     @functools.cached_property
     def kubernetes(self) -> Kubernetes:
-        """Falls over between the control planes. The VIP would go down with one of them."""
+        """A client that fails over between the control planes. The VIP would go down with one."""
         addresses = (address for node in self.control_planes for address in node.addresses)
         return self.dial_kubernetes(*map(api_url, addresses))
 
@@ -192,14 +192,14 @@ class LiveCluster:
             vars(self).pop(cached, None)
 
     def vms(self) -> dict[str, Guest]:
-        """The nodes' VMs as they are now, wherever they are. Only those with our id tag."""
+        """Return the nodes' VMs as they are now, on any host. Only those with our id tag count."""
         observed = Observed(self.state.stack, list_site(self.proxmox))
         return {name: vm for name in self.nodes if (vm := observed.own_vm(name))}
 
     def wait(
         self, awaited: str, check: Callable[[], object], seconds: float, sustained: float = 0
     ) -> None:
-        """`wait_for`, except that it heeds `stop`. It checks at least once."""
+        """Repeat the check as `wait_for` does, but end if `stop` is set. It runs at least once."""
         wait_for(awaited, check, seconds, sustained, Clock(self.clock.now, self.pause))
 
     def pause(self, seconds: float) -> None:

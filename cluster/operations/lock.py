@@ -38,7 +38,7 @@ def _now() -> datetime:
 class ClusterLock:
     stack: PulumiStack
     kubernetes: Callable[[], Kubernetes | None]
-    """Returns None while the cluster has no Kubernetes."""
+    """This returns the client, or None while the cluster has no Kubernetes."""
     _hold: ClassVar["_Hold | None"] = None
     """The process holds the lock, so all its views of the cluster share this."""
 
@@ -206,7 +206,7 @@ def _create_marker(backend: Backend, marker: str) -> None:
 
 
 def _remove_marker(backend: Backend, marker: str) -> None:
-    """A marker that stays behind does no harm, since it expires."""
+    """Try to remove the marker. One that stays behind does no harm, since it expires."""
     with contextlib.suppress(Failed):
         try:
             backend.remove(marker)

@@ -24,7 +24,7 @@ class Action:
 
     act: Callable[[], object]
     lines: Sequence[str] = ()
-    """These are left out only for bookkeeping, such as writing a journal."""
+    """The stage's lines of the plan. Only bookkeeping, such as writing a journal, has none."""
 
     def describe(self) -> Iterable[str]:
         return self.lines
@@ -118,7 +118,7 @@ class Procedure:
     closing: str = ""
     """What is said once every stage has run."""
     then: "Callable[[], Procedure] | None" = None
-    """Plans what can only be planned after the stages. It runs unasked, under the same lock."""
+    """This plans a sequel that needs the stages done. It runs unasked, under the same lock."""
 
     @property
     def lines(self) -> list[str]:

@@ -86,7 +86,9 @@ class Checked:
 
 
 def check_roll(cluster: LiveCluster, roll: Roll) -> Checked:
-    """Raises Refused if a step would cost quorum, or its VM cannot stop. All else only warns."""
+    """Check a roll and order its steps.
+
+    Raise Refused if a step would cost quorum, or its VM cannot stop. All else is only a warning."""
     refuse_errors(power.obstacles(cluster, [step.node for step in roll.steps if step.stops_vm]))
     api = cluster.kubernetes
     disruptive = [step for step in roll.steps if step.disrupts]

@@ -32,9 +32,9 @@ class Step:
     summary: str
     effect: Effect
     act: Callable[[], None] = _nothing
-    """Returns once the node has booted anew, or is off."""
+    """This performs the step, and returns once the node has booted anew or is off."""
     read_back: Callable[[], None] = _nothing
-    """Raises Failed unless the node has what was asked for."""
+    """This raises Failed unless the node has what was asked for."""
     stops_vm: bool = False
     """Proxmox stops the VM, which it refuses while the VM is locked."""
 
@@ -61,9 +61,9 @@ class Roll:
     left_out: dict[str, str] = field(default_factory=dict)
     """The nodes that it should deal with and cannot, each with the reason."""
     beforehand: Callable[[], None] = _nothing
-    """Runs once the user has agreed, before any node is touched."""
+    """This runs once the user has agreed, before any node is touched."""
     afterwards: Callable[[], None] | None = None
-    """Runs once nothing is left to do."""
+    """This runs once nothing is left to do."""
 
     @property
     def is_empty(self) -> bool:

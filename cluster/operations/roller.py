@@ -38,7 +38,9 @@ ONE_BY_ONE = Pace()
 
 
 def rolling(cluster: LiveCluster, roll: Roll, pace: Pace, idle: str, after: str) -> Procedure:
-    """Check a roll and return its procedure. `idle` is said if it has no step, or else `after`."""
+    """Check a roll and return its procedure.
+
+    It says `idle` if it is empty, or else ends on `after`."""
     if roll.is_empty:
         line = "Nothing to do for the others." if roll.left_out else f"Nothing to do. {idle}"
         stages = [note(line), *([Action(roll.afterwards)] if roll.afterwards else [])]
@@ -169,7 +171,7 @@ class Roller:
         self._reach(step, _DONE, _DONE)
 
     def _empty(self, step: Step) -> set[str]:
-        """Drain it. Return the DaemonSets that must run on it again afterwards."""
+        """Cordon and drain the node. Return the DaemonSets that must run on it again afterwards."""
         cluster, node = self.cluster, step.node
         self._guard(step)
         daemons: set[str] = set()
@@ -205,7 +207,7 @@ class Roller:
         cordon(self.cluster, name, self.roll.recipe)
 
     def _stopped(self, cause: str) -> Stopped:
-        """Put back into service what was only cordoned, with one try each."""
+        """Try once to uncordon each node that was only cordoned, and return the error to raise."""
         self.cluster.stop.set()
         for name in sorted(self._cordoned):
             with contextlib.suppress(Failed, Interrupted, KeyboardInterrupt):

@@ -14,11 +14,11 @@ from cluster.spec.problems import Failed, Problem, Refused
 @dataclass(frozen=True)
 class Runner:
     ask: Callable[[Question], None]
-    """Raises Refused unless the user agrees."""
+    """This asks the user, and raises Refused unless they agree."""
     say: Callable[[str], None] = print
     warn: Callable[[object], None] = print
     quote: Callable[[str], None] = print
-    """Prints commands that the user may copy, so it must not wrap them."""
+    """This prints commands that the user may copy, so it must not wrap them."""
     dry_run: bool = False
 
     def run(self, plan: Callable[[], Procedure]) -> None:

@@ -6,9 +6,9 @@ from cluster.clients.kubernetes_objects import NODES
 from cluster.operations.live import LiveCluster
 
 RESTARTED_FROM = "talos-proxmox/restarted-from"
-"""The boot that an unfinished `restart` set out to end."""
+"""This holds the id of the boot that an unfinished `restart` set out to end."""
 UPGRADING_KUBERNETES = "talos-proxmox/upgrading-kubernetes"
-"""talosctl syncs manifests last, when every version is already the new one."""
+"""This marks an unfinished upgrade. Versions cannot show one, as talosctl syncs manifests last."""
 
 
 def mark_on(manifest: Any, key: str) -> str | None:

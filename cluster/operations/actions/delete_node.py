@@ -149,7 +149,8 @@ class Retirement:
         return self.cluster.state.stack.api_answered
 
     def _undrained(self) -> Iterator[Problem]:
-        """Yield the silent nodes that still run pods. They would go as if they were dead."""
+        """Yield a problem for each silent node that still runs pods, since it would not be
+        drained."""
         for each in self.to_delete:
             if each.evidence and each.evidence.sign is Sign.READY:
                 yield Problem(
@@ -160,7 +161,9 @@ class Retirement:
                 )
 
     def _etcd_may_have_started(self) -> bool:
-        """Ask the nodes, since a recorded bootstrap proves nothing and no members are listed."""
+        """Return whether etcd may have been started.
+
+        The nodes are asked, since a recorded bootstrap proves nothing and no members are listed."""
         stack = self.cluster.state.stack
         if stack.api_answered or stack.bootstrap is Bootstrap.NOT_TRIED:
             return stack.api_answered
@@ -263,7 +266,7 @@ def vm_deletion(cluster: LiveCluster, doomed: NodeToDelete) -> Stage:
 
 
 def _may_have_etcd_data(cluster: LiveCluster, node: Node) -> bool:
-    """Return False only if the node says that it has none."""
+    """Return whether the node may have etcd data. Only its own answer rules that out."""
     try:
         return conditions.has_etcd_data(cluster.talos(node))
     except Failed:

@@ -35,13 +35,13 @@ class DoomedVm:
     fate: Fate
     host: str
     disks: tuple[str, ...] = ()
-    """The volumes that it owns, which are deleted with it."""
+    """The volumes that the VM owns, which are deleted with it."""
     attached: tuple[str, ...] = ()
     """Volumes of other owners, such as CSI's."""
     running: bool = False
     obstacles: tuple[Problem, ...] = field(default=(), repr=False)
     uuid: str | None = None
-    """A VM that has another one by the time of the act is not the VM that the plan showed."""
+    """The VM's UUID in the plan. A VM that has another one later is not the VM that was shown."""
     mismatch: Mismatch | None = None
 
     def steps(self) -> Iterator[str]:
@@ -123,7 +123,9 @@ def inspect_vm(
 
 
 def _spared(mismatch: Mismatch, host: str, in_doubt: bool) -> DoomedVm:
-    """A VM that may be the node's after all must be neither deleted nor forgotten."""
+    """Describe a VM that is left alone. If it may be the node's after all, it is an obstacle.
+
+    Such a VM must be neither deleted nor forgotten."""
     obstacles = (mismatch.problem(),) if in_doubt else ()
     return DoomedVm(mismatch.node, Fate.SPARED, host, obstacles=obstacles, mismatch=mismatch)
 
@@ -143,7 +145,7 @@ def _obstacles(
 
 
 def _volumes(config: dict[str, Any], vmid: int) -> tuple[list[str], dict[str, str]]:
-    """Return its own volumes, and the others by slot. An ISO or a host's device is neither."""
+    """Return the VM's own volumes, and the others by slot. An ISO or a host's device is neither."""
     own, attached = [], {}
     for slot in sorted(filter(_DRIVE.fullmatch, config)):
         volume = config[slot].split(",")[0].removeprefix("file=")
@@ -179,7 +181,7 @@ def stop_vm(proxmox: Proxmox, cluster: ClusterRecord, vm: DoomedVm) -> None:
 
 
 def delete_vm(proxmox: Proxmox, cluster: ClusterRecord, vm: DoomedVm) -> None:
-    """Stop and delete a VM whose fate that is, and leave any other alone."""
+    """Stop and delete the VM if its fate is DELETED, and otherwise leave it alone."""
     if vm.fate is not Fate.DELETED:
         return
     stop_vm(proxmox, cluster, vm)

@@ -17,18 +17,18 @@ from cluster.operations.actions.longhorn import DRAIN_ADVICE, is_instance_manage
 from cluster.operations.live import LiveCluster
 
 CORDONED_BY = "talos-proxmox/cordoned-by"
-"""Marks a cordon as ours, so that we never lift one that the user set."""
+"""This annotation marks a cordon as ours, so that we never lift one that the user set."""
 
 _MIRROR = "kubernetes.io/config.mirror"
 
 
 def cordoned_by(node: Any) -> str | None:
-    """The recipe whose cordon this Node has. None if it has none, or the user's."""
+    """Return the recipe that cordoned this Node, or None if the user did or nobody has."""
     return node["metadata"].get("annotations", {}).get(CORDONED_BY) if is_cordoned(node) else None
 
 
 def cordon(cluster: LiveCluster, name: str, recipe: str) -> None:
-    """A cordon that is there already stays whose it was."""
+    """Cordon the Node in the recipe's name. A cordon that is already there keeps its owner."""
 
     def attempt() -> None:
         node = cluster.kubernetes.find(f"{NODES}/{name}")
@@ -39,7 +39,7 @@ def cordon(cluster: LiveCluster, name: str, recipe: str) -> None:
 
 
 def uncordon(cluster: LiveCluster, name: str) -> None:
-    """Only if a recipe cordoned it."""
+    """Lift the Node's cordon, but only if a recipe set it."""
 
     def attempt() -> None:
         node = cluster.kubernetes.find(f"{NODES}/{name}")
@@ -97,7 +97,7 @@ def release_longhorn_volumes(cluster: LiveCluster, names: Collection[str]) -> No
 
 
 def pods_on(api: Kubernetes, name: str) -> list[Any]:
-    """Those that have not finished."""
+    """Return the node's pods that have not finished."""
     pods = api.get("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")["items"]
     return [p for p in pods if p.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
 
@@ -112,7 +112,7 @@ def evictable_pods(api: Kubernetes, name: str) -> list[Any]:
 
 
 def evict(api: Kubernetes, pod: Any, dry_run: bool = False) -> str | None:
-    """Return why the pod may not go, if so."""
+    """Ask Kubernetes to evict the pod. Return the reason if it refuses."""
     name, namespace, uid = (pod["metadata"][key] for key in ("name", "namespace", "uid"))
     eviction = {
         "apiVersion": "policy/v1",

@@ -15,7 +15,9 @@ from cluster.operations.actions.drain import evict, evictable_pods
 
 
 def rehearse_drains(api: Kubernetes, names: Collection[str], together: bool = False) -> list[str]:
-    """Warnings. With `together`, none of these nodes can take another's pods."""
+    """Return a warning for each trouble that draining these nodes would run into.
+
+    With `together`, none of these nodes can take another's pods."""
     nodes = {node["metadata"]["name"]: node for node in api.get(NODES)["items"]}
     volumes = _volumes_by_claim(api)
     warnings = []
@@ -29,8 +31,9 @@ def rehearse_drains(api: Kubernetes, names: Collection[str], together: bool = Fa
 
 
 def local_volumes(api: Kubernetes, leaving: Collection[Any]) -> list[Any]:
-    """The bound volumes that some of these Nodes can reach, and no other Node can.
-    Each of `leaving` counts as the API has it, or as it is given if the API has it no more."""
+    """Return the bound volumes that some of the `leaving` Nodes can reach, and no other Node can.
+
+    Each Node is read from the API. The given manifest is used only if the API no longer has it."""
     names = {node["metadata"]["name"] for node in leaving}
     known = (*leaving, *api.get(NODES)["items"])
     nodes = {node["metadata"]["name"]: node for node in known}.values()

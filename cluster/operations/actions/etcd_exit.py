@@ -15,7 +15,7 @@ from cluster.spec.problems import Problem, Refused
 
 
 def members_of(etcd: Etcd, node: Node) -> list[EtcdMember]:
-    """A member that was added and never started has an address, but no name yet."""
+    """Return the node's etcd members. One that never started has no name, so its address counts."""
     return [
         member
         for member in etcd.members
@@ -25,7 +25,7 @@ def members_of(etcd: Etcd, node: Node) -> list[EtcdMember]:
 
 
 def after_exits(etcd: Etcd, nodes: Sequence[Node]) -> Etcd:
-    """Return etcd as it is once they have left in this order. Raise Refused if quorum is lost."""
+    """Return etcd as it is once the nodes have left in this order. Refuse if quorum is lost."""
     for node in nodes:
         if not etcd.has_quorum:
             raise Refused(without_quorum(etcd))
@@ -50,7 +50,9 @@ def after_exits(etcd: Etcd, nodes: Sequence[Node]) -> Etcd:
 
 
 def leave_etcd(cluster: LiveCluster, node: Node, is_down: bool) -> None:
-    """Return once a quorum no longer lists it. Each attempt judges the quorum anew."""
+    """Take the node out of etcd, and wait until a quorum no longer lists it.
+
+    Each attempt judges the quorum anew."""
 
     def attempt() -> None:
         etcd = cluster.etcd(skip=[node.name] if is_down else [])

@@ -20,7 +20,7 @@ _WIPE_ROUNDS = 3
 
 
 def wipe(cluster: LiveCluster, nodes: Sequence[Node]) -> None:
-    """All at once, and again for any that came back in time to join the old etcd."""
+    """Wipe the nodes all at once, and again any that came back in time to join the old etcd."""
     for _ in range(_WIPE_ROUNDS):
         if not nodes:
             return
@@ -90,7 +90,9 @@ def await_members(cluster: LiveCluster) -> None:
 
 
 def renew_nodes(cluster: LiveCluster, rebuilt: Collection[str]) -> None:
-    """The snapshot's Nodes describe the VMs of its time, and a kubelet registers only once."""
+    """Delete the Nodes of rebuilt VMs, and restart the kubelets of the unfinished nodes.
+
+    The snapshot's Nodes describe the VMs of its time, and a kubelet registers only once."""
     waiting = cluster.state.unfinished(cluster.nodes)
     for manifest in cluster.kubernetes.get(NODES)["items"]:
         name, provider_id = manifest["metadata"]["name"], manifest["spec"].get("providerID", "")

@@ -23,7 +23,7 @@ def await_new_boot(cluster: LiveCluster, node: Node, old_boot: str, seconds: flo
 
 
 def await_health(cluster: LiveCluster, node: Node, daemons: Collection[str] = ()) -> None:
-    """Until it has been healthy for `timeouts.settle` on end, and runs these DaemonSets."""
+    """Wait until the node runs these DaemonSets and has stayed healthy for `timeouts.settle`."""
     last: tuple[str, str] | None = None
     relapses = 0
 
@@ -46,7 +46,9 @@ def await_health(cluster: LiveCluster, node: Node, daemons: Collection[str] = ()
 
 
 def _check_health(cluster: LiveCluster, node: Node, daemons: Collection[str]) -> tuple[str, str]:
-    """Return what changes when it goes down: its boot, and since when it is Ready."""
+    """Raise NotYet unless the node is healthy. Return its boot id and the time it became Ready.
+
+    The caller compares these, since they change when the node goes down."""
     machine = cluster.talos(node)
     conditions.service_is_healthy(machine, "kubelet")
     if node.is_control_plane:
@@ -85,7 +87,7 @@ def await_volumes(cluster: LiveCluster) -> None:
 
 
 def weak_volumes(api: Kubernetes) -> list[str]:
-    """Longhorn's volumes that lack a replica. Empty where it does not run."""
+    """Describe each Longhorn volume that lacks a replica. There are none without Longhorn."""
     volumes = (api.find(_LONGHORN_VOLUMES) or {}).get("items", [])
     return [
         f"{volume['metadata']['name']} is {_robustness(volume)}"

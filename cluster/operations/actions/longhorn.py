@@ -16,7 +16,7 @@ DRAIN_ADVICE = (
 
 @dataclass(frozen=True)
 class Longhorn:
-    """All of it is empty where Longhorn is not installed."""
+    """Longhorn's records, and the Nodes. All are empty where Longhorn is not installed."""
 
     records: dict[str, Any] = field(default_factory=dict)
     """Its `nodes.longhorn.io` by name. They outlive Kubernetes' Nodes."""
@@ -46,7 +46,7 @@ class Longhorn:
         return {spec["volumeName"] for spec in specs} - sound
 
     def has_changed_disk(self, name: str) -> bool:
-        """Whether a disk has another UUID than the recorded one, so that Longhorn shuns it."""
+        """Whether a disk's UUID differs from the recorded one, so that Longhorn will not use it."""
         return any(
             "diskUUID doesn't match" in _ready(disk).get("message", "")
             for disk in self.disks(name).values()
@@ -58,7 +58,7 @@ class Longhorn:
         return bool(present) and all(present) and spec.get("diskID") not in present
 
     def is_last(self, replica: Any, leaving: Collection[str]) -> bool:
-        """Whether it has held data, and no node that stays can serve that data now.
+        """Whether the replica has held data that no remaining node can serve now.
 
         A failed replica counts too, since Longhorn salvages a volume from those."""
         spec = replica["spec"]
@@ -91,7 +91,9 @@ class Longhorn:
         return f"{claim['namespace']}/{claim['pvcName']}" if claim.get("pvcName") else None
 
     def _can_serve(self, replica: Any) -> bool:
-        """The replicas of a detached volume stay marked healthy, whatever becomes of the disk."""
+        """Whether the replica is healthy, and its node and its disk are ready.
+
+        The replicas of a detached volume stay marked healthy, whatever becomes of the disk."""
         spec = replica["spec"]
         is_leaving = "deletionTimestamp" in replica["metadata"]
         if is_leaving or spec.get("failedAt") or not spec.get("healthyAt"):

@@ -18,7 +18,9 @@ from cluster.spec.problems import Failed
 
 
 def forget_node(cluster: LiveCluster, name: str) -> None:
-    """Once its Node is deleted. Longhorn tries this itself, but its own webhook refuses."""
+    """Delete Longhorn's record and replicas of a node whose Node has been deleted.
+
+    Longhorn tries this itself, but its own webhook refuses."""
     api = cluster.kubernetes
 
     def attempt() -> None:
@@ -41,7 +43,7 @@ def forget_node(cluster: LiveCluster, name: str) -> None:
 
 
 def adopt_rebuilt(cluster: LiveCluster, names: Collection[str]) -> None:
-    """After `replace`, for the nodes whose record could not be deleted."""
+    """Have Longhorn take the new disks of replaced nodes whose record could not be deleted."""
     with _not_fatal(cluster):
         seen = await_longhorn(cluster)
         known = seen.records.keys() & seen.nodes.keys() & set(names)
@@ -51,7 +53,9 @@ def adopt_rebuilt(cluster: LiveCluster, names: Collection[str]) -> None:
 
 
 def adopt_restored(cluster: LiveCluster, emptied: Collection[str]) -> None:
-    """A restored etcd also knows nodes that were replaced or removed since the backup."""
+    """Have Longhorn take the new disks after a restore, and forget the nodes that are gone.
+
+    A restored etcd also knows nodes that were replaced or removed since the backup."""
     with _not_fatal(cluster):
         seen = await_longhorn(cluster)
         ours = seen.records.keys() & cluster.nodes.keys()
@@ -61,9 +65,10 @@ def adopt_restored(cluster: LiveCluster, emptied: Collection[str]) -> None:
 
 
 def _adopt_disks(cluster: LiveCluster, names: Collection[str]) -> None:
-    """Longhorn records the UUID of whatever disk it finds, if it has none on record.
+    """Have Longhorn read these nodes' disks anew, and drop the replicas of their former disks.
 
-    So a disk that has survived keeps its replicas, and doing this twice does no harm."""
+    Longhorn records the UUID of whatever disk it finds, if it has none on record. So a disk that
+    has survived keeps its replicas, and doing this twice does no harm."""
     if not names:
         return
     api, listed = cluster.kubernetes, ", ".join(sorted(names))
@@ -89,8 +94,10 @@ def _adopt_disks(cluster: LiveCluster, names: Collection[str]) -> None:
 
 
 def _drop_replicas(cluster: LiveCluster, longhorn: Longhorn, lost: list[Any]) -> bool:
-    """Return whether all could go. A volume's last replica stays, marked as failed: without any
-    replica, Longhorn would take the volume for a new one, and hand its pod an empty disk."""
+    """Delete the lost replicas, and return whether all could go.
+
+    A volume's last replica stays, marked as failed. Without any replica, Longhorn would take the
+    volume for a new one, and hand its pod an empty disk."""
     api, places = cluster.kubernetes, {each["spec"]["nodeID"] for each in lost}
     last = [each for each in lost if longhorn.is_last(each, places)]
     for replica in lost:
@@ -106,14 +113,14 @@ def _drop_replicas(cluster: LiveCluster, longhorn: Longhorn, lost: list[Any]) ->
 
 
 def _mark_failed(api: Kubernetes, replica: Any) -> None:
-    """Longhorn does not notice by itself while the volume is detached."""
+    """Mark the replica as failed, which Longhorn does not do while the volume is detached."""
     if not replica["spec"].get("failedAt"):
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         api.patch(path_of("replicas", replica), {"spec": {"failedAt": now, "lastFailedAt": now}})
 
 
 def _insist(cluster: LiveCluster, awaited: str, attempt: Callable[[], None]) -> None:
-    """Like `wait`, but a time-out quotes the webhook's reason."""
+    """Retry until the attempt succeeds. A time-out quotes the reason that the webhook gave."""
 
     def quoting() -> None:
         try:

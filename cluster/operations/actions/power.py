@@ -71,7 +71,7 @@ def shut_down(cluster: LiveCluster, node: Node, force: bool = False) -> None:
 
 
 def power_cycle(cluster: LiveCluster, node: Node) -> None:
-    """Proxmox does both halves itself, so the VM starts again even if we die in between."""
+    """Have Proxmox stop and start the VM. It does both, so the VM starts even if we die between."""
     _finish(cluster, node, guard.vm_of(cluster, node).power_cycle(cluster.timeouts.boot), "reboot")
 
 
@@ -89,7 +89,7 @@ def _finish(cluster: LiveCluster, node: Node, upid: str, verb: str) -> None:
 
 
 def _await_power(cluster: LiveCluster, node: Node, wanted: bool) -> None:
-    """For a VM under HA, the task only files a request."""
+    """Wait until the VM is on or off, as wanted. Under HA, the task only files a request."""
 
     def check() -> None:
         if is_running(cluster, node) != wanted:

@@ -30,7 +30,7 @@ from cluster.state.stack_state import StackState
 
 
 class RestoreJournal(Journal):
-    """A restored etcd looks like one that never failed, and a rerun must not wipe it."""
+    """How far a restore got. A rerun must not wipe a restored etcd, which looks like any other."""
 
     file_name = "restore.json"
 
@@ -57,12 +57,12 @@ class Recovery:
     tokens: Mapping[str, Token]
     journal: RestoreJournal
     backup: Backup | None = None
-    """This may be None until it runs."""
+    """The backup to start from. It may be None until the stage runs."""
     wiped: Sequence[NodeToDelete] = ()
     deleted: Sequence[NodeToDelete] = ()
     images: frozenset[Image] = frozenset()
     workers: Sequence[NodeToDelete] = ()
-    """Those that stay and answer. Their Nodes go back in time, so `up` must see to them again."""
+    """The workers that stay and answer. Their Nodes go back in time, so `up` awaits them again."""
     plan: ClusterPlan | None = None
     """What `up` will build. It is None if an earlier run has started etcd already."""
     warnings: Sequence[Problem] = ()

@@ -9,7 +9,7 @@ from cluster.spec.load import Spec, ca_files, read_certificates
 
 
 def save_files(spec: Spec, parts: Path) -> dict[str, str]:
-    """Copy them into `parts`, and return the name of each copy by its path from the project."""
+    """Copy the files into `parts`. Return each copy's name by the file's path from the project."""
     config, versions = Path(spec.config_source.name), Path(spec.versions_source.name)
     saved = [(config, CONFIG, config.read_bytes()), (versions, VERSIONS, versions.read_bytes())]
     named = sorted(dict(_named_files(spec, config.parent)).items())

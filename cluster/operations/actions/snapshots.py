@@ -19,7 +19,7 @@ _DIGEST_BYTES, _SECTOR_BYTES, _CHUNK_BYTES = 32, 512, 1 << 20
 
 
 def backup_folder(record: ClusterRecord) -> Path:
-    """This cluster's own, readable by the user alone."""
+    """Create and return this cluster's backup folder, which only the user can read."""
     folder = FOLDER / f"{record.name}-{record.id}"
     for each in (FOLDER, folder):
         each.mkdir(mode=0o700, exist_ok=True)
@@ -27,18 +27,20 @@ def backup_folder(record: ClusterRecord) -> Path:
 
 
 def timestamp() -> str:
-    """For file names that sort by age."""
+    """Return the time now, in a form that makes file names sort by age."""
     return datetime.now(UTC).strftime("%Y%m%dT%H%M%SZ")
 
 
 def prune(folder: Path, pattern: str, keep: int = KEPT) -> None:
-    """Keep the last files by name."""
+    """Delete the files that match the pattern, except the last `keep` by name."""
     for file in sorted(folder.glob(pattern), reverse=True)[keep:]:
         file.unlink(missing_ok=True)
 
 
 def snapshot_before(cluster: LiveCluster, etcd: Etcd, recipe: str) -> Path:
-    """Save etcd. Old snapshots are pruned, except the last one of an etcd that a recipe ended."""
+    """Save a snapshot of etcd, and prune the old ones.
+
+    Those that were taken before `restore` or `destroy` ended an etcd are never pruned."""
     folder = backup_folder(cluster.record)
     label = f"wiped-by-{recipe}" if recipe in _ENDS_ETCD else f"before-{recipe}"
     file = folder / f"etcd-{timestamp()}-{label}.snapshot"
@@ -49,7 +51,7 @@ def snapshot_before(cluster: LiveCluster, etcd: Etcd, recipe: str) -> Path:
 
 
 def take_snapshot(cluster: LiveCluster, etcd: Etcd, file: Path) -> None:
-    """From a healthy member. `file` appears only once it is sound, with mode 0600."""
+    """Save a healthy member's snapshot. `file` appears only once it is sound, with mode 0600."""
     draft = file.with_name(f".{file.name}")
     causes = []
     for name in sorted(etcd.healthy):
@@ -69,7 +71,9 @@ def take_snapshot(cluster: LiveCluster, etcd: Etcd, file: Path) -> None:
 
 
 def snapshot_damage(file: Path) -> str | None:
-    """What is wrong with it, to follow "the snapshot". Talos checks only after the wipe."""
+    """Return what is wrong with the file, in words that follow "the snapshot", or None.
+
+    Talos checks a snapshot too, but only after the wipe."""
     if not file.is_file():
         return "is missing"
     left = file.stat().st_size - _DIGEST_BYTES

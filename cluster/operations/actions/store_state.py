@@ -26,7 +26,7 @@ def save_copy(state: StackState, record: ClusterRecord, recipe: str) -> Path:
 def edit_state(
     stack: PulumiStack, record: ClusterRecord, recipe: str, edit: Callable[[StackState], StackState]
 ) -> Path | None:
-    """Return the copy of the state as it was, or None if `edit` changed nothing."""
+    """Edit the stored state. Return a file with the old one, or None if `edit` changed nothing."""
     before = StackState.of(stack, secrets=False)
     after = edit(before)
     if after == before:

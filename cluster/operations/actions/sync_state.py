@@ -102,7 +102,9 @@ def _releases(spec: Spec, token: Token, state: StackState) -> list[ReleaseCorrec
 
 
 def _unfinished(observed: Observed) -> list[str]:
-    """List the nodes that never got a config, so that nothing is lost in making their VM again."""
+    """List the nodes whose VM failed or is gone before it got a config.
+
+    Nothing is lost in making such a VM again."""
     guests = observed.site.guests if observed.site else {}
     return [
         name
@@ -123,7 +125,9 @@ def _failed(observed: Observed) -> list[str]:
 
 
 def _mend_releases(state: StackState, seconds: int) -> None:
-    """Helm refuses a release that was cut short. Without its records, it adopts what is there."""
+    """Delete Helm's records of the installs and upgrades that were cut short.
+
+    Helm refuses a release that has them. Without them, it adopts what is there."""
     if not (state.cut_short_releases and state.authorities and state.stack.endpoint):
         return
     api = Kubernetes(state.authorities.kubeconfig(state.stack.endpoint), seconds=seconds)

@@ -17,7 +17,9 @@ from cluster.state.stack_state import StackState
 
 
 def unbuilt(state: StackState, vms: Sequence[DoomedVm], keep_settings: bool = False) -> StackState:
-    """Forget these VMs. The record of one on a dead host goes too, or that VM would be the node."""
+    """Return the state without these VMs.
+
+    For a VM on a dead host the node's record goes too, or that VM would count as the node."""
     for vm in vms:
         host = None if vm.fate is Fate.LEFT else vm.host
         state = state.without_vm(vm.node.name, host, keep_settings)

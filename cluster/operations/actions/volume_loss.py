@@ -106,7 +106,7 @@ def foresee_loss(cluster: LiveCluster, names: Sequence[str], together: bool) -> 
 
 
 def stuck_attachments(api: Kubernetes, names: Collection[str]) -> list[str]:
-    """Return a warning for each of these nodes, whose VMs stay on dead hosts, that has CSI volumes.
+    """Return a warning for each node that has CSI volumes. These nodes' VMs stay on dead hosts.
 
     Their attachments are not forced away: the old VM would write to those disks if it returned."""
     attached = defaultdict[str, list[str]](list)

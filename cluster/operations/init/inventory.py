@@ -42,7 +42,7 @@ class Inventory:
         return sorted(name for name, host in self.site.hosts.items() if host.online)
 
     def storages(self, hosts: Sequence[str], content: str) -> dict[str, Storage]:
-        """Those that all these hosts have, and that hold this content type."""
+        """Return the storages that all these hosts have, and that hold this content type."""
         first, *others = (self.site.hosts[name].storages for name in hosts)
         return {
             name: storage
@@ -51,7 +51,7 @@ class Inventory:
         }
 
     def links(self, hosts: Sequence[str]) -> dict[str, Link]:
-        """Those that all these hosts have."""
+        """Return the bridges and VNets that all these hosts have."""
         first, *others = (self._interfaces(host) for host in hosts)
         return {
             name: _link(entry)
@@ -80,7 +80,7 @@ class Inventory:
         return filter(self.proxmox.vmid_is_free, unlisted)
 
     def allow_imports(self, storage: str) -> None:
-        """Add the content type to those that it has now."""
+        """Add `import` to the content types that the storage has now."""
         settings = self.proxmox.get("storage", storage)
         content = ",".join(sorted({*settings["content"].split(","), "import"}))
         self.proxmox.put("storage", storage, content=content, digest=settings.get("digest"))
@@ -98,7 +98,7 @@ class Inventory:
 def silent_addresses(
     network: IPv4Network, first: IPv4Address, taken: Collection[IPv4Address]
 ) -> Iterator[IPv4Address]:
-    """From `first` upwards, those at which nothing answers."""
+    """Yield the addresses at which nothing answers, from `first` upwards."""
     numbers = range(int(first), int(network.broadcast_address))[:_MOST_PROBES]
     candidates = [address for address in map(IPv4Address, numbers) if address not in taken]
     for start in range(0, len(candidates), _PROBES_AT_ONCE):

@@ -42,7 +42,9 @@ def plan_destruction(
     stack: PulumiStack,
     forced: bool = False,
 ) -> Procedure:
-    """Plan the destruction. A cluster that runs is opened until `connections` closes."""
+    """Plan the destruction.
+
+    A running cluster is opened, and stays so until `connections` closes."""
     state, token = StackState.of(stack), tokens[PROXMOX_TOKEN]
     procedure = partial(Procedure, "destroy", Unopened(lock_of(stack)))
     if not state.has_our_resources:
@@ -114,7 +116,9 @@ def plan_destruction(
 def _precautions(
     cluster: LiveCluster, vms: list[DoomedVm], forced: bool
 ) -> tuple[list[Stage], list[str]]:
-    """Return the stages that list the volumes and save etcd, and warnings. Nothing need answer."""
+    """Return the stages that list the volumes and save etcd, and any warnings.
+
+    This works even if no node answers."""
     running = {vm.node.name for vm in vms if vm.running}
     alive = [node for node in cluster.control_planes if node.name in running]
     etcd = cluster.etcd(skip=cluster.nodes.keys() - running)

@@ -96,7 +96,7 @@ def _plan_uncordoning(cluster: LiveCluster, host: str, pace: Pace) -> Procedure:
 
 
 def _must_set_start(cluster: LiveCluster, node: Node) -> bool:
-    """The state knows whether the VM started with its host before."""
+    """Whether the VM no longer starts with its host, although the state says that it should."""
     wanted = cluster.state.starts_with_host(node.name)
     return wanted and not power.starts_with_host(cluster, node)
 

@@ -28,12 +28,12 @@ from cluster.spec.problems import Problem, refuse_errors
 
 
 class RemoveJournal(Journal):
-    """Lets a rerun tell a node that is removed already from a typing mistake."""
+    """The nodes that are removed already, so that a rerun can tell one from a typing mistake."""
 
     file_name = "remove.json"
 
     removed: list[str] = []  # noqa: RUF012
-    """Names and addresses."""
+    """The names and addresses of those nodes."""
 
 
 def plan_removal(
@@ -105,7 +105,10 @@ def _still_configured(cluster: LiveCluster, nodes: Sequence[Node]) -> Iterator[P
 
 
 def _endpoint_loss(cluster: LiveCluster, to_delete: Sequence[NodeToDelete]) -> Iterator[Problem]:
-    """Refuse to remove the endpoint, unless it is dead: only an `up` without it can move it."""
+    """Yield a problem if a node's address is the cluster's endpoint.
+
+    For a dead node it is only a warning, since only an `up` without that node can move the
+    endpoint."""
     for doomed in to_delete:
         if cluster.state.stack.endpoint in [api_url(each) for each in doomed.node.addresses]:
             yield Problem(

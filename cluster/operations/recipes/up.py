@@ -46,7 +46,9 @@ def plan_up(
 def _remaining(
     spec: Spec, token: Token, stack: PulumiStack, holds: Sequence[Hold]
 ) -> list[Problem]:
-    """Look again, since only the nodes know which of this run's edits they have staged."""
+    """Return what is left to do after the run.
+
+    This takes another look, since only the nodes know which of the run's edits they have staged."""
     try:
         return held_back(spec, prepare.observe(spec, token, StackState.of(stack)), holds)
     except (Failed, Refused) as failure:

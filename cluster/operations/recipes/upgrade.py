@@ -109,7 +109,9 @@ def _left_out(chosen: list[Node], systems: dict[str, Software], by_name: bool) -
 
 
 def _named_nodes(cluster: LiveCluster, words: Sequence[str], pools: Sequence[str]) -> list[Node]:
-    """The last word may be an image, which only confirms what the config says."""
+    """Return the nodes that the words and pools name.
+
+    The last word may be an image, which only confirms what the config says."""
     images = cluster.spec.versions.images
     if len(words) < 2 or words[-1] not in images or node_called(cluster, words[-1]):
         return select_nodes(cluster, words, pools)

@@ -20,7 +20,7 @@ class Expiry:
     name: str
     expires: datetime
     renewal: str | None
-    """The command that renews it. None for a CA."""
+    """The command that renews the certificate, or None for a CA."""
 
 
 def expiries(cluster: LiveCluster) -> Iterator[Expiry]:
@@ -44,7 +44,7 @@ def expiries(cluster: LiveCluster) -> Iterator[Expiry]:
 
 
 def _clients_in(text: str, authorities: Authorities) -> list[str]:
-    """This cluster's client certificates in a talosconfig or a kubeconfig."""
+    """Return this cluster's client certificates from a talosconfig or a kubeconfig."""
     config = yaml.safe_load(text)
     if "clusters" not in config:
         ours = authorities.talos.certificate

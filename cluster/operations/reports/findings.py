@@ -35,7 +35,7 @@ def verdict(problems: list[Problem]) -> Literal["healthy", "unhealthy", "cannot 
 
 
 def findings(spec: Spec, health: Health, now: datetime) -> list[Problem]:
-    """List causes before their effects. Warnings leave the cluster healthy."""
+    """List the findings, with causes before their effects. Warnings leave the cluster healthy."""
     found = [*_of_services(health)]
     for node in health.nodes:
         found += filter(None, (_fault(health, node), _cordon(health, node)))
@@ -107,7 +107,7 @@ def _of_hubble(expiry: datetime | None, now: datetime) -> Iterator[Problem]:
 
 
 def _fault(health: Health, each: NodeHealth) -> Problem | None:
-    """Only the lowest layer that fails, since all above follow from it."""
+    """Return the node's fault in the lowest layer that fails, since all above follow from it."""
     name, vm = each.node.name, each.vm
     has_api = isinstance(health.kubernetes, KubernetesSight)
     talosctl = f"talosctl -e {each.node.addresses[0]} -n {each.node.addresses[0]}"

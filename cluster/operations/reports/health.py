@@ -36,7 +36,7 @@ T = TypeVar("T")
 class KubernetesSight:
     manifests: dict[str, Any]
     addons: dict[str, Failed | None] = field(default_factory=dict)
-    """What is wrong with each, if anything."""
+    """What is wrong with each add-on, if anything."""
     weak_volumes: list[str] = field(default_factory=list)
     longhorn: Longhorn = field(default_factory=Longhorn)
     hubble_authority_expiry: datetime | None = None
@@ -58,7 +58,7 @@ class NodeHealth:
     evidence: Evidence | None = None
     """What the other witnesses say, if Talos is silent."""
     mismatch: Mismatch | None = None
-    """How the VM that holds its VMID differs from it."""
+    """How the VM that holds the node's VMID differs from the node."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _api_trouble(cluster: LiveCluster, live: LiveNode) -> Failed | None:
 
 
 def _version(cluster: LiveCluster, live: LiveNode, manifest: Any) -> str | None:
-    """A kubelet that reports has said it already."""
+    """Return the node's Talos version. Talos is asked only if the kubelet has not reported it."""
     if readiness(manifest) == "True" and (
         found := re.search(r"v\d+\.[\w.-]+", manifest["status"]["nodeInfo"].get("osImage", ""))
     ):

@@ -52,7 +52,7 @@ def compare_versions(cluster: LiveCluster, nodes: Sequence[Node]) -> list[NodeVe
     found = {(each.node, each.key): each for each in changes(spec, with_kubelets(seen, kubelets))}
 
     def compare(node: Node, key: str, pinned: object, unpinned: object = None) -> Comparison:
-        """`unpinned` is what the node runs, for when the files want nothing of it."""
+        """Compare one of the node's versions. If nothing is pinned, it runs `unpinned`."""
         if node.name not in seen.nodes:
             return Comparison(None, as_text(pinned))
         if change := found.get((node.name, key)):

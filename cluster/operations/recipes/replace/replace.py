@@ -32,7 +32,7 @@ from cluster.state.stack_state import StackState
 
 
 class ReplaceJournal(Journal):
-    """A new VM looks like an old one, and a rerun must not delete it again."""
+    """How far a replacement got. A rerun must not delete a new VM, which looks like an old one."""
 
     file_name = "replace.json"
 
@@ -69,7 +69,9 @@ class _Rebuilding:
         self.journal.write(cluster.record)
 
     def build(self, turn: list[NodeToDelete]) -> None:
-        """Build all that is deleted. The turn is empty for a rerun that only finishes."""
+        """Build every deleted node, and await its health.
+
+        `turn` is empty if a rerun only finishes."""
         cluster, plan = self.retirement.cluster, self.plan
         has_kubernetes = self.retirement.has_kubernetes
         holder = next((n.name for n in plan.nodes if api_url(n.ip) == plan.endpoint), None)

@@ -30,7 +30,9 @@ def mismatches(cluster: LiveCluster, site: Site, backup: Backup) -> Iterator[Pro
 
 
 def _holds_our_ca(cluster: LiveCluster, backup: Backup) -> bool:
-    """Kubernetes keeps it in ConfigMaps. Its last full line is part of the signature."""
+    """Whether the snapshot holds this cluster's CA certificate, as Kubernetes' ConfigMaps do.
+
+    The search is for the certificate's last full line, which is part of the signature."""
     assert cluster.state.authorities
     signature = base64.b64decode(cluster.state.authorities.kubernetes.certificate).splitlines()[-3]
     with (

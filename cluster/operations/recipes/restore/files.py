@@ -18,7 +18,9 @@ _NAMED_AT_MOST = 5
 
 
 def plan_files(backup: Backup) -> Procedure:
-    """A backup may come from anywhere, so it writes nothing outside the project."""
+    """Plan to bring back the files that the project lacks.
+
+    A backup may come from anywhere, so nothing is written outside the project."""
     if not (backup.manifest and backup.manifest.files):
         remedy = f"An older backup has the config alone: tar -xzOf FILE {CONFIG}"
         raise Refused(Problem("lists no files of the project.", remedy, file=str(backup.file)))

@@ -26,7 +26,7 @@ class Destination:
     stack: PulumiStack
     settings: dict[str, str] = field(repr=False)
     revealed: StackState
-    """The stack's own state if it has the cluster, since that is the newer; else the backup's."""
+    """The stack's own state if it has the cluster, since that is newer, or else the backup's."""
     state: StackState | None = None
     """What to import, if anything. Its secrets are encrypted."""
     lacking: frozenset[str] = frozenset()
@@ -35,7 +35,9 @@ class Destination:
     secrets_provider: str | None = None
 
     def bring_back(self, record: ClusterRecord) -> Path | None:
-        """Return the copy of the state that it replaced, if there was one."""
+        """Import the settings and the state.
+
+        Return a copy of the state that was replaced, if any."""
         if self.state is None:
             return None
         if not self.exists:
@@ -50,7 +52,9 @@ class Destination:
 
 
 def stack_for(backup: Backup, named: str | None) -> PulumiStack:
-    """A selected stack counts as meant, so that the wrong file cannot wipe another cluster."""
+    """Return the stack to restore, and refuse a backup of another stack.
+
+    A selected stack counts as the one meant, so that the wrong file cannot wipe another cluster."""
     if not _PROJECT_FILE.exists():
         raise Refused(Problem("there is no Pulumi.yaml here.", "Run this in the project."))
     manifest = backup.manifest
@@ -105,7 +109,9 @@ def find_destination(backup: Backup, stack: PulumiStack, take_state: bool) -> De
 
 
 def _from_backup(backup: Backup, stack: PulumiStack) -> Destination:
-    """Read through a scratch stack, so that a wrong passphrase shows before anything changes."""
+    """Read the backup's state and settings through a scratch stack.
+
+    That way a wrong passphrase shows before anything changes."""
     assert stack.name
     state, file = StackState(backup.state()), stack_file(stack.name)
     if state.is_encrypted_by_pulumi_cloud:
