@@ -66,11 +66,17 @@ def check_vmid_is_free(
     spec: Spec, record: ClusterRecord, node: NodePlan, site: Site
 ) -> Iterator[Problem]:
     # The plugin takes "already exists" for success, and would later delete that VM.
-    vmid = node.record.vmid
+    vmid, remedy = node.record.vmid, "Give the node a free `vmid`."
     if vmid in site.guests and record.id_tag in site.guests[vmid].tags:
         holder = "a VM of this cluster that the state does not have under that name"
     elif vmid in site.guests:
         holder = f"`{site.guests[vmid].name}` on {site.guests[vmid].host}, which is not ours"
+        # A second VM for a node that only lost its tag would take that node's address.
+        if site.guests[vmid].name == node.name:
+            remedy = (
+                f"If that VM is this node, VM {vmid} lacks the tag `{record.id_tag}`: give it "
+                "that again, and `just up` takes it in. If not, give the node a free `vmid`."
+            )
     elif vmid in site.hidden_vmids:
         holder = "a guest that the token cannot see"
     else:
@@ -78,5 +84,5 @@ def check_vmid_is_free(
     yield spec.config_source.problem(
         node.member.where("vmid"),
         f"VMID {vmid}, for {node.name}, is held by {holder}.",
-        "Give the node a free `vmid`.",
+        remedy,
     )

@@ -14,7 +14,8 @@ def next_lines(scene, random):
     """Return one line, or an edit with the command that a user would run for it."""
     pick = random.choice
     vms = sorted({vm.name for vm in scene.world.vms.values() if vm.name in NAMES})
-    node = pick(vms or NAMES)
+    # The first control plane is the one that starts etcd, so more depends on it.
+    node = pick([*vms[:1], *vms] or NAMES)
 
     def edit():
         new = pick([name for name in NAMES if name not in scene.project.nodes] or NAMES)
@@ -84,12 +85,17 @@ def next_lines(scene, random):
 
     def roll_back():
         reach = pick((4, 30, len(scene.world.stack.history)))
-        early = f"{pick(NAMES[:3])}-{pick(('vm', 'install', 'ready'))}"
-        points = ("start", early, "bootstrap-etcd", *(random.randrange(reach) for _ in range(3)))
+        early = f"{node}-{pick(('vm', 'install', 'ready'))}"
+        points = ("start", early, early, "bootstrap-etcd", *(random.randrange(reach) for _ in range(3)))
         return [f"roll-back {pick(points)}", *([twisted("up")] if random.randrange(2) else [])]
 
     def trouble():
         """Recipes matter most while something is wrong."""
-        return [*pick((fault, by_hand))(), *pick((list, recipe, recipe, roll_back))()]
+        return [*pick((fault, by_hand, disaster))(), *pick((list, recipe, recipe, roll_back))()]
+
+    def disaster():
+        fates = ("qm-destroy", "erase", "break-disk", "qm-stop", "hang", "cut-off")
+        victims = {node, *(name for name in vms if random.randrange(3) == 1)}
+        return [f"{pick(fates)} {name}" for name in sorted(victims)]
 
     return pick((edit, edit, edit, recipe, recipe, trouble, trouble, trouble, roll_back))()

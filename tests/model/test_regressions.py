@@ -9,6 +9,11 @@ SEQUENCES = {
     "a worker without a Node hangs": ("lone", "delete-node w1", "hang w1"),
     "a copy takes a deleted node's VMID": ("three", "qm-destroy w1", "qm-clone cp3 206"),
     "nodes are taken in under an edited VLAN": ("three", "edit vlan 30", "roll-back cp2-record"),
+    "a node that the state lacks has lost its tag": (
+        "three",
+        "qm-set w1 tags web",
+        "roll-back w1-record",
+    ),
 }
 
 
