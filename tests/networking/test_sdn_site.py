@@ -9,7 +9,7 @@ import pytest
 from cluster.components.dynamic import sdn_steps
 from cluster.observe.proxmox import connect, list_site
 from cluster.observe.proxmox_details import with_details
-from cluster.observe.sdn import CLAIM_TYPE, check_removable
+from cluster.observe.sdn import check_removable
 from cluster.plan.observed import Observed, Stack
 from cluster.render.access import accounts, pveum_commands, scope_of
 from cluster.sandbox.layout import BridgeLayout
@@ -160,9 +160,8 @@ def test_the_pending_changes_of_others_are_never_applied(visit, edit, pending):
         sdn_steps.build(visit.proxmox, edited, (), 1)
     with pytest.raises(Refused, match=re.escape(pending)):
         sdn_steps.remove(visit.proxmox, visit.claim)
-    state = [{"type": CLAIM_TYPE, "outputs": {"claim": visit.claim.model_dump(mode="json")}}]
     with pytest.raises(Refused, match=re.escape(pending)):
-        check_removable(visit.proxmox, state)
+        check_removable(visit.proxmox, [visit.claim])
     visit.project.edit({f"{SDN}/mtu": 1450})
     assert pending in visit.refusal()
     assert visit.writes() == before

@@ -266,7 +266,8 @@ def test_what_replace_refuses(build):
     with refused(world, "Down: cp-5"):
         replace(world, "cp-4")
     kill(world, "cp-3")
-    with refused(world, "just restore FILE"):
+    # Three silent members prove no loss, so it advises no restore.
+    with refused(world, r"(?s)cannot tell whether etcd.*just talos-health"):
         replace(world, "cp-3", "cp-4", "cp-5")
 
 
@@ -445,7 +446,8 @@ def test_destroy_leaves_pulumi_only_what_it_can_reach_and_goes_on_after_a_failur
         {},
         {"pve1", "pve2"},
     )
-    assert "qm destroy 113" in shown
+    # The state has forgotten that VM by now, so nothing proves that it is not someone's copy.
+    assert ("qm config 113" in shown, "qm destroy" in shown) == (True, False)
 
 
 def test_an_addon_that_is_newer_than_the_backup_is_applied_again(build, monkeypatch):
