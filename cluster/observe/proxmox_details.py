@@ -9,6 +9,7 @@ from typing import Any
 from cluster.clients.proxmox import Proxmox, ProxmoxError, Unreachable
 from cluster.observe.proxmox import GIB, ask, list_site, major_version, volume_gib
 from cluster.observe.sdn import survey_sdn
+from cluster.plan.identity import Mark
 from cluster.plan.observed import Bridge, Guest, HighAvailability, Host, Observed, Site, Stack
 from cluster.plan.placement import csi_owner, free_vmid, needed_storages
 from cluster.spec.load import Spec
@@ -26,10 +27,12 @@ def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executo
         *(free_vmid(spec.config, member, observed) for member in new),
     }
     unlisted = sorted((vmids | {node.record.vmid for node in built.values()}) - site.guests.keys())
-    running = {
-        node.record.vmid: guest
+    # The MAC of a VM with another name tells a renamed node from a clone.
+    to_read = {
+        node.record.vmid: site.guests[node.record.vmid]
         for name, node in built.items()
-        if (guest := observed.own_vm(name)) and guest.status == "running"
+        if ((guest := observed.own_vm(name)) and guest.status == "running")
+        or ((mismatch := observed.mismatch(name)) and mismatch.marks == (Mark.NAME,))
     }
     storages = set().union(*(needed_storages(spec, member) for member in spec.members))
     wants_devices = any(member.settings.pci for member in spec.members)
@@ -37,7 +40,7 @@ def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executo
     free = pool.map(proxmox.vmid_is_free, unlisted)
     thick = {each["storage"] for each in ask(proxmox, "storage") or [] if _is_thick(each)}
     hosts = pool.map(lambda n: _host(proxmox, n, site.hosts[n], storages, thick), site.hosts)
-    guests = pool.map(lambda vmid: with_options(proxmox, vmid, running[vmid]), running)
+    guests = pool.map(lambda vmid: with_options(proxmox, vmid, to_read[vmid]), to_read)
     ha = pool.submit(_high_availability, proxmox)
     detailed = replace(
         site,
@@ -46,7 +49,7 @@ def with_details(proxmox: Proxmox, spec: Spec, observed: Observed, pool: Executo
             for name, host in zip(site.hosts, hosts, strict=True)
         },
         major_version=major_version(proxmox),
-        guests=site.guests | dict(zip(running, guests, strict=True)),
+        guests=site.guests | dict(zip(to_read, guests, strict=True)),
         hidden_vmids=frozenset(v for v, is_free in zip(unlisted, free, strict=True) if not is_free),
         ha=ha.result(),
         sdn=survey_sdn(proxmox, spec, site, pool),

@@ -99,10 +99,10 @@ class Mismatch:
         if Mark.ID_TAG in self.marks:
             otherwise = f"leave it alone: {rebuild}"
         else:
-            otherwise = (
-                "the state may be older than the site: `just up` catches it up. "
-                f"If it is a copy and no node, leave it alone: {rebuild}"
-            )
+            otherwise = "the state is older than the site: `just up` catches it up"
+            # No catching up helps with a clone, and `replace` spares a VM that is this different.
+            if self.is_another_vm:
+                otherwise += f". If it is a copy and no node, leave it alone: {rebuild}"
         return Problem(
             f"VM {vmid} {self}, so it may be someone else's.",
             f"If it is {name}, {', and '.join(mends[mark] for mark in self.marks)}. "

@@ -7,6 +7,7 @@ from tests.model import sequences
 SEQUENCES = {
     "a locked VM": ("three", "qm-set cp2 lock backup"),
     "a worker without a Node hangs": ("lone", "delete-node w1", "hang w1"),
+    "a worker without a Node loses its disk": ("lone", "delete-node w1", "break-disk w1"),
     "a copy takes a deleted node's VMID": ("three", "qm-destroy w1", "qm-clone cp3 206"),
     "nodes are taken in under an edited VLAN": ("three", "edit vlan 30", "roll-back cp2-record"),
     "a node that the state lacks has lost its tag": (

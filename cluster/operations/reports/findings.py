@@ -160,7 +160,10 @@ def _doubt(health: Health, each: NodeHealth) -> Doubt | None:
         return None
     if evidence:
         # Without a Node to ask about, a worker that hangs gives no other sign.
-        cure = f" If its console shows that it hangs, run `just restart {name}`."
+        cure = (
+            f" If its console shows that it hangs, run `just restart {name}`; "
+            f"if it shows that its disk is lost, `just replace {name}`."
+        )
         remedy = LOOK_AGAIN + cure * (evidence.sign is Sign.NONE and _has_no_node(health, each))
         return Doubt(f"Talos {each.silence}, but {evidence}.", remedy, name)
     if name in health.etcd.unknown:
