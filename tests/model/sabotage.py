@@ -7,7 +7,7 @@ from pulumi import dynamic
 from cluster.clients.talosctl import talos_node
 from cluster.components.dynamic import install
 from cluster.observe.etcd import Etcd
-from cluster.plan import deferred, identity
+from cluster.plan import deferred, identity, planner
 
 
 def _identity(product):
@@ -39,7 +39,8 @@ def _install_mark(product):
 
 
 def _bootstrap(product):
-    """A state without a bootstrap gets one, whatever the nodes run."""
+    """A state without a bootstrap gets one on the first node, whatever the nodes run."""
+    product.rebind(planner._bootstrap_node, lambda nodes, _: nodes[0])
     product.rebind(deferred.may_bootstrap, lambda _: True)
 
 

@@ -86,7 +86,13 @@ def next_lines(scene, random):
     def roll_back():
         reach = pick((4, 30, len(scene.world.stack.history)))
         early = f"{node}-{pick(('vm', 'install', 'ready'))}"
-        points = ("start", early, early, "bootstrap-etcd", *(random.randrange(reach) for _ in range(3)))
+        points = (
+            "start",
+            early,
+            early,
+            "bootstrap-etcd",
+            *(random.randrange(reach) for _ in range(3)),
+        )
         return [f"roll-back {pick(points)}", *([twisted("up")] if random.randrange(2) else [])]
 
     def trouble():

@@ -62,6 +62,7 @@ class Run:
             if etcd.leader and any(not each.node.is_cut_off for each in etcd.running)
             for volume in etcd.store.listed(VOLUMES)
         }
+        self._volumes, self._made_by_us = set(), set()
         self._renewed, self._was_declined, self._serving = self.world.now, False, []
 
     def check_alive(self):
@@ -107,9 +108,11 @@ class Run:
             if self.plan is None and "--yes" in self.words:
                 self.plan = str(self.terminal)
         self.writes.append(what)
+        self._volumes = set(self.world.volumes)
         self._serving = [(etcd, len(etcd.members)) for etcd in self.world.etcds if etcd.leader]
 
     def after_write(self, what):
+        self._made_by_us |= self.world.volumes.keys() - self._volumes
         for etcd, size in self._serving:
             if not (etcd.leader or self._may_end_quorum(size)):
                 raise Broken("quorum", f"etcd lost it when the run went on to {what}")
@@ -136,8 +139,9 @@ class Run:
             raise Broken("identity", f"the run started or stopped {vm.name}, which no plan named")
 
     def deletes(self, vm):
-        wanted = [f"VM {vm.vmid}", vm.name, *own_volumes(vm)]
-        self._check_loss(vm, wanted)
+        # The `up` between two replacements may have added a disk, which no plan could name.
+        volumes = [each for each in own_volumes(vm) if each not in self._made_by_us]
+        self._check_loss(vm, [f"VM {vm.vmid}", vm.name, *volumes])
 
     def wipes(self, vm):
         self._check_loss(vm, [f"Wipe {vm.name}"])
