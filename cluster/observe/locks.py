@@ -33,7 +33,7 @@ LIFETIME = timedelta(minutes=5)
 """How long the lock outlasts its last renewal."""
 
 MARKER_VARIABLE = "TALOS_PROXMOX_LOCK"
-"""Names the marker of the recipe that started this process."""
+"""This variable names the marker of the recipe that started this process."""
 
 _DELETE_LEASE = f"kubectl delete lease -n kube-system {LEASE_NAME}"
 _MARKER = re.compile(
@@ -48,7 +48,7 @@ _STACK_LENGTH, _RECIPE_LENGTH, _USER_LENGTH, _HOST_LENGTH = 22, 17, 12, 17
 class Holder:
     identity: str
     marker: str | None = None
-    """None for a holder that only the Lease names."""
+    """The name of the holder's marker, or None if only the Lease names the holder."""
 
     @property
     def remedy(self) -> str:
@@ -73,7 +73,8 @@ def identity(recipe: str) -> str:
 
 
 def new_marker_name(stack: str, recipe: str, now: datetime) -> str:
-    """The name says who holds the lock, so that one listing of the stacks tells all."""
+    """Return a marker name that says who holds the lock, so that one listing of stacks tells
+    all."""
     words = (
         recipe.partition(" ")[0][:_RECIPE_LENGTH],
         _user()[:_USER_LENGTH],
@@ -101,7 +102,9 @@ def markers(stacks: list[ListedStack], stack: str, now: datetime) -> Iterator[Ma
 
 
 def lease_holder(lease: Any, now: datetime) -> Holder | None:
-    """Return None if the Lease is free, has expired, or names a dead process of this machine."""
+    """Return who holds the Lease.
+
+    Nobody does if it is free, has expired, or names a dead process of this machine."""
     spec = lease["spec"] if lease else {}
     if not (spec.get("holderIdentity") and spec.get("renewTime")):
         return None
@@ -116,7 +119,9 @@ def lease_holder(lease: Any, now: datetime) -> Holder | None:
 
 
 def ask_lease_holder(api: Kubernetes | None, now: datetime) -> Holder | None:
-    """A Kubernetes that is down has no say, or a dead cluster could not be repaired."""
+    """Ask Kubernetes who holds the Lease.
+
+    If Kubernetes is down, nobody does, or a dead cluster could not be repaired."""
     try:
         return lease_holder(api.find(LEASE), now) if api else None
     except KubernetesError:

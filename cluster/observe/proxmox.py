@@ -19,7 +19,7 @@ _UNAUTHORIZED, _FORBIDDEN = 401, 403
 
 
 def connect(spec: Spec, token: Token, url: str | None = None) -> Proxmox:
-    """To `url`, or else to the first of the config's that answers."""
+    """Return a client for `url`, or else for the first of the config's URLs that answers."""
     return Proxmox(url or _answering_url(spec, token), token, _trust(spec), _deadlines(spec)[1])
 
 
@@ -49,7 +49,7 @@ def _trust(spec: Spec) -> ssl.SSLContext:
 
 
 def explain(spec: Spec, failure: Failed, key: str = PROXMOX_TOKEN) -> Refused:
-    """A failed look at Proxmox, as a refusal that names the setting at fault."""
+    """Turn a failed request to Proxmox into a refusal that names the setting at fault."""
     source, status = spec.config_source, getattr(failure, "status", None)
     if isinstance(failure, Untrusted):
         remedy = (
@@ -67,7 +67,9 @@ def explain(spec: Spec, failure: Failed, key: str = PROXMOX_TOKEN) -> Refused:
 
 
 def check_token(spec: Spec, key: str, token: Token, url: str | None = None) -> list[Problem]:
-    """The add-ons start with a dead token too, and fail only when there is work to do."""
+    """Return the problems if Proxmox does not take the token.
+
+    The add-ons start with a dead token too, and fail only when there is work to do."""
     try:
         connect(spec, token, url).get("version")
     except Failed as failure:
@@ -76,7 +78,9 @@ def check_token(spec: Spec, key: str, token: Token, url: str | None = None) -> l
 
 
 def check_plugin_trust(spec: Spec, token: Token, url: str) -> None:
-    """The Proxmox plugin has no CA setting: it trusts only what this process does by default."""
+    """Raise Refused if the Proxmox plugin would not trust the server's certificate.
+
+    The plugin has no CA setting: it trusts only what this process does by default."""
     if spec.proxmox_ca is None:
         return
     try:
@@ -122,12 +126,12 @@ def list_site(proxmox: Proxmox) -> Site:
 
 
 def is_member(listed_host: dict[str, Any]) -> bool:
-    """A host that is listed as `unknown` is a member that has sent no statistics."""
+    """Whether the host is in the cluster now. An `unknown` one is, but has sent no statistics."""
     return bool(listed_host.get("status") != "offline")
 
 
 def volume_gib(listed_volume: dict[str, Any]) -> float:
-    """An inactive qcow2 volume on LVM is listed with an approximate size only."""
+    """Return a volume's size. An inactive qcow2 volume on LVM has only an approximate one."""
     return int(listed_volume.get("size") or listed_volume.get("approximate-size") or 0) / GIB
 
 

@@ -74,7 +74,9 @@ def with_votes(proxmox: Proxmox, site: Site) -> Site:
 
 
 def has_quorum(proxmox: Proxmox) -> bool:
-    """A lone host always has, and so has a cluster that does not say."""
+    """Whether Proxmox has quorum.
+
+    A lone host, or a cluster that does not say, counts as quorate."""
     status = ask(proxmox, "cluster", "status") or []
     return all(each.get("quorate") for each in status if each["type"] == "cluster")
 
@@ -88,7 +90,9 @@ def with_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
 
 
 def read_options(proxmox: Proxmox, vmid: int, guest: Guest) -> Guest:
-    """The plain config would show pending values as if the VM ran with them."""
+    """Return the guest with the options that it runs with, and those that are pending.
+
+    The plain config would show pending values as if the VM ran with them."""
     entries = proxmox.get("nodes", guest.host, "qemu", vmid, "pending")
     return replace(
         guest,

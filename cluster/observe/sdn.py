@@ -65,7 +65,7 @@ def list_sdn(proxmox: Proxmox) -> list[SdnObject]:
 
 
 def undisputed_sdn(proxmox: Proxmox, claim: OverlayClaim) -> list[SdnObject]:
-    """The same, but raise Refused while someone else has pending changes."""
+    """List the SDN's objects, but raise Refused while someone else has pending changes."""
     objects = list_sdn(proxmox)
     hosts = proxmox.get("cluster", "resources", type="node")
     online = [host["node"] for host in hosts if is_member(host)]
@@ -90,7 +90,9 @@ def host_addresses(proxmox: Proxmox) -> dict[str, str]:
 
 
 def bridge_trouble(proxmox: Proxmox, host: str, name: str) -> str | None:
-    """A host's list of bridges is no proof: it shows a VNet as soon as that is applied."""
+    """Return why the host lacks the VNet's bridge, or None if it has it.
+
+    A host's list of bridges is no proof: it shows a VNet as soon as that is applied."""
     try:
         content = proxmox.get("nodes", host, "sdn", "zones", name, "content")
     except (ProxmoxError, Unreachable) as error:
@@ -112,7 +114,7 @@ def _objects(kind: str, entries: Iterable[dict[str, Any]], id_key: str = "") -> 
 
 
 def _pending_interfaces(proxmox: Proxmox, hosts: Iterable[str]) -> list[SdnObject]:
-    """An apply reloads every host's network, and with it the edits to the host's own links."""
+    """List the hosts' pending network edits, which an SDN apply would bring into force too."""
     edited = filter(proxmox.has_pending_interfaces, hosts)
     return [SdnObject("network of host", host, {}, "changed") for host in edited]
 

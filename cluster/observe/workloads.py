@@ -17,7 +17,7 @@ _HAS_A_LOG = ("not ready", "CrashLoopBackOff")
 
 
 def release_runs(api: Kubernetes, name: str, namespace: str) -> None:
-    """A chart may put its workloads in any namespace."""
+    """Check that a Helm release's workloads run, in whichever namespace its chart put them."""
     workloads = [
         workload
         for kind in _KINDS
@@ -28,10 +28,9 @@ def release_runs(api: Kubernetes, name: str, namespace: str) -> None:
 
 
 def workloads_run(api: Kubernetes, workloads: list[Any], if_unready: str = "") -> None:
-    """These workloads are up to date and ready, except on dead nodes.
+    """Check that these workloads are up to date and ready, except on dead nodes.
 
-    `if_unready` is the likely cause of a pod that has started and is not ready.
-    """
+    `if_unready` is the likely cause of a pod that has started and is not ready."""
     alive = {
         node["metadata"]["name"]
         for node in api.get(NODES)["items"]
@@ -77,7 +76,7 @@ def _release_of(workload: Any) -> tuple[str | None, str]:
 
 
 def _pods(api: Kubernetes, namespace: str, selector: Any) -> list[Any]:
-    """List those that the selector matches, less the finished ones and those of Jobs."""
+    """List the pods that the selector matches, less the finished ones and those of Jobs."""
     terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
     terms += (
         _EXPRESSIONS[it["operator"]].format(key=it["key"], values=",".join(it.get("values", [])))

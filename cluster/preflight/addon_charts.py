@@ -19,7 +19,7 @@ from cluster.spec.tokens import Token
 
 
 def with_inline_addons(plan: ClusterPlan, tokens: Mapping[str, Token]) -> ClusterPlan:
-    """The plan, with the objects of the add-ons that the machine config is to carry."""
+    """Return the plan with the objects of the add-ons that the machine config is to carry."""
     is_inline = plan.spec.config.addons.is_inline
     wanted = [release for release in releases(plan, tokens) if is_inline(release.name)]
     with ThreadPoolExecutor() as pool:
@@ -49,7 +49,7 @@ def fetch_copies(plan: ClusterPlan, tokens: Mapping[str, Token]) -> None:
 
 
 def renderings(plan: ClusterPlan, release: Release, times: int = 1) -> list[list[Manifest]]:
-    """Raises Refused for a chart that cannot be had or rendered."""
+    """Render the release's chart `times` times. Raise Refused if it cannot be had or rendered."""
     settings = release.name, release.namespace, release.values, str(plan.kubernetes)
     with _pulled(plan, release) as path:
         texts = [helm.template(path, *settings) for _ in range(times)]
@@ -71,7 +71,9 @@ def _pulled(plan: ClusterPlan, release: Release) -> Iterator[str]:
 
 
 def _repeatable(plan: ClusterPlan, release: Release) -> list[Manifest]:
-    """Otherwise every run would send the control planes a new config."""
+    """Render the chart, and refuse it if two renderings differ.
+
+    Otherwise every run would send the control planes a new config."""
     first, second = renderings(plan, release, times=2)
     if random := [identity(each) for each in first if each not in second]:
         raise Refused(

@@ -20,7 +20,9 @@ from cluster.state.stack_state import StackState
 class ReleaseFindings:
     corrections: list[ReleaseCorrection] = field(default_factory=list)
     strangers: list[Problem] = field(default_factory=list)
-    """Helm would refuse these names itself, but halfway through the run and with no remedy."""
+    """The releases that the stack lacks.
+
+    Helm would refuse them too, but late and with no remedy."""
 
 
 def compare_releases(

@@ -33,7 +33,8 @@ class MachineConfigs:
         return f"{merged}---\n{to_yaml(*unread)}" if unread else merged
 
     def check(self) -> Iterator[Problem]:
-        """Name each patch that Talos, or one of our promises, cannot live with."""
+        """Yield a problem for each patch that Talos rejects, or that breaks one of our
+        invariants."""
         for node in self._samples():
             yield from self._too_new(node)
             # Our own part is known to be valid, and the node's dry run sees it before it applies.
@@ -51,7 +52,9 @@ class MachineConfigs:
                 yield self._blame(patches.pop(index), node, fault)
 
     def _samples(self) -> list[NodePlan]:
-        """Nodes that differ only in name and address stand or fall together."""
+        """Pick the nodes to validate.
+
+        Those that differ only in name and address pass or fail alike."""
         alike = defaultdict[object, list[NodePlan]](list)
         for node in self.plan.nodes:
             settings = node.member.settings
@@ -62,7 +65,9 @@ class MachineConfigs:
         return [node for nodes in alike.values() for node in nodes[: 2 if nodes[0].patches else 1]]
 
     def _culprit(self, ours: str, patches: list[Patch], fault: str) -> tuple[int, str] | None:
-        """The patch from which on the config stays bad: a later one may mend an earlier."""
+        """Return the index and the fault of the patch from which on the config stays invalid.
+
+        An earlier bad patch does not count if a later one mends it."""
         for index in reversed(range(len(patches))):
             before = self._fault(ours, patches[:index])
             if before is None:

@@ -39,7 +39,7 @@ _KEY_NEW_IN_1_13 = re.compile(
 
 
 class Merger:
-    """Uses a talosctl as new as the nodes if one is here, and otherwise the usual one."""
+    """Merges patches with a talosctl as new as the nodes if one is here, or else the usual one."""
 
     def __init__(self, plan: ClusterPlan, offline: bool = False) -> None:
         talos = max(node.talos for node in plan.nodes)

@@ -33,7 +33,10 @@ def check_privileges(
 def _held(
     proxmox: Proxmox, account: Account, plan: ClusterPlan, pool: Executor
 ) -> dict[str, set[str]]:
-    """Path by path: the full list leaves out those where an ACL takes everything away."""
+    """Return the token's privileges on each path that matters.
+
+    Each path is asked by itself, since the full list leaves out those where an ACL takes everything
+    away."""
     roots = {root for grant in account.grants for root in grant.paths}
     paths = sorted(roots.union(*(_used_below(root, plan) for root in roots)))
     replies = pool.map(lambda path: proxmox.get("access", "permissions", path=path), paths)
@@ -41,7 +44,7 @@ def _held(
 
 
 def _used_below(root: str, plan: ClusterPlan) -> list[str]:
-    """Where the privileges are used. A grant there serves as well as one on `root`."""
+    """List the paths where the privileges are used. A grant there does as well as one on `root`."""
     records = [node.record for node in plan.nodes]
     hosts = plan.site.hosts if plan.site else {}
     if root == "/vms":

@@ -18,7 +18,7 @@ _OVERRIDES = {"etcd": "cluster.etcd.image", "coredns": "cluster.coreDNS.image"}
 def distinct_configs(
     plan: ClusterPlan, configs: MachineConfigs
 ) -> list[tuple[NodePlan, MachineConfig]]:
-    """One node for each role, installer and set of patches."""
+    """Return one node, with its merged config, for each role, installer and set of patches."""
     alike = {
         (node.record.role, node.installer, *(patch.path for patch in node.patches)): node
         for node in plan.nodes
@@ -31,7 +31,7 @@ def installer_of(config: MachineConfig) -> str:
 
 
 def named_images(config: MachineConfig) -> Iterator[str]:
-    """Those that a merged config names, the installer first."""
+    """Yield the images that a merged config names, the installer first."""
     keys = [_INSTALLER, *KUBERNETES_IMAGES, *_OVERRIDES.values()]
     if config.get("cluster.proxy.disabled") != "true":
         keys.append("cluster.proxy.image")
@@ -45,7 +45,7 @@ def named_images(config: MachineConfig) -> Iterator[str]:
 
 
 def built_in_images(config: MachineConfig) -> set[str]:
-    """The short names of those whose versions only that release of Talos knows."""
+    """Return the short names of the images whose versions only the node's Talos release knows."""
     wanted = set() if config.is_worker else {n for n, k in _OVERRIDES.items() if not config.get(k)}
     if config.get("cluster.coreDNS.disabled") == "true":
         wanted.discard("coredns")

@@ -20,7 +20,7 @@ def check_vm_arguments(spec: Spec) -> Iterator[Problem]:
 
 
 def known_arguments() -> dict[str, object]:
-    """With their annotations."""
+    """Return the provider's VM arguments, each with its type annotation."""
     import pulumi_proxmoxve
 
     _, *parameters = inspect.signature(pulumi_proxmoxve.VmLegacyArgs.__init__).parameters.values()

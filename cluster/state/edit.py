@@ -77,7 +77,9 @@ def _remember(export: Export, name: str, part: NodePart, **values: object) -> No
 
 
 def put_release(export: Export, name: str, chart: InstalledChart) -> None:
-    """Helm does not record where a chart came from, so the next run upgrades a new one."""
+    """Write a release into the state, and add its resource if need be.
+
+    Helm does not record where a chart came from, so the next run upgrades a newly added release."""
     release = next(iter(releases_of(resources_in(export), name)), None)
     if release is None:
         (provider,) = ours(resources_in(export), Plugin.KUBERNETES_PROVIDER)

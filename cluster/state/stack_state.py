@@ -163,11 +163,10 @@ class StackState:
         return self._without(node_parts(resources_in(self.export), nodes, parts))
 
     def without_vm(self, node: str, host: str | None, keep_settings: bool = False) -> "StackState":
-        """Leave a node as a first run does that stops short of its VM.
+        """Return the state without the node's VM, as if a first run had stopped before making it.
 
         With a `host`, the record stays and names it, so that a node without `host` in the config
-        returns to where its volumes are. Without one, the node is placed anew.
-        """
+        returns to where its volumes are. Without one, the node is placed anew."""
         kept = {NodePart.RECORD: host, NodePart.SETTINGS: keep_settings}
         state = self.without_parts([node], [part for part in NodePart if not kept.get(part)])
         return state._with_parts(
@@ -181,11 +180,11 @@ class StackState:
         return self.without_node(record.name)._edited(lambda it: edit.put_node_record(it, record))
 
     def with_host(self, node: str, host: str) -> "StackState":
-        """Say that a node's VM is on this host now."""
+        """Record that a node's VM is on this host now."""
         return self._with_parts([node], NodePart.VM, lambda vm: edit.set_values(vm, nodeName=host))
 
     def with_versions(self, nodes: Collection[str], talos: str, kubernetes: str) -> "StackState":
-        """Say that the config that these nodes last got had these versions."""
+        """Record these versions as those of the config that the nodes last got."""
         return self._with_parts(
             nodes,
             NodePart.SETTINGS,
@@ -243,7 +242,9 @@ class StackState:
         return self._edited(lambda export: deployment_of(export).pop("pending_operations", None))
 
     def with_proxmox_url(self, url: str | None) -> "StackState":
-        """`refresh` and `destroy` reach Proxmox as the state says, and not as the config does."""
+        """Store this URL for Proxmox.
+
+        `refresh` and `destroy` take it from the state, not the config."""
         return self._edited(lambda export: edit.set_proxmox_inputs(export, endpoint=url))
 
     def with_proxmox_login(self, token: str, insecure: bool) -> "StackState":
@@ -251,8 +252,9 @@ class StackState:
         return self._edited(lambda export: edit.set_proxmox_inputs(export, **inputs))
 
     def with_renewed_uninstalls(self) -> "StackState":
-        """Give unfinished uninstalls today's kubeconfig. The run that began one may also have
-        moved the API or renewed the certificate."""
+        """Give unfinished uninstalls the current kubeconfig.
+
+        The run that began one may also have moved the API or renewed the certificate."""
         return self._edited(edit.renew_uninstalls)
 
     def with_outdated(self, urns: Collection[str], reason: str) -> "StackState":

@@ -1,4 +1,4 @@
-"""With `air_gapped: true`: all in the config that would still reach the internet. Needs none."""
+"""What in an air-gapped config would still reach the internet. The check needs no network."""
 
 from collections.abc import Iterator
 

@@ -43,7 +43,7 @@ def search_domains(config: MachineConfig) -> list[str]:
 
 
 def blamed(node: NodePlan, text: str, otherwise: KeyPath) -> KeyPath:
-    """The last patch that says `text`."""
+    """Return the path of the node's last patch that contains `text`, or else `otherwise`."""
     for patch in reversed(node.patches):
         if any(each == text for _, each in texts_in(patch.documents)):
             return patch.path

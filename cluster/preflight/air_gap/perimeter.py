@@ -50,7 +50,7 @@ class Perimeter:
         self._network = network.cidr.supernet(max(network.cidr.prefixlen - _SITE_PREFIX, 0))
 
     def contains(self, host: str) -> bool | None:
-        """None where the name does not tell."""
+        """Return whether the host lies inside the site, or None if its name does not tell."""
         if host in self._named:
             return True
         try:
@@ -62,7 +62,7 @@ class Perimeter:
         return not address.is_global or address in self._network
 
     def judge(self, connection: Connection) -> Iterator[Problem]:
-        """An error for what surely leaves the site, and a warning for what may."""
+        """Yield an error if the connection surely leaves the site, and a warning if it may."""
         inside, remedy = self.contains(connection.host), connection.remedy
         if inside:
             return
@@ -75,7 +75,7 @@ class Perimeter:
 
 
 def host_of(address: str) -> str:
-    """Of a URL, or of a name with a port. Never raises, and never keeps a password."""
+    """Return the host of a URL or of a name with a port. It never raises or keeps a password."""
     authority = re.split(r"[/?#]", re.sub(r"^[\w+.-]+://", "", address))[0].rpartition("@")[2]
     if authority.startswith("["):
         return authority[1:].partition("]")[0]
@@ -96,6 +96,6 @@ def _is_under(host: str, domains: Iterable[str]) -> bool:
 
 
 def _organization(host: str) -> str:
-    """example.com for pve.dc1.example.com, and example.co.uk likewise."""
+    """Return the organization's domain, like example.com or example.co.uk, of a host under it."""
     labels = 3 if re.search(r"\.(ac|co|com|edu|gov|net|org)\.[a-z]{2}$", host) else 2
     return ".".join(host.split(".")[-labels:])

@@ -77,7 +77,7 @@ def connections(
 def _registries(
     spec: Spec, config: MachineConfig, perimeter: Perimeter
 ) -> dict[str, dict[str, bool]]:
-    """Who pulls from each, and whether that is certain."""
+    """Return who pulls from each registry, and whether that is certain."""
     users = defaultdict[str, dict[str, bool]](dict)
     users[_PAUSE_REGISTRY]["Talos"] = True
     for image in named_images(config):

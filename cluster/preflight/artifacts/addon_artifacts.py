@@ -21,7 +21,7 @@ _MAY_NAME_IMAGES = ("command", "args", "value")
 
 
 def charts_needed(plan: ClusterPlan) -> list[tuple[Chart, str]]:
-    """Each chart where the config takes it from, and where it is published. Asks no one."""
+    """List each chart as the config names it, with where it is published. This needs no network."""
     addons = plan.spec.config.addons
     published = {name: addons.by_chart()[name].upstream for name in addons.enabled()}
     return [
@@ -32,10 +32,10 @@ def charts_needed(plan: ClusterPlan) -> list[tuple[Chart, str]]:
 
 
 def images_needed(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
-    """Each with its registry, and a problem for each chart that could not be had.
+    """Return the add-ons' images in full, and a problem for each chart that could not be had.
 
-    What an operator of the user's own starts later is not among them.
-    """
+    Each name includes its registry. The images that an operator of the user's own starts later are
+    not among them."""
     upstream = {each.name: each for each in releases(_unmirrored(plan), THROWAWAY_TOKENS)}
     problems = list[Problem]()
 
@@ -61,7 +61,9 @@ def images_needed(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
 
 
 def images_in_doubt(plan: ClusterPlan) -> Iterator[Problem]:
-    """No chart names what Calico's operator starts, so we keep a list of our own."""
+    """Yield a problem if our list of Calico's images does not cover the pinned version.
+
+    No chart names what Calico's operator starts, so we keep that list ourselves."""
     pinned = plan.spec.versions.charts.get(calico.NAME)
     if plan.spec.config.cni == calico.NAME and pinned and not calico.knows_images_of(pinned):
         yield Problem(
@@ -83,7 +85,7 @@ def _unmirrored(plan: ClusterPlan) -> ClusterPlan:
 
 
 def images_in(tree: Any, key: str = "") -> Iterator[str]:
-    """Longhorn is told in its arguments and variables which images to start."""
+    """Yield the images that manifests name, also in arguments and variables as Longhorn's do."""
     if isinstance(tree, dict):
         for inner, value in tree.items():
             yield from images_in(value, inner)

@@ -57,7 +57,7 @@ def take_inventory(plan: ClusterPlan, offline: bool) -> Inventory:
 
 
 def _boot_images(spec: Spec) -> Iterator[Artifact]:
-    """What a new node would start from, and what a factory builds that from."""
+    """Yield the images that a new node would start from, and the extensions built into them."""
     config, talos = spec.config, spec.versions.talos
     images = {member.settings.image: spec.image_for(member) for member in spec.members}
     for name, image in sorted(images.items()):
@@ -91,7 +91,9 @@ def _unrendered(plan: ClusterPlan) -> tuple[list[str], list[Problem]]:
 def _built_in(
     talos: Version, configs: list[MachineConfig], offline: bool
 ) -> tuple[list[str], list[Problem]]:
-    """A talosctl knows them for its own version only."""
+    """List the images whose versions are built into Talos, or else return a problem.
+
+    A talosctl knows them for its own version only."""
     wanted = sorted({name for each in configs for name in talos_images.built_in_images(each)})
 
     def is_another_release(client: Talosctl) -> str | None:
@@ -108,7 +110,7 @@ def _built_in(
 
 
 def _mirrored(image: str, mirrors: dict[str, Mirror]) -> str | None:
-    """The name to push it under."""
+    """Return the name under which to push the image to its mirror, or None if it has no mirror."""
     registry, _, repository = image.partition("/")
     mirror = mirrors.get(registry) or mirrors.get(ANY_REGISTRY)
     if not (mirror and mirror.endpoints):

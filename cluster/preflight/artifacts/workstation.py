@@ -15,7 +15,7 @@ _REQUIREMENTS = Path(__file__).parents[2] / "requirements.txt"
 
 
 def plugins() -> Iterator[tuple[str, str]]:
-    """Each that an SDK asks for, and its archive for this kind of machine."""
+    """Yield each plugin that an SDK asks for, and its archive for this kind of machine."""
     for sdk in _PROVIDER_SDKS:
         # Read, since importing an SDK takes seconds.
         file = metadata.distribution(sdk).locate_file(f"{sdk}/pulumi-plugin.json")
@@ -35,7 +35,7 @@ def tools(talos: Version) -> Iterator[tuple[str, ...]]:
 
 
 def python_packages() -> list[str]:
-    """The pins; or, where we were installed as a package, whatever was installed with us."""
+    """List the pinned packages or, if we were installed as a package, all that are installed."""
     if not _REQUIREMENTS.is_file():
         return sorted({f"{each.name}=={each.version}" for each in metadata.distributions()})
     lines = (line.partition("#")[0].strip() for line in _REQUIREMENTS.read_text().splitlines())
