@@ -28,7 +28,7 @@ class ListedStack:
     is_selected: bool = False
     updated: datetime | None = None
     is_updating: bool = False
-    """Only Pulumi Cloud says so."""
+    """Whether an update is running. Only Pulumi Cloud reports this."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,9 @@ class Backend:
         return []
 
     def _aside(self, name: str, *arguments: str, given: str = "") -> None:
-        """In the project's own folder, these would write settings and unselect the user's stack."""
+        """Run a pulumi command on the named stack, from a temporary copy of the project.
+
+        In the project's own folder, it would write settings and unselect the user's stack."""
         project = yaml.safe_load(Path(_PROJECT_FILE).read_bytes())
         kept = {key: project[key] for key in ("name", "backend") if key in project}
         with tempfile.TemporaryDirectory(prefix="talos-proxmox-") as folder:

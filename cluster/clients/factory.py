@@ -20,7 +20,7 @@ _MANIFESTS = (
 
 
 def register_schematic(factory: str, schematic: Schematic, roots: str) -> None:
-    """A factory builds nothing from a schematic that it was never sent."""
+    """Send the schematic to the factory, which builds nothing from one that it was never sent."""
     try:
         reply = _request("POST", f"{factory}/schematics", roots, data=schematic.text.encode())
         reply.raise_for_status()
@@ -41,13 +41,17 @@ def register_schematic(factory: str, schematic: Schematic, roots: str) -> None:
 
 
 def await_image(url: str, roots: str) -> None:
-    """A factory answers only once it has built the image. Any fault is the download's to report."""
+    """Wait until the factory has built the image, which is when it answers.
+
+    Any fault is left for the download to report."""
     with contextlib.suppress(requests.RequestException):
         _request("HEAD", url, roots, seconds=_BUILD_SECONDS)
 
 
 def is_missing(reference: str, roots: str) -> bool:
-    """Whether its registry says so. One that wants a login, or is out of our reach, does not."""
+    """Whether the image's registry says that it lacks the image.
+
+    A registry that wants a login, or is out of our reach, does not say so."""
     host, _, rest = reference.partition("/")
     repository, _, tag = rest.rpartition(":")
     url = f"https://{host}/v2/{repository}/manifests/{tag}"

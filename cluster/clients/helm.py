@@ -52,7 +52,7 @@ def template(path: str, name: str, namespace: str, values: dict[str, Any], kuber
 
 
 def uninstall(name: str, namespace: str, kubeconfig: str, seconds: int) -> None:
-    """Each of the chart's hooks gets `seconds`. A release that is gone already is no failure."""
+    """Uninstall a Helm release, unless it is gone already. Each of its hooks gets `seconds`."""
     if records(Kubernetes(kubeconfig), name, namespace):
         with private_file(kubeconfig) as file:
             target = (name, f"--namespace={namespace}", f"--kubeconfig={file}")

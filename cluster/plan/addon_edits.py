@@ -86,7 +86,9 @@ def check_fixed_settings(spec: Spec, found: Sequence[Change]) -> Iterator[Proble
 
 
 def _running_images(spec: Spec, observed: Observed) -> Iterator[Problem]:
-    """An extension in versions.yaml is on a node only after an upgrade."""
+    """Refuse a new add-on while nodes do not run the extensions that it needs.
+
+    An extension in versions.yaml is on a node only after an upgrade."""
     stack = observed.stack
     for addon in sorted(EXTENSIONS.keys() & spec.config.addons.enabled() - stack.charts.keys()):
         lacking = [

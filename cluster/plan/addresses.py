@@ -11,7 +11,7 @@ from cluster.spec.problems import Problem
 
 
 def readdressed(record: NodeRecord, wanted: IPv4Interface, live: LiveNode) -> NodeRecord:
-    """The record with its new address, and with every address at which the node may turn up."""
+    """Return the record with its new address, and every address at which the node may turn up."""
     seen = live.address or record.known_addresses[0]
     # A config that was staged earlier stays on the node if this run stops short of it.
     earlier = (each for each in record.known_addresses if each != str(wanted.ip))
@@ -22,7 +22,7 @@ def readdressed(record: NodeRecord, wanted: IPv4Interface, live: LiveNode) -> No
 
 
 def addresses_to_take(spec: Spec, observed: Observed) -> list[str]:
-    """Those that this run starts to use, so that nothing should answer there yet."""
+    """List the addresses that this run starts to use, at which nothing should answer yet."""
     config, stack = spec.config, observed.stack
     ours = {each for node in observed.built.values() for each in node.record.known_addresses}
     wanted = [str(member.settings.ip) for member in spec.members]
@@ -75,7 +75,9 @@ def _in_use(record: NodeRecord, live: LiveNode | None) -> tuple[str, ...]:
 def check_endpoint(
     spec: Spec, endpoint: str, nodes: Sequence[NodePlan], observed: Observed
 ) -> Iterator[Problem]:
-    """A node that missed the move would look for the API where it no longer is."""
+    """Refuse to move the endpoint while a node would not follow at once.
+
+    That node would look for the API where it no longer is."""
     old = observed.stack.endpoint
     if old in (None, endpoint):
         return

@@ -137,7 +137,9 @@ def needs_members(spec: Spec, observed: Observed) -> bool:
 
 
 def _is_comparable(spec: Spec, observed: Observed) -> bool:
-    """MACs follow from the cluster's name, so under another name no VM would seem to be ours."""
+    """Whether the site was seen, and the state's cluster has the config's name.
+
+    MACs follow from the cluster's name, so under another name no VM would seem to be ours."""
     record = observed.stack.record
     return bool(observed.site and record and record.name == spec.config.name)
 
@@ -152,7 +154,9 @@ def _found(spec: Spec, observed: Observed) -> list[tuple[Member, int, Guest]]:
 
 
 def _was_removed(name: str, spec: Spec, observed: Observed) -> bool:
-    """A VM that was only deleted leaves a Node and an etcd member, which `remove` must delete."""
+    """Whether the node is gone from the config, Proxmox, Kubernetes and etcd alike.
+
+    A VM that was only deleted leaves a Node and an etcd member, which `remove` must delete."""
     assert observed.site
     vmid, members = observed.stack.nodes[name].record.vmid, observed.members
     mismatch = observed.mismatch(name)
@@ -170,7 +174,10 @@ def _wanted(spec: Spec, member: Member, guest: Guest, observed: Observed) -> Nod
 
 
 def _is_new_vm(spec: Spec, member: Member, vmid: int, guest: Guest, observed: Observed) -> bool:
-    """A new VM under the old id shows only if it was built otherwise, as the config now asks."""
+    """Whether the node's VM is another one than the state has.
+
+    A new VM under the old id shows only if it differs from the record, in a way that the config now
+    asks for."""
     known, wanted = observed.stack.nodes.get(member.name), _wanted(spec, member, guest, observed)
     if known is None or known.record.vmid != vmid:
         return True
@@ -183,7 +190,10 @@ def _is_new_vm(spec: Spec, member: Member, vmid: int, guest: Guest, observed: Ob
 def _taken_in(
     spec: Spec, member: Member, vmid: int, guest: Guest, observed: Observed
 ) -> Iterator[Correction]:
-    """A silent node counts as installed, so that no run starts it or sends it a first config."""
+    """Yield the correction that takes a new VM into the state, if it can be taken in.
+
+    A silent node counts as installed, so that no run starts it or sends it a first config. The
+    exception is a running VM that shows that it lacks our config."""
     assert observed.stack.record
     name, known = member.name, observed.stack.nodes.get(member.name)
     live, silence = observed.nodes.get(name), observed.silent.get(name)

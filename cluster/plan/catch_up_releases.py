@@ -20,7 +20,7 @@ class LiveRelease:
 class ReleaseCorrection:
     name: str
     chart: InstalledChart | None
-    """None for a release that the cluster no longer has."""
+    """The chart that is installed, or None if the cluster no longer has the release."""
 
     def __str__(self) -> str:
         if self.chart is None:
@@ -31,7 +31,9 @@ class ReleaseCorrection:
 def catch_up_releases(
     stack: Stack, live: Mapping[str, LiveRelease | None]
 ) -> list[ReleaseCorrection]:
-    """`live` says of each Helm release in the config what the cluster has under its name."""
+    """List the corrections to the state's Helm releases.
+
+    For each release in the config, `live` holds what the cluster has under its name."""
     corrections = []
     for name, release in sorted(live.items()):
         known = stack.charts.get(name)

@@ -81,7 +81,7 @@ def built_with(guest: Guest, live: LiveNode | None) -> dict[str, object]:
 
 
 def attachment(guest: Guest) -> dict[str, object]:
-    """Return the bridge and the VLAN of a node's record, which an edit may have left behind."""
+    """Return the bridge and the VLAN that the VM is on, as fields of a node's record."""
     nic = properties(guest.options.get("net0"))
     vlan = int(nic["tag"]) if "tag" in nic else None
     return {"bridge": nic["bridge"], "vlan": vlan} if "bridge" in nic else {}

@@ -181,7 +181,7 @@ def _record_changes(
 
 
 def _network_changes(spec: Spec, member: Member, observed: Observed) -> list[Change]:
-    """Hold a node that is being rebuilt to the network of its record. All else may change."""
+    """List the network changes of a node that is being rebuilt. All else about it may change."""
     known = observed.stack.nodes.get(member.name)
     if known is None or not observed.stack.api_answered:
         return []
@@ -212,7 +212,9 @@ def _boot_changes(member: Member | None, built: NodeRecord, observed: Observed) 
 
 
 def _software_changes(spec: Spec, observed: Observed) -> Iterator[Change]:
-    """A new node joins with the versions that the cluster runs, so it lags as the others do."""
+    """Yield the versions and images that differ from the pins.
+
+    A new node joins with the versions that the cluster runs, so it lags as the others do."""
     running, pins = running_software(spec, observed), spec.versions
     members = {member.name: member for member in spec.members}
     for name in sorted(members.keys() | observed.built.keys()):

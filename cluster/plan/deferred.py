@@ -30,13 +30,16 @@ class DeferredEdits:
     silent: frozenset[str]
     """Installed nodes that do not answer."""
     unhealthy: dict[str, str]
-    """Nodes that answer, and the service that ails them. An edit may be their cure."""
+    """The nodes that answer but are unhealthy, each with the service. An edit may be their cure."""
     control_planes: frozenset[str]
     dormant: frozenset[str] = frozenset()
     """The silent nodes that were taken in, and whose VMs the state does not hold yet."""
 
     def holds_settings(self, name: str) -> bool:
-        """With one control plane down, a bad edit to another would cost the quorum."""
+        """Whether edits to the node's machine config must wait.
+
+        They wait for a silent node. They also wait for a healthy control plane while another is
+        down, since a bad edit would then cost the quorum."""
         down = self.control_planes & (self.silent | self.unhealthy.keys())
         exposed = name in self.control_planes and bool(down) and name not in self.unhealthy
         return name in self.silent or exposed
@@ -120,8 +123,9 @@ def may_bootstrap(observed: Observed) -> bool:
 
 
 def may_bootstrap_again(observed: Observed) -> bool:
-    """Return whether an earlier run may have sent a request that came to nothing. A cluster
-    that has worked never gets another: its etcd comes back by `restore`."""
+    """Return whether an earlier run may have sent a bootstrap request that came to nothing.
+
+    A cluster that has worked never gets another: its etcd comes back by `restore`."""
     stack = observed.stack
     was_tried = stack.bootstrap is not Bootstrap.NOT_TRIED
     return was_tried and not (stack.api_answered or _runs_etcd(observed))

@@ -99,7 +99,10 @@ def _volume_storages(spec: Spec, site: Site, is_built: bool) -> Iterator[Problem
 def _volume_storage_types(
     spec: Spec, site: Site, observed: Observed, rebuilding: bool
 ) -> Iterator[Problem]:
-    """A class that the cluster has already only warns, so that all else can still be edited."""
+    """Refuse a storage class on a CIFS share.
+
+    A class that the cluster has already only gets a warning, so that all else can still be
+    edited."""
     csi = spec.config.addons.csi
     if not csi.enabled:
         return

@@ -13,7 +13,7 @@ from cluster.plan.records import ClusterRecord, NodeRecord
 from cluster.spec.problems import Problem
 
 NO_UUID = "00000000-0000-0000-0000-000000000000"
-"""What the guest sees when its VM has none."""
+"""The UUID that a guest sees when its VM has none."""
 
 _NOTHING = "none"
 _MAC = re.compile(r"(?:[0-9A-F]{2}:){5}[0-9A-F]{2}")
@@ -40,7 +40,10 @@ class Identity:
     def of_node(
         cls, cluster: ClusterRecord, node: NodeRecord, uuid: str | None = None
     ) -> "Identity":
-        """The state has no UUID, since a rebuilt node has a new one and a state may be old."""
+        """Return the identity that the node's VM should have.
+
+        The UUID comes from the caller. The state has none, since a rebuilt node has a new one and a
+        state may be old."""
         return cls(frozenset({cluster.id_tag}), node.name, node.mac.upper(), uuid)
 
     @classmethod
@@ -71,7 +74,8 @@ class Mismatch:
 
     @property
     def is_another_vm(self) -> bool:
-        """Whether no single edit by hand explains it, so that the node's own VM is gone."""
+        """Whether no single edit by hand explains the mismatch, so that the node's own VM is
+        gone."""
         if Mark.ID_TAG in self.marks:
             return bool(self.found.id_tags) or Mark.MAC in self.marks
         return Mark.NAME in self.marks and Mark.MAC in self.marks
@@ -112,7 +116,7 @@ class Mismatch:
 
 
 def compare(node: NodeRecord, wanted: Identity, found: Identity) -> Mismatch | None:
-    """Return None if the two agree in every mark that both have."""
+    """Return how two identities differ, or None if they agree in every mark that both have."""
     pairs = {
         Mark.NAME: (wanted.name, found.name),
         Mark.MAC: (wanted.mac, found.mac),

@@ -58,7 +58,7 @@ class NodePlan:
 
     @property
     def ip(self) -> str:
-        """Where it answers now."""
+        """The address at which the node answers now."""
         return self.record.known_addresses[0]
 
     @property
@@ -97,7 +97,7 @@ class ClusterPlan:
     warnings: tuple[Problem, ...]
     site: Site | None = None
     kubeconfig_node: NodePlan | None = None
-    """Hands out the kubeconfig in the bootstrap node's place."""
+    """The node that hands out the kubeconfig in the bootstrap node's place."""
     inline_addons: dict[str, tuple[Manifest, ...]] = field(default_factory=dict, repr=False)
     """The objects that the machine config carries, tokens among them. helm has to render them."""
     sdn: OverlayPlan | None = None

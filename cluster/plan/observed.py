@@ -108,11 +108,11 @@ class Host:
     free_mib: int = 0
     storages: dict[str, Storage] = field(default_factory=dict)
     bridges: dict[str, Bridge] | None = None
-    """None when the host did not say."""
+    """The host's bridges by name, or None if it did not say."""
     memory_mib: int = 0
     votes: int = 1
     pci_devices: dict[str, int] = field(default_factory=dict)
-    """How many it has of each resource mapping."""
+    """How many devices the host has of each resource mapping."""
     has_statistics: bool = True
     """False when Proxmox shows it as `unknown`. It works on, but has to be asked itself."""
 
@@ -131,7 +131,7 @@ class Guest:
     pending: tuple[str, ...] = ()
     """The options that wait for a power cycle."""
     pending_values: dict[str, str] = field(default_factory=dict)
-    """Their new values. An option that waits to be deleted has none."""
+    """The new values of the pending options. An option that waits to be deleted has none."""
 
     @property
     def identity(self) -> Identity:
@@ -144,7 +144,7 @@ class Guest:
 
     @property
     def upcoming(self) -> dict[str, str]:
-        """The options that it will have after a power cycle."""
+        """The options that the VM will have after a power cycle."""
         staying = {key: value for key, value in self.options.items() if key not in self.pending}
         return staying | self.pending_values
 
@@ -165,22 +165,24 @@ class Site:
     hidden_vmids: frozenset[int] = frozenset()
     """Ids that we use or want, held by guests that the token cannot see."""
     url: str | None = None
-    """The one that answered."""
+    """The API URL that answered."""
     major_version: int = 9
     quorate: bool = True
     tie_breaker_votes: int = 0
-    """Those of a QDevice."""
+    """The votes of a QDevice."""
     ha: HighAvailability = HighAvailability()
     sdn: SiteSdn | None = None
     """None unless the config has a managed SDN."""
 
     def is_online(self, host: str) -> bool:
-        """A host that was taken out of the cluster is no longer listed, but its VMs are."""
+        """Whether the host is listed and online.
+
+        One that left the cluster is not, though its VMs are."""
         return host in self.hosts and self.hosts[host].online
 
     @property
     def cluster_names(self) -> set[str]:
-        """Of all the clusters like ours that have a VM here."""
+        """The names of all the clusters like ours that have a VM here."""
         tags = {
             tag for guest in self.guests.values() if "talos" in guest.tags for tag in guest.tags
         }
@@ -210,7 +212,7 @@ class LiveNode:
 
     @property
     def is_settled(self) -> bool:
-        """Whether it runs the config that its next boot will use."""
+        """Whether the node runs the config that its next boot will use."""
         return not (self.staged or self.on_trial)
 
     @property
@@ -254,11 +256,11 @@ class Silence:
 class Observed:
     stack: Stack = field(default_factory=Stack)
     site: Site | None = None
-    """None for an offline plan."""
+    """What Proxmox has, or None for an offline plan."""
     nodes: dict[str, LiveNode] = field(default_factory=dict)
-    """Those that answered with the cluster's certificates."""
+    """The nodes that answered with the cluster's certificates."""
     taken_addresses: frozenset[str] = frozenset()
-    """Those that we are about to use, and at which something answers."""
+    """The addresses that we are about to use, and at which something answers."""
     volumes: dict[str, tuple[str, ...]] | None = None
     """PersistentVolumes by CSI driver. None when Kubernetes was not asked, or did not answer."""
     silent: dict[str, Silence] = field(default_factory=dict)

@@ -18,14 +18,17 @@ SIDE_STEP = 1_000_000
 
 
 def wanted_vmid(config: Config, member: Member) -> int:
-    """The given id, or the cluster's own thousand plus the address's offset, like 472011."""
+    """Return the given VMID, or the cluster's own thousand plus the address's offset, like
+    472011."""
     if member.settings.vmid is not None:
         return member.settings.vmid
     return (100 + name_hash(config.name) % 900) * 1000 + offset_of(config, member) % 1000
 
 
 def free_vmid(config: Config, member: Member, observed: Observed) -> int:
-    """An id of our choosing steps aside for the VM that `just replace` left on a dead host."""
+    """Return the node's VMID. A derived one steps aside for a VM of ours on a dead host.
+
+    Such a VM is one that `just replace` has left behind."""
     vmid, record = wanted_vmid(config, member), observed.stack.record
     site = observed.site
     while member.settings.vmid is None and record and site and (guest := site.guests.get(vmid)):
@@ -36,7 +39,9 @@ def free_vmid(config: Config, member: Member, observed: Observed) -> int:
 
 
 def csi_owner(cluster: str) -> int:
-    """Seven digits, so that it lies above every id that we choose for a VM."""
+    """Return the id that owns the cluster's CSI volumes.
+
+    It has seven digits, so that it lies above every id that we choose for a VM."""
     return 9_000_000 + name_hash(cluster) % 1_000_000
 
 
@@ -46,7 +51,7 @@ def needed_storages(spec: Spec, member: Member) -> set[str]:
 
 
 def place(spec: Spec, observed: Observed) -> dict[str, str]:
-    """The host of every node. UNPLACED means that none fits, or that the plan is offline."""
+    """Return the host of every node. UNPLACED means that none fits, or that the plan is offline."""
     built = observed.built
     hosts = {name: (observed.own_vm(name) or node.record).host for name, node in built.items()}
     new = [member for member in spec.members if member.name not in built]

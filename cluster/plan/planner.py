@@ -189,7 +189,9 @@ def _kubeconfig_node(
     observed: Observed,
     deferred: DeferredEdits,
 ) -> NodePlan | None:
-    """A dead bootstrap node must not fail the run that renews the kubeconfig."""
+    """Pick another control plane if the kubeconfig is due and the bootstrap node is silent.
+
+    A dead bootstrap node must not fail the run that renews the kubeconfig."""
     if not (observed.stack.kubeconfig_is_due and bootstrap_node.name in deferred.silent):
         return None
     return next((n for n in nodes if n.is_control_plane and n.name in observed.nodes), None)

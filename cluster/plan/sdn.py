@@ -98,7 +98,7 @@ def _hosts(
 def _outsiders(
     spec: Spec, members: Sequence[str], nodes: Sequence[NodePlan], site: Site
 ) -> Iterator[Problem]:
-    """The hosts that hold a node, or that `spread` may pick, must all be in the zone."""
+    """Check that the zone has every host that holds a node, or that `spread` may pick."""
     config = spec.config
     spread = [node.member for node in nodes if node.member.settings.host is None]
     eligible = {

@@ -27,7 +27,7 @@ def check_unrecorded_vms(
 def check_volume_owners(
     spec: Spec, record: ClusterRecord, new: list[NodePlan], site: Site
 ) -> Iterator[Problem]:
-    """Deleting a VM can delete every volume of its id, so no VM may have an owner's id."""
+    """Check that no VM has an id that owns CSI volumes, since deleting it could delete them."""
     owners = {csi_owner(name): name for name in site.cluster_names - {record.name}}
     for node in new:
         if node.record.vmid in owners:
