@@ -13,7 +13,7 @@ SEQUENCES = {
     "identity": ["qm-destroy w1", "stranger 206", "just up --yes"],
     "quorum": ["just restart cp3 | meanwhile host-down pve2"],
     "install-mark": ["edit env 1", "just up --yes"],
-    "bootstrap": ["qm-destroy cp1", "roll-back cp1-vm", "just up --yes"],
+    "bootstrap": ["qm-destroy cp1", "qm-destroy cp3", "roll-back cp1-vm", "just up --yes"],
 }
 
 
