@@ -33,7 +33,7 @@ _SLOW_MODULES = ("cluster.components.cluster", "pulumi_kubernetes.helm.v3.Releas
 
 
 def planned() -> tuple["ClusterPlan", dict[str, "Token"]]:
-    """What `TalosCluster` takes, from this stack's settings and after the preflight."""
+    """Run the preflight on this stack's settings, and return what `TalosCluster` takes."""
     # Never catch and return: a program that declares nothing deletes what it can.
     try:
         with ThreadPoolExecutor(2) as pool:

@@ -49,7 +49,7 @@ def opened(stack: str | None) -> Iterator[LiveCluster]:
 
 
 def heed_signals() -> None:
-    """SIGTERM and a closed terminal count as Ctrl-C from now on."""
+    """Make SIGTERM and a closed terminal count as Ctrl-C from now on."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         # nohup has asked for SIGHUP to be ignored.
         if signal.getsignal(ending) is not signal.SIG_IGN:
@@ -75,13 +75,15 @@ def confirm(yes: bool, question: str = "Go on?") -> None:
 
 
 def confirm_by_name(yes: bool, what: str, name: str) -> None:
-    """For what cannot be undone. `what` is, say, "the cluster's name"."""
+    """Raise Refused unless the user types the name. This guards what cannot be undone.
+
+    `what` describes the name, like "the cluster's name"."""
     if not yes and _answer(f"Type {what} to go on: ") != name:
         raise Refused(Problem(f"that is not `{name}`.", "Type the name, or pass --yes."))
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
-    """Wrapped to the terminal, but never inside a command, which the user may copy."""
+    """Print text wrapped to the terminal, but never inside a command, which the user may copy."""
     width = shutil.get_terminal_size().columns
     for line in text.split("\n"):
         whole = _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), line)
@@ -99,7 +101,7 @@ def warn(warning: object) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """No cell is ever cut or folded, so that a line can be searched for."""
+    """Print a table. No cell is ever cut or folded, so that a line can be searched for."""
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
     for row in (headings, *rows):
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -29,7 +29,9 @@ StackOption = Annotated[
 def offline_files(
     config: Path | None, versions: Path | None, stack: str | None
 ) -> tuple[Path, Path]:
-    """Read the stack's own file, which needs neither a backend nor a passphrase."""
+    """Return the paths of the config and the versions file.
+
+    They come from the stack's own file, which needs neither a backend nor a passphrase."""
     stack_files = sorted(Path().glob("Pulumi.*.yaml"))
     if stack is None and len(stack_files) > 1:
         try:

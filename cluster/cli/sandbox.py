@@ -89,7 +89,9 @@ def fault(
 
 
 def _fetch_talosctl(config: Path | None, versions: Path | None) -> None:
-    """Nothing can be downloaded from inside. A recipe that then lacks it says what to bring."""
+    """Try to download a talosctl for the pinned Talos, since the sandbox has no network.
+
+    If that fails, a recipe that needs it says what to bring."""
     with contextlib.suppress(Refused):
         spec = read_spec(*project.offline_files(config, versions, None))
         pin = spec.versions.talos
@@ -103,7 +105,7 @@ def new_sandbox(
     pace: Pace = Pace.INSTANT,
     charts: Path | None = None,
 ) -> "Sandbox":
-    """A sandbox whose stack holds exactly the tokens that `token` prints for this config."""
+    """Return a sandbox whose stack holds exactly the tokens that `token` prints for this config."""
     from cluster.sandbox.session import Sandbox
 
     for program in _PROGRAMS:

@@ -36,8 +36,10 @@ class Kubernetes:
         others: Sequence[str] = (),
         seconds: float | None = None,
     ) -> None:
-        """`server` replaces the kubeconfig's, to ask one control plane in particular.
-        `others` are tried in turn when it fails, and the one that answers is kept."""
+        """Make a client.
+
+        `server` replaces the kubeconfig's, to ask one control plane in particular. `others` are
+        tried in turn when it fails, and the one that answers is kept."""
         config = yaml.safe_load(kubeconfig)
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
         self.server = server or cluster["server"]
@@ -61,7 +63,7 @@ class Kubernetes:
         self._request("PATCH", path, data=json.dumps(changes), headers=headers)
 
     def apply(self, path: str, manifest: dict[str, Any], manager: str) -> Any:
-        """Apply it server-side, and take over the fields that others have set."""
+        """Apply the manifest server-side, and take over the fields that others have set."""
         headers = {"Content-Type": "application/apply-patch+yaml"}
         options = {"headers": headers, "params": {"fieldManager": manager, "force": "true"}}
         return self._request("PATCH", path, data=json.dumps(manifest), **options).json()
@@ -70,7 +72,7 @@ class Kubernetes:
         return self._request("POST", path, json=body, params=params).json()
 
     def find(self, path: str) -> Any:
-        """Like `get`, but None for what does not exist."""
+        """Return the object at the path, or None if it does not exist."""
         try:
             return self.get(path)
         except KubernetesError as error:
@@ -82,7 +84,7 @@ class Kubernetes:
         self._request("DELETE", path)
 
     def avoid(self, server: str) -> None:
-        """Ask this one last from now on: it is about to go down."""
+        """Ask this server last from now on, since it has failed or is about to go down."""
         self._servers = sorted(self._servers, key=lambda each: each == server)
         self.server = self._servers[0]
 

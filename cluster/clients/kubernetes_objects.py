@@ -8,7 +8,7 @@ NODES = "/api/v1/nodes"
 
 
 def readiness(manifest: Any) -> str:
-    """Of a Node or a Pod: `True`, `False`, or `Unknown` when nobody reports on it."""
+    """Return a Node's or a Pod's readiness: `True`, `False`, or `Unknown` if nobody reports it."""
     return condition(manifest, "Ready").get("status", "Unknown")
 
 
@@ -36,7 +36,7 @@ def pod_name(pod: Any) -> str:
 
 
 def claims_of(pod: Any) -> set[str]:
-    """Return its claims as `namespace/name`. That of an ephemeral volume is named after the pod."""
+    """Return the pod's claims as `namespace/name`. An ephemeral one is named after the pod."""
     return {
         f"{pod['metadata']['namespace']}/{claim['claimName']}"
         if (claim := source.get("persistentVolumeClaim"))

@@ -49,11 +49,13 @@ class Machine(TalosNode):
         return next((str(uuid).lower() for uuid in found if uuid), None)
 
     def stage(self) -> str:
-        """Such as `booting`, `running`, `upgrading` or `shutting down`."""
+        """Return the node's stage, such as `booting`, `running`, `upgrading` or `shutting down`."""
         return str(self.resources("machinestatus")[0]["spec"]["stage"])
 
     def resources_at(self, addresses: Sequence[str], kind: str) -> dict[str, list[Any]]:
-        """Get its own resources, or those of nodes that it asks in turn. This is tried once."""
+        """Get resources of the nodes at these addresses, by way of this node.
+
+        This is tried once."""
         route = ("--endpoints", self.address, "--nodes", ",".join(addresses))
         arguments = ("--talosconfig", self.talosconfig_file, *route, "get", kind, "--output=json")
         found = objects_in(ask(*arguments, seconds=self.seconds))
@@ -64,7 +66,7 @@ class Machine(TalosNode):
         self.command("bootstrap")
 
     def was_asked_to_bootstrap(self) -> bool:
-        """Return whether it has had such a request since its boot. Only its log tells."""
+        """Return whether the node got a bootstrap request since its boot. Only its log tells."""
         return "bootstrap request received" in self.command("dmesg")
 
     def has_etcd_directory(self) -> bool:
@@ -80,7 +82,7 @@ class Machine(TalosNode):
         return True
 
     def etcd_members(self) -> list[EtcdMember]:
-        """Talos lists them only while etcd has a leader."""
+        """List etcd's members, which Talos can do only while etcd has a leader."""
         return [
             EtcdMember(row["ID"], row["HOSTNAME"], row["PEER URLS"], row["LEARNER"] == "true")
             for row in table_rows(self.query("etcd", "members"))
@@ -101,13 +103,13 @@ class Machine(TalosNode):
         self.command("etcd", "remove-member", member_id)
 
     def command(self, *arguments: str, seconds: float = 60, program: str | None = None) -> str:
-        """Any talosctl command that takes longer than a query."""
+        """Run a talosctl command that takes longer than a query, and return its output."""
         return talosctl(*self.target(), *arguments, seconds=seconds, program=program).stdout
 
     def follow(
         self, *arguments: str, show: Callable[[str], None], seconds: float, program: str
     ) -> None:
-        """A long command, whose lines go to `show` as they come."""
+        """Run a long talosctl command, and pass its lines to `show` as they come."""
         with subprocess.Popen(
             [program, *self.target(), *arguments],
             stdin=subprocess.DEVNULL,
@@ -135,6 +137,6 @@ class Machine(TalosNode):
 
 
 def _last_words(lines: list[str]) -> str:
-    """The error, which follows the last line of progress."""
+    """Return the error in talosctl's output, which follows the last line of progress."""
     progress = (i for i, line in enumerate(lines) if line.startswith((" > ", " < ", "> ")))
     return "".join(lines[max(progress, default=-1) + 1 :][-_ERROR_LINES:])

@@ -17,7 +17,7 @@ from cluster.spec.tokens import Token
 _HTTPS_PORT = 443
 
 Timeout = float | tuple[float, float]
-"""One for all, or one for the connection and one for the answer."""
+"""One deadline for the whole request, or one for the connection and one for the answer."""
 
 
 class ProxmoxError(Failed):
@@ -41,7 +41,7 @@ class ProxmoxIsLate(Unreachable, Late):
 
 
 class _WholeAnswer(JsonSerializer):  # type: ignore[misc]
-    """proxmoxer drops what Proxmox puts beside `data`."""
+    """A serializer that keeps what Proxmox puts beside `data`, which proxmoxer would drop."""
 
     def loads(self, response: requests.Response) -> Any:
         return response.json()
@@ -100,7 +100,9 @@ class Proxmox:
             raise Failed(f"Proxmox failed while we waited for {awaited}: {status['exitstatus']}")
 
     def vmid_is_free(self, vmid: int) -> bool:
-        """Unlike the list of guests, this also knows those that the token cannot see."""
+        """Whether no guest has the VMID.
+
+        Unlike the list, this counts those the token cannot see."""
         try:
             self.get("cluster", "nextid", vmid=vmid)
         except ProxmoxError as error:

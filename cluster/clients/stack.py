@@ -15,17 +15,18 @@ from cluster.spec.problems import Failed
 
 PASSPHRASE_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 REFUSAL_VARIABLE = "TALOS_PROXMOX_REFUSAL_FILE"
-"""Names a file that the program makes when it refuses, which pulumi's exit status hides."""
+"""This names a file that the program makes when it refuses, as pulumi's exit status hides that."""
 HOLDS_VARIABLE = "TALOS_PROXMOX_HOLDS"
-"""Names a file in which the program lists the nodes that it passes over, for `up` to report."""
+"""This names a file in which the program lists the nodes that it passes over, for `up` to
+report."""
 FINGERPRINT_VARIABLE = "TALOS_PROXMOX_FINGERPRINT"
-"""Tells the program what the user's files said when the command that runs it read them."""
+"""This tells the program what the user's files said when the command that runs it read them."""
 
 Export = dict[str, Any]
 """What `pulumi stack export` prints. Only `cluster.state` looks inside."""
 
 REBUILD_VARIABLE = "TALOS_PROXMOX_REBUILDING"
-"""Tells the program that a recipe runs it to rebuild nodes."""
+"""This tells the program that a recipe runs it to rebuild nodes."""
 
 _QUERY_SECONDS = 120
 
@@ -37,7 +38,7 @@ class Locked(Failed):
 @dataclass(frozen=True)
 class PulumiStack:
     name: str | None = None
-    """None is the selected stack."""
+    """The stack's name, or None for the selected stack."""
     scratch: Path | None = None
     """A folder that stands in for both the project and the backend."""
 
@@ -73,14 +74,16 @@ class PulumiStack:
         return dict(json.loads(self._query("stack", "export", *flags)))
 
     def export_for_planning(self) -> Export:
-        """Reveal the secrets if that is possible. A first run has no node to ask with them."""
+        """Export the state, with its secrets if they can be revealed.
+
+        A first run can do without them, since it has no node to ask."""
         try:
             return self.export(secrets=True)
         except Locked:
             return self.export()
 
     def replace_state(self, export: Export) -> None:
-        """Pulumi checks the state's integrity first, and drops its pending operations."""
+        """Import a state. Pulumi checks its integrity first, and drops its pending operations."""
         with private_file(json.dumps(export)) as file:
             self._query("stack", "import", "--file", file)
 

@@ -72,7 +72,7 @@ def ask(*arguments: str, seconds: float) -> str:
 
 
 def without_configuration(stderr: str) -> str:
-    """Talos quotes diffs and YAML in its errors. Keep the keys, and drop the values."""
+    """Return talosctl's error with the keys of any YAML that it quotes, but no values or diffs."""
     message, _, quoted = stderr.partition("diff:\n")[0].partition("found during decoding:")
     keys = re.findall(r"^[\s-]*([A-Za-z$][\w$./-]*):(?:\s|$)", quoted, re.MULTILINE)
     message = re.sub(r"(!!\w+) `[^`]*`", r"\1", message)
@@ -91,7 +91,7 @@ def _version_in(output: str) -> Version:
 
 
 def table_rows(table: str) -> list[dict[str, str]]:
-    """Cells may be empty or hold spaces, so they are cut where the headings start."""
+    """Parse a talosctl table. Cells may be empty or hold spaces, so the headings mark them."""
     heading, *lines = table.splitlines() or [""]
     if not lines:
         raise TalosctlError("talosctl printed an empty table")
@@ -109,12 +109,12 @@ def objects_in(output: str) -> list[Any]:
 
 
 def secure_boot_in(resources: list[Any]) -> bool | None:
-    """None if the node did not say."""
+    """Return whether the node booted with SecureBoot, or None if it did not say."""
     return next((bool(each["spec"]["secureBoot"]) for each in resources), None)
 
 
 def schematic_in(resources: list[Any]) -> str | None:
-    """A factory records it as an extension's version."""
+    """Return the schematic's id, which a factory records as the version of an extension."""
     extensions = (each["spec"]["metadata"] for each in resources)
     return next((each["version"] for each in extensions if each["name"] == "schematic"), None)
 
@@ -173,11 +173,11 @@ class TalosNode:
         return _version_in(self.query("version", "--short").partition("Server:")[2])
 
     def machine_config(self) -> str:
-        """The active config, secrets and all."""
+        """Return the active machine config, with its secrets."""
         return str(self.resources("machineconfig", "v1alpha1")[0]["spec"])
 
     def configs(self) -> tuple[str, str | None]:
-        """The active config, and the one that the next boot will use if that is another."""
+        """Return the active config, and the one that the next boot will use if that is another."""
         return configs_in(self.resources("machineconfig"))
 
     def schematic_id(self) -> str | None:
@@ -200,7 +200,7 @@ class TalosNode:
         self._apply(config, mode)
 
     def try_out(self, config: str, seconds: float) -> None:
-        """The node goes back to its previous config unless another is applied in time."""
+        """Apply a config on trial. The node goes back unless another is applied in time."""
         self._apply(config, "try", f"--timeout={seconds:g}s")
 
     def _apply(self, config: str, mode: str, *flags: str) -> str:

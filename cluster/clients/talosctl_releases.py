@@ -33,7 +33,7 @@ class Talosctl:
 
 
 Objection = Callable[[Talosctl], str | None]
-"""Says why a talosctl cannot do the step at hand, or returns None if it can."""
+"""A function that says why a talosctl cannot do the step at hand, or returns None if it can."""
 
 
 def this_platform() -> str:

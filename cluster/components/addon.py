@@ -43,9 +43,9 @@ class AddonArgs:
 
 class Addon(pulumi.ComponentResource):
     release: pulumi.Resource
-    """It is installed."""
+    """What depends on this resource waits until the add-on is installed."""
     running: pulumi.Resource
-    """It works, as far as that can be waited for."""
+    """What depends on this resource waits until the add-on works, as far as that can be seen."""
 
     def __init__(
         self, name: str, args: AddonArgs, opts: pulumi.ResourceOptions | None = None
@@ -138,7 +138,9 @@ class Addon(pulumi.ComponentResource):
         )
 
     def _inline(self) -> pulumi.Resource:
-        """Talos creates these objects and never changes them, so edits go through Pulumi."""
+        """Declare an inlined add-on's objects.
+
+        Talos never changes them, so Pulumi makes the edits."""
         release = self._args.release
         objects = self._objects(release.carried, self._args.after, FIELD_MANAGER)
         return Inlined(f"{self._prefix}-inlined", release, self._own(objects))

@@ -20,7 +20,7 @@ class BootstrapArgs:
     plan: ClusterPlan
     secrets: MachineSecrets
     installs: Sequence[pulumi.Resource]
-    """Those of the control planes."""
+    """The install resources of the control planes."""
 
 
 class Bootstrap(pulumi.ComponentResource):

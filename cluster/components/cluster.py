@@ -23,8 +23,10 @@ from cluster.state.names import Component
 
 
 class TalosCluster(pulumi.ComponentResource):
-    """Cluster-wide resources take the plan's addresses, never a VM's outputs, so that a node
-    can be dropped from the state without taking them along."""
+    """A whole Talos cluster on Proxmox, as the plan describes it.
+
+    Cluster-wide resources take the plan's addresses, never a VM's outputs, so that a node can be
+    dropped from the state without taking them along."""
 
     def __init__(
         self,
@@ -133,7 +135,7 @@ class TalosCluster(pulumi.ComponentResource):
 
 
 def declare(plan: ClusterPlan, tokens: Mapping[str, Token]) -> None:
-    """The cluster, and the stack's outputs."""
+    """Declare the cluster, and export the stack's outputs."""
     cluster = TalosCluster("cluster", plan, tokens)
     pulumi.export("talosconfig", cluster.talosconfig)
     pulumi.export("kubeconfig", cluster.kubeconfig)

@@ -25,7 +25,7 @@ class NodeUpkeepArgs:
     settings_after: Sequence[pulumi.Resource]
     ready_after: Sequence[pulumi.Resource]
     token: Token | None = None
-    """Needed to eject an ISO."""
+    """The Proxmox token, which is needed to eject an ISO."""
 
 
 class NodeUpkeep(pulumi.ComponentResource):

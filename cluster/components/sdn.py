@@ -16,7 +16,7 @@ class SdnArgs:
     sdn: OverlayPlan
     token: Token
     record: pulumi.Resource
-    """Its id marks the objects as ours, so it comes first and goes last."""
+    """The cluster's record. Its id marks the objects as ours, so it comes first and goes last."""
 
 
 class Sdn(pulumi.ComponentResource):

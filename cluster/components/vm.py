@@ -35,7 +35,7 @@ class VmArgs:
     node: NodePlan
     token: Token
     after: Sequence[pulumi.Resource]
-    """The image; and the secrets, so that a destroy that fails on a VM still has them."""
+    """The VM waits for its image, and for the secrets so that a failed destroy still has them."""
 
 
 class Vm(pulumi.ComponentResource):

@@ -73,8 +73,7 @@ def identity(recipe: str) -> str:
 
 
 def new_marker_name(stack: str, recipe: str, now: datetime) -> str:
-    """Return a marker name that says who holds the lock, so that one listing of stacks tells
-    all."""
+    """Return a marker name that says who holds the lock, so that listing the stacks tells all."""
     words = (
         recipe.partition(" ")[0][:_RECIPE_LENGTH],
         _user()[:_USER_LENGTH],

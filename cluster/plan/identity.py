@@ -74,8 +74,7 @@ class Mismatch:
 
     @property
     def is_another_vm(self) -> bool:
-        """Whether no single edit by hand explains the mismatch, so that the node's own VM is
-        gone."""
+        """Whether no single hand edit explains the mismatch, so the node's own VM is gone."""
         if Mark.ID_TAG in self.marks:
             return bool(self.found.id_tags) or Mark.MAC in self.marks
         return Mark.NAME in self.marks and Mark.MAC in self.marks

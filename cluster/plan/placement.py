@@ -18,8 +18,7 @@ SIDE_STEP = 1_000_000
 
 
 def wanted_vmid(config: Config, member: Member) -> int:
-    """Return the given VMID, or the cluster's own thousand plus the address's offset, like
-    472011."""
+    """Return the given VMID, or the cluster's thousand plus the address's offset, like 472011."""
     if member.settings.vmid is not None:
         return member.settings.vmid
     return (100 + name_hash(config.name) % 900) * 1000 + offset_of(config, member) % 1000

@@ -33,8 +33,7 @@ class MachineConfigs:
         return f"{merged}---\n{to_yaml(*unread)}" if unread else merged
 
     def check(self) -> Iterator[Problem]:
-        """Yield a problem for each patch that Talos rejects, or that breaks one of our
-        invariants."""
+        """Yield a problem for each patch that Talos rejects, or that breaks an invariant."""
         for node in self._samples():
             yield from self._too_new(node)
             # Our own part is known to be valid, and the node's dry run sees it before it applies.

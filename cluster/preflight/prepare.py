@@ -191,8 +191,7 @@ def _taken(addresses: list[str]) -> frozenset[str]:
 
 
 def _bad_patches(spec: Spec) -> list[Problem]:
-    """Return the patches' errors for a config that has other faults, on the nodes that have an
-    IP."""
+    """Return the patches' errors despite other faults, on the nodes that can be planned."""
     members = tuple(
         replace(member, settings=member.settings.model_copy(update={"vmid": 100 + index}))
         for index, member in enumerate(spec.members)

@@ -26,9 +26,9 @@ class Scope:
     sets_start_order: bool = False
     asks_agent: bool = False
     major_version: int = 9
-    """Of Proxmox. It matters only for asking the guest agent."""
+    """The major version of Proxmox. It matters only for asking the guest agent."""
     other_mappings: tuple[str, ...] = ()
-    """Those of raw VM arguments, each with its kind, like `usb/dongle`."""
+    """The mappings that raw VM arguments use, each with its kind, like `usb/dongle`."""
     pools: tuple[str, ...] = ()
 
 
@@ -133,7 +133,7 @@ def accounts(scope: Scope) -> tuple[Account, ...]:
 
 
 def pveum_commands(account: Account) -> list[list[str]]:
-    """The last one prints the token's secret."""
+    """Return the commands that make the account. The last one prints the token's secret."""
     commands = [["user", "add", account.user]]
     for grant in account.grants:
         commands.append(["role", "add", grant.role, "--privs", " ".join(grant.privileges)])

@@ -34,7 +34,7 @@ _DEFAULT_METRIC = "1024"
 
 
 class MachineConfig:
-    """Every scalar in it is text."""
+    """A parsed machine config, in which every scalar is text."""
 
     def __init__(self, text: str) -> None:
         self._documents: list[dict[str, Any]] = parse_source(text, "machine config").documents
@@ -43,7 +43,8 @@ class MachineConfig:
         return [document for document in self._documents if document.get("kind") == kind]
 
     def get(self, key: str) -> Any:
-        """A dotted key of the main document, which is the one without a kind."""
+        """Return the value at a dotted key of the main document, which is the one without a
+        kind."""
         return at(next(iter(self.of_kind(None)), None), key)
 
     def version_of(self, image_key: str) -> Version | None:
@@ -64,7 +65,7 @@ class MachineConfig:
 
     @property
     def gateways(self) -> set[str]:
-        """Return those of the IPv4 default routes that have the main table and the usual metric."""
+        """The gateways of the IPv4 default routes that have the main table and the usual metric."""
         return {
             route["gateway"]
             for link in self.of_kind("LinkConfig")
@@ -77,7 +78,7 @@ class MachineConfig:
 
     @property
     def encrypted_volumes(self) -> set[str]:
-        """Of the system's own."""
+        """The names of the system's own volumes that are encrypted."""
         named = {each["name"] for each in self.of_kind("VolumeConfig") if each.get("encryption")}
         return named | {name.upper() for name in self.get("machine.systemDiskEncryption") or ()}
 

@@ -14,10 +14,10 @@ from cluster.spec.addons import KUBEPRISM_PORT
 
 
 def aescbc_patch(node: NodePlan, secret: str | None) -> list[Document]:
-    """A cluster born before Talos 1.3 needs this key to read its older Kubernetes Secrets.
+    """Return the patch with the AES-CBC key, if the cluster has one.
 
-    Talos's generator leaves it out of every newer format, even where the bundle has it.
-    """
+    A cluster born before Talos 1.3 needs this key to read its older Kubernetes Secrets. Talos's
+    generator leaves it out of every newer format, even where the bundle has it."""
     is_needed = secret and node.is_control_plane
     return [{"cluster": {"aescbcEncryptionSecret": secret}}] if is_needed else []
 

@@ -81,7 +81,7 @@ def _drives(plan: ClusterPlan, node: NodePlan) -> Arguments:
 
 
 def _cloud_init(plan: ClusterPlan, node: NodePlan) -> Arguments:
-    """Give the drive only the address, since whoever administers VMs can read it."""
+    """Describe the cloud-init drive. It holds no secret, since VM administrators can read it."""
     network = plan.spec.config.network
     static = {"address": str(node.record.address), "gateway": str(network.router)}
     return {

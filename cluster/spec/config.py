@@ -107,7 +107,7 @@ class Proxmox(Model):
 
     @property
     def url(self) -> str:
-        """The first, which is the only one that the CCM and CSI get."""
+        """The first URL, which is the only one that the CCM and CSI get."""
         return self.urls[0]
 
 

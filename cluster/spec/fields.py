@@ -37,7 +37,7 @@ class Model(BaseModel):
 
     @classmethod
     def by_key(cls) -> dict[str, Any]:
-        """The fields by the names that they have in the file."""
+        """Return the fields by the names that they have in the file."""
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
 

@@ -16,7 +16,7 @@ BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, 
 
 
 def as_helm_reads(tree: Any) -> Any:
-    """Type unquoted scalars, since values reach Helm as data and not as text."""
+    """Give unquoted scalars their types, since values reach Helm as data and not as text."""
     if isinstance(tree, dict):
         return {key: as_helm_reads(value) for key, value in tree.items()}
     if isinstance(tree, list):
@@ -65,7 +65,7 @@ def to_yaml(*documents: Any) -> str:
 
 
 def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge, and all else replaces."""
+    """Lay `over` on `base`. Mappings are merged, and any other value replaces the old one."""
     nested = {
         key: merged(base[key], value)
         for key, value in over.items()
@@ -75,7 +75,7 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def at(tree: Any, key: str) -> Any:
-    """The value at a dotted key, or None."""
+    """Return the value at a dotted key, or None."""
     for part in key.split("."):
         tree = tree.get(part) if isinstance(tree, dict) else None
     return tree

@@ -51,7 +51,7 @@ class Spec:
     config_source: Source
     versions_source: Source
     problems: tuple[Problem, ...]
-    """Warnings; and errors too where the spec comes from `read_spec`."""
+    """The warnings, and also the errors if the spec comes from `read_spec`."""
     addon_files: AddonFiles = field(default_factory=AddonFiles)
     trusted_roots: str = ""
     """The certificates of the files that `talos.trusted_roots` names."""

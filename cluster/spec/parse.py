@@ -124,7 +124,7 @@ def _explain(model: type[Model], error: ErrorDetails) -> tuple[str, str]:
 
 
 def _owner(model: type[Model], path: KeyPath) -> tuple[type[Model], str]:
-    """The innermost model on `path`, and the key that it has there."""
+    """Return the innermost model on `path`, and the key that the path has in it."""
     key, rest = str(path[0]), path[1:]
     field = model.by_key().get(key)
     inner, depth = model_in(field.annotation) if field else (None, 0)

@@ -41,7 +41,7 @@ class Source:
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def line(self, path: KeyPath) -> int:
-        """The line of that key, or of its nearest parent in the file."""
+        """Return the line of that key, or of its nearest parent in the file."""
         while path and path not in self.lines:
             path = path[:-1]
         return self.lines.get(path, 1)
@@ -53,7 +53,7 @@ class Source:
         return Problem(message, remedy, key_name(path), self.name, self.line(path), warning)
 
     def citing(self, path: KeyPath, problems: Iterable[Problem]) -> list[Problem]:
-        """The problems of another file, as those of the key that names it."""
+        """Restate another file's problems as problems of the key that names that file."""
         return [
             self.problem(path, ": ".join(filter(None, (each.where, each.message))), each.remedy)
             for each in problems
@@ -127,7 +127,7 @@ class _Reader:
     def entries(
         self, node: yaml.Node, path: KeyPath, depth: int
     ) -> dict[str, tuple[int, yaml.Node]]:
-        """A mapping's own entries over those that it merges in with `<<`."""
+        """Return a mapping's own entries, laid over those that it merges in with `<<`."""
         self.count(path, depth)
         if not isinstance(node, yaml.MappingNode):
             self.stop(path, "`<<` merges something that is not a mapping.", "Name a mapping.")

@@ -37,7 +37,7 @@ _IN_THE_MANUAL = {
 @dataclass(frozen=True)
 class Verdict:
     needs: Needs | None
-    """None for a key that only new nodes follow."""
+    """What an edit takes, or None for a key that only new nodes follow."""
     exception: str = ""
 
     def __str__(self) -> str:

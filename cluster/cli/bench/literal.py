@@ -22,7 +22,7 @@ declare(*pickle.loads(pathlib.Path({PLAN_FILE!r}).read_bytes()))
 
 
 def main() -> None:
-    """Run inside the sandbox: write a second program for the same stack."""
+    """Write a second program for the same stack. This runs inside the sandbox."""
     spec, tokens = project.load_live(PulumiStack())
     folder = Path(FOLDER)
     folder.mkdir()

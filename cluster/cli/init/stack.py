@@ -63,7 +63,7 @@ def _backend(interview: Interview, flags: Flags) -> str:
 
 
 def _unbuilt_stack(name: str) -> tuple[PulumiStack, bool]:
-    """The stack, and whether it has yet to be made."""
+    """Return the stack, and whether it has yet to be made. Reject one that is in use."""
     if not re.fullmatch(r"(\w[\w.-]*/){0,2}\w[\w.-]{0,99}", name, re.ASCII):
         raise BadAnswer(
             f"{name!r} is not a stack's name.", "Use letters, digits, `-`, `_` and `.`."

@@ -103,7 +103,9 @@ class UninstallProvider(Converging):
         return {key: inputs[key] for key in ("name", "namespace", "seconds", "kubeconfig")}
 
     def converge(self, inputs: Props, previous: Props | None) -> None:
-        """The preflight may have got no answer, and a stranger's release is not ours to remove."""
+        """Fail if a release that the state lacks exists already.
+
+        The preflight may have got no answer, and a stranger's release is not ours to remove."""
         if previous is None and inputs["is_new"]:
             name, namespace = inputs["name"], inputs["namespace"]
             found = helm.newest_revision(Kubernetes(inputs["kubeconfig"]), name, namespace)

@@ -39,7 +39,8 @@ class EtcdStartProvider(Converging):
 
 
 class EtcdStarter:
-    """Asks at most once, and only the bootstrap node, which any earlier request of ours went to."""
+    """Sends at most one bootstrap request, and only to the node that got any earlier one of
+    ours."""
 
     def __init__(
         self, bootstrap_node: str, control_planes: Mapping[str, Machine], may_ask: bool
@@ -63,7 +64,9 @@ class EtcdStarter:
         raise NotYet(conditions.service_trouble("etcd", self._bootstrap_node.service("etcd")))
 
     def _has_started_elsewhere(self) -> bool:
-        """Raise NotYet unless it is certain that no other control plane starts an etcd."""
+        """Return whether another control plane has etcd's data.
+
+        Raise NotYet if one cannot tell, or has been sent a bootstrap request."""
         for name, machine in self._others.items():
             try:
                 if conditions.has_etcd_data(machine):

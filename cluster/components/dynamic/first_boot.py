@@ -18,7 +18,7 @@ from cluster.state.names import DYNAMIC_MODULE
 
 
 class SiteSchematicProvider(Converging):
-    """The Talos plugin has no setting for a private CA."""
+    """Sends a schematic to the site's factory. The Talos plugin has no setting for a private CA."""
 
     def outputs(self, inputs: Props) -> Props:
         return {}
@@ -46,7 +46,9 @@ class SiteSchematic(dynamic.Resource, module=DYNAMIC_MODULE, name="SiteSchematic
 
 
 class ImageBuildProvider(Converging):
-    """The plugin first has the host ask for the image's size, which Proxmox cuts off after 30 s."""
+    """Waits until the factory has built an image.
+
+    The plugin first has the host ask for the image's size, which Proxmox cuts off after 30 s."""
 
     def outputs(self, inputs: Props) -> Props:
         return {}
@@ -61,7 +63,7 @@ class ImageBuild(dynamic.Resource, module=DYNAMIC_MODULE, name="ImageBuild"):
 
 
 class LeaseProvider(Converging):
-    """Asks again on every run until the node has its config, and never after that."""
+    """Asks the guest agent for the node's address on every run, until the node has its config."""
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=not _news["installed"])
@@ -116,7 +118,9 @@ class Lease(dynamic.Resource, module=DYNAMIC_MODULE, name="Lease"):
 
 
 class EjectProvider(Converging):
-    """Proxmox starts no VM whose ISO is gone, and migrates none whose ISO is local."""
+    """Ejects a VM's ISO.
+
+    Proxmox starts no VM whose ISO is gone, and migrates none whose ISO is local."""
 
     def outputs(self, inputs: Props) -> Props:
         return {}

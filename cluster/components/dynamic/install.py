@@ -49,7 +49,9 @@ def _install(inputs: Props) -> None:
 
 
 def _check_mac(links: list[Props], mac: str, address: str) -> None:
-    """The config holds the cluster's keys, and makes whatever takes it overwrite its disk."""
+    """Check that the machine at the address has the node's MAC, before it is sent a config.
+
+    The config holds the cluster's keys, and makes whatever takes it overwrite its disk."""
     macs = {str(link["spec"].get("hardwareAddr", "")).upper() for link in links}
     if not macs:
         raise NotYet(f"the Talos at {address} lists no network link yet")
@@ -72,7 +74,7 @@ def _is_configured_as(node: TalosNode, name: str) -> bool:
 
 
 class Install(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.INSTALL):
-    """Its presence in the state is the mark that the node is installed."""
+    """A node's first config. Its presence in the state marks the node as installed."""
 
     def __init__(
         self,

@@ -47,7 +47,9 @@ class MembershipProvider(Converging):
 
 
 def _hand_over(api: Kubernetes, name: str) -> None:
-    """The CCM looks only at nodes with the taint that a kubelet sets when it first joins."""
+    """Taint the node so that the CCM labels it, and raise NotYet until it has.
+
+    The CCM looks only at nodes with the taint that a kubelet sets when it first joins."""
     path = f"{NODES}/{name}"
     node = api.get(path)
     taints = node["spec"].get("taints", [])
@@ -60,7 +62,7 @@ def _hand_over(api: Kubernetes, name: str) -> None:
 
 
 def _mark(api: Kubernetes, wanted: Props, previous: Props) -> None:
-    """Set ours, drop those that were ours, and leave everyone else's."""
+    """Set our labels and taints, drop those that were ours, and leave everyone else's."""
     path = f"{NODES}/{wanted['node']}"
     node = api.get(path)
     ours = {taint["key"] for taint in [*previous.get("taints", []), *wanted["taints"]]}

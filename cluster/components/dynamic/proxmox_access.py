@@ -33,7 +33,7 @@ def connect(props: Props) -> Proxmox:
 
 
 def find_vm(props: Props) -> tuple[Proxmox, tuple[str | int, ...]]:
-    """The API, and the VM's path in it on whichever host it is now."""
+    """Return a client for Proxmox, and the VM's path on whichever host it is now."""
     proxmox, vmid = connect(props), int(props["vmid"])
     guest = list_site(proxmox).guests.get(vmid)
     if guest is None:

@@ -15,7 +15,10 @@ from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 
 class OverlayClaimProvider(Converging):
-    """Makes nothing, but deletes: a step that fails halfway is not in the state to be deleted."""
+    """Makes nothing, but removes the overlay when it is deleted.
+
+    The overlay's own resource cannot do that: if it fails halfway, it is not in the state to be
+    deleted."""
 
     def outputs(self, inputs: Props) -> Props:
         return {key: inputs[key] for key in ("claim", *ACCESS_KEYS)}

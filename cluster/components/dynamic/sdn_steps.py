@@ -16,7 +16,9 @@ _APPLY_SECONDS = 300
 def build(
     proxmox: Proxmox, overlay: Overlay, awaited: Collection[str] | None, seconds: float
 ) -> None:
-    """`awaited` are the hosts whose bridge counts even if nothing is applied; None means all."""
+    """Write and apply the overlay if need be, and wait for its bridge.
+
+    `awaited` are the hosts whose bridge counts even if nothing is applied. None means all."""
     objects = list_sdn(proxmox)
     hosts = _hosts_in_zone(proxmox, overlay, objects)
     # After a first run that gave up on a host, that host has to be told again.
@@ -38,7 +40,7 @@ def build(
 
 
 def remove(proxmox: Proxmox, claim: OverlayClaim) -> str | None:
-    """Return what was left in place for the sake of others, if anything."""
+    """Remove the overlay. Return a note on what had to stay for the sake of others, if anything."""
     if not claim.own(list_sdn(proxmox)):
         return None
     objects = undisputed_sdn(proxmox, claim)
@@ -108,7 +110,7 @@ def _troubles(proxmox: Proxmox, overlay: Overlay, hosts: Sequence[str]) -> Itera
 
 
 def _attached_guests(proxmox: Proxmox, claim: OverlayClaim) -> Iterator[str]:
-    """Proxmox deletes a VNet from under its guests without a word."""
+    """Name the guests that use the VNet, since Proxmox would delete it without a word."""
     attachment = re.compile(rf"(^|,)bridge={re.escape(claim.name)}(,|$)")
     for guest in proxmox.get("cluster", "resources", type="vm"):
         try:

@@ -43,7 +43,7 @@ class _Sight(NamedTuple):
     stored: str | None
     change: Change
     shows_stored: bool
-    """After a boot from disk, Talos does not show the stored config until the next commit."""
+    """Whether Talos shows the stored config. After a boot from disk, only a commit makes it."""
 
 
 def _look(node: TalosNode, inputs: Props) -> _Sight:
@@ -55,7 +55,9 @@ def _look(node: TalosNode, inputs: Props) -> _Sight:
 
 
 def _first_look(node: TalosNode, inputs: Props) -> _Sight:
-    """A node that installs from an ISO answers, and then reboots in the middle of our questions."""
+    """Wait until a new node has come up with its config, and read that config.
+
+    A node that installs from an ISO answers, and then reboots in the middle of our questions."""
     sights = []
 
     def look() -> None:
@@ -100,7 +102,9 @@ def _keep(node: TalosNode, active: str, inputs: Props, check_health: bool) -> No
 
 
 def _acts_at_boot(active: str, inputs: Props) -> bool:
-    """Talos calls some such edits live, and from 1.14 on all of them."""
+    """Whether the edit takes effect only at a boot.
+
+    Talos calls some such edits live, and from 1.14 on all of them."""
     old, new = MachineConfig(active), MachineConfig(inputs["config"])
     return bool(
         old.read_at_boot != new.read_at_boot
@@ -112,7 +116,9 @@ def _acts_at_boot(active: str, inputs: Props) -> bool:
 
 
 def _try_then_keep(node: TalosNode, before: str, inputs: Props) -> None:
-    """On trial, so that an edit that cuts the node off undoes itself."""
+    """Apply the config on trial, and commit it once the node has stayed healthy.
+
+    That way an edit that cuts the node off undoes itself."""
     trial_seconds = inputs["health_seconds"] + inputs["settle_seconds"] + _MARGIN_SECONDS
     node.try_out(inputs["config"], trial_seconds)
     try:

@@ -11,7 +11,7 @@ from cluster.state.names import DYNAMIC_MODULE, Dynamic
 
 
 class VmOptionsProvider(Converging):
-    """Its input is what the site lacks, so any input is a change, whatever the state says."""
+    """Writes the options that the VM lacks. Any input is a change, whatever the state says."""
 
     def outputs(self, inputs: Props) -> Props:
         return {"node": inputs["node"]}

@@ -58,7 +58,10 @@ class Wait(dynamic.Resource, module=DYNAMIC_MODULE, name=Dynamic.WAIT):
         opts: pulumi.ResourceOptions,
         advice: str | None = None,
     ) -> None:
-        """`credentials` is the talosconfig for the first four, and else the kubeconfig."""
+        """Declare a wait.
+
+        `credentials` is the talosconfig for `boot`, `etcd`, `member` and `secure-boot`, and the
+        kubeconfig for the other conditions."""
         inputs: Props = {
             "awaited": awaited,
             "condition": condition,

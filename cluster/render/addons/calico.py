@@ -76,12 +76,12 @@ def release(plan: ClusterPlan, _tokens: Mapping[str, Token]) -> Release:
 
 
 def knows_images_of(version: str) -> bool:
-    """From v3.33 on, upstream merges most of its images into one."""
+    """Whether our list of images covers this version. From v3.33 on, upstream merges most."""
     return Version.parse(version).series <= _PARTS_CHECKED_UP_TO
 
 
 def operated_images(installed: Release) -> list[str]:
-    """What the operator starts, which no template of the chart names."""
+    """List the images that the operator starts, which no template of the chart names."""
     values, installation = installed.values, installed.values["installation"]
     wanted = (parts for key, parts in _OPTIONAL_PARTS.items() if (values[key] or {}).get("enabled"))
     registry = str(installation.get("registry") or "quay.io").rstrip("/")

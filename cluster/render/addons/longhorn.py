@@ -16,7 +16,9 @@ _NAMESPACE = "longhorn-system"
 _DISK_LABEL = "node.longhorn.io/create-default-disk"
 _USUAL_REPLICAS = 3
 _BLOCKS_ISCSI = Version.parse("1.12.1")
-"""Its NetworkPolicies can keep a node from attaching volumes: longhorn/longhorn issue 13802."""
+"""This version's NetworkPolicies can keep a node from attaching volumes.
+
+See longhorn/longhorn issue 13802."""
 _CONFIRMATION = (
     f"/apis/longhorn.io/v1beta2/namespaces/{_NAMESPACE}/settings/deleting-confirmation-flag"
 )

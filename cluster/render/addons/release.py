@@ -22,7 +22,7 @@ CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 class Release:
     name: str
     chart: str
-    """Empty where there are only manifests."""
+    """The chart's name or path. It is empty for an add-on that has only manifests."""
     version: str
     namespace: str
     values: Values
@@ -36,25 +36,27 @@ class Release:
     readies_nodes: bool = False
     """No node is usable until this is installed."""
     digest: str | None = None
-    """Of a local chart, whose files may change under one version."""
+    """The digest of a local chart, whose files may change under one version."""
     copy: str | None = None
     """Where we keep the chart for the plugin, which cannot be told to trust the site's CA."""
     is_users: bool = False
-    """Its namespace may hold anything, so it is made if missing, and never deleted."""
+    """Whether it is the user's release.
+
+    Its namespace is then made if missing, and never deleted."""
     prerequisites: tuple[Manifest, ...] = ()
-    """Applied before the chart."""
+    """The objects that are applied before the chart."""
     manifests: tuple[Manifest, ...] = field(default=(), repr=False)
-    """Applied after the chart, once the API takes their kinds."""
+    """The objects that are applied after the chart, once the API takes their kinds."""
     provides: tuple[Manifest, ...] = ()
-    """It counts as running only once the API would take these."""
+    """The add-on counts as running only once the API would take these objects."""
     operates: tuple[str, str] | None = None
     """The namespace and name of a DaemonSet that its operator makes, and that must run too."""
     awaited: bool = True
-    """False where its pods cannot run until someone else has done their part."""
+    """Whether to wait for its pods. Some cannot run until someone else has done their part."""
     before_removal: tuple[str, Manifest] | None = None
     """An object's path, and the patch without which the chart refuses to be uninstalled."""
     carried: tuple[Manifest, ...] = field(default=(), repr=False)
-    """All that it consists of, where Talos installs it in Helm's place."""
+    """All of its objects, if Talos installs it in Helm's place."""
     only_definitions: bool = False
     """Its chart holds CRDs, which are applied without a Helm release."""
 
@@ -69,7 +71,7 @@ class Release:
 
 
 def of_chart(plan: ClusterPlan, addon: str, position: int = 0, **fields: Any) -> Release:
-    """The release of an add-on's chart, from wherever the config says that it is."""
+    """Return the release of an add-on's chart, from wherever the config says that it is."""
     spec = plan.spec
     chart = spec.config.addons.charts(spec.versions.charts)[addon][position]
     place: dict[str, Any] = {"chart": chart.name, "repository": chart.source}
@@ -87,7 +89,7 @@ def of_chart(plan: ClusterPlan, addon: str, position: int = 0, **fields: Any) ->
 
 
 def plain(name: str, manifests: Iterable[Manifest], after: tuple[str, ...] = ()) -> Release:
-    """An add-on that has no chart."""
+    """Return an add-on that has only manifests, and no chart."""
     return Release(name, "", "", "", {}, manifests=tuple(manifests), after=after)
 
 
@@ -97,11 +99,11 @@ def manifest(api_version: str, kind: str, name: str, **fields: Any) -> Manifest:
 
 
 def tolerating(members: Iterable[Member], *others: str) -> list[Values]:
-    """Tolerations for the taints that the config puts on these nodes."""
+    """Return tolerations for the taints that the config puts on these nodes, and for `others`."""
     keys = {taint.key for member in members for taint in member.settings.taints}
     return [{"key": key, "operator": "Exists"} for key in sorted({*keys, *others})]
 
 
 def last_resort(members: Sequence[Member], *others: str) -> Values:
-    """Tolerations for a pod that needs one of these nodes, if none would take it without."""
+    """Return tolerations for a pod that needs one of these nodes, if all would repel it."""
     return {"tolerations": tolerating(members, *others)} if all(map(repels, members)) else {}

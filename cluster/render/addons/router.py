@@ -8,7 +8,7 @@ _LONGEST_POD_PREFIX = {"cilium": 24, "calico": 32}
 
 
 def router_instructions(plan: ClusterPlan) -> list[str]:
-    """Lines for `check` to print; none without BGP or an ingress host."""
+    """Return the lines for `check` to print. There are none without BGP or an ingress host."""
     return [*_about_nodes(plan), *haproxy.router_instructions(plan)]
 
 

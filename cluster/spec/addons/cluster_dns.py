@@ -20,7 +20,9 @@ def ccm_can_skip_cluster_dns(spec: Spec) -> bool:
 
 
 def check_cluster_dns(spec: Spec, has_worked: bool) -> Iterator[Finding]:
-    """These stop a first build. A cluster that has worked may have its DNS running already."""
+    """Yield what would keep cluster DNS from serving a first build.
+
+    A cluster that has worked may have its DNS running already, so it mostly gets only warnings."""
 
     def is_patched(key: str) -> bool:
         return any(patched(spec, m, key) for m in spec.members if m.role is Role.CONTROL_PLANE)

@@ -63,7 +63,7 @@ def read_addon_files(
 
 
 def source_key(addons: Addons, name: str) -> KeyPath:
-    """The key that says where this add-on's or release's chart comes from."""
+    """Return the key that says where this add-on's or release's chart comes from."""
     own = addons.own_releases().get(name)
     if not (own or addons.by_chart()[name]).source:
         return ("addons", "mirror")

@@ -14,7 +14,7 @@ from cluster.spec.members import Member, Role
 class Extension:
     usual: str
     pattern: str = ""
-    """Matches the others that serve as well."""
+    """A pattern that matches the other extensions that serve as well."""
 
     def is_in(self, extensions: tuple[str, ...]) -> bool:
         return any(re.search(self.pattern or f"^{self.usual}$", each) for each in extensions)
@@ -33,7 +33,7 @@ EXTENSIONS = {
 
 
 def nodes_for(spec: Spec, addon: str) -> list[Member]:
-    """Those that need the add-on's extensions."""
+    """Return the nodes that need the add-on's extensions."""
     return longhorn_nodes(spec) if addon == "longhorn" else gpu_nodes(spec)
 
 
@@ -64,7 +64,7 @@ def longhorn_nodes(spec: Spec) -> list[Member]:
 
 
 def longhorn_taints(spec: Spec) -> list[str]:
-    """Return the taints of its nodes, as its setting `taintToleration` spells them."""
+    """Return the taints of Longhorn's nodes, as its setting `taintToleration` spells them."""
     taints = (taint for member in longhorn_nodes(spec) for taint in member.settings.taints)
     return sorted({f"{taint.key}:{taint.effect}" for taint in taints})
 
@@ -75,7 +75,7 @@ def gpu_nodes(spec: Spec) -> list[Member]:
 
 
 def patched(spec: Spec, member: Member, key: str) -> Any:
-    """What the user's patches leave at a dotted key of this node's config, or None."""
+    """Return what the user's patches leave at a dotted key of this node's config, or None."""
     documents = (each for patch in spec.patches_for(member) for each in patch.documents)
     given = [value for each in documents if (value := at(each, key)) is not None]
     return as_helm_reads(given[-1]) if given else None
@@ -86,7 +86,7 @@ def missing_extensions(extensions: tuple[str, ...], addon: str) -> Iterator[str]
 
 
 def pods_can_run(spec: Spec) -> bool:
-    """False while the nodes wait for a CNI or a CCM that someone else is to install."""
+    """Whether pods can run, which they cannot while someone else's CNI or CCM is awaited."""
     config, key = spec.config, "cluster.externalCloudProvider.enabled"
     awaits_ccm = not config.addons.ccm.enabled and any(patched(spec, m, key) for m in spec.members)
     return config.cni != "none" and not awaits_ccm
