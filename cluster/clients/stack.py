@@ -17,8 +17,7 @@ PASSPHRASE_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FI
 REFUSAL_VARIABLE = "TALOS_PROXMOX_REFUSAL_FILE"
 """This names a file that the program makes when it refuses, as pulumi's exit status hides that."""
 HOLDS_VARIABLE = "TALOS_PROXMOX_HOLDS"
-"""This names a file in which the program lists the nodes that it passes over, for `up` to
-report."""
+"""This names a file in which the program lists the nodes it passes over, for `up` to report."""
 FINGERPRINT_VARIABLE = "TALOS_PROXMOX_FINGERPRINT"
 """This tells the program what the user's files said when the command that runs it read them."""
 

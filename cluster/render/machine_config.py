@@ -43,8 +43,7 @@ class MachineConfig:
         return [document for document in self._documents if document.get("kind") == kind]
 
     def get(self, key: str) -> Any:
-        """Return the value at a dotted key of the main document, which is the one without a
-        kind."""
+        """Return the value at a dotted key of the main document, the one without a kind."""
         return at(next(iter(self.of_kind(None)), None), key)
 
     def version_of(self, image_key: str) -> Version | None:

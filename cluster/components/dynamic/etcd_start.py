@@ -39,8 +39,7 @@ class EtcdStartProvider(Converging):
 
 
 class EtcdStarter:
-    """Sends at most one bootstrap request, and only to the node that got any earlier one of
-    ours."""
+    """Sends at most one bootstrap request, and only to the node that got any earlier one."""
 
     def __init__(
         self, bootstrap_node: str, control_planes: Mapping[str, Machine], may_ask: bool

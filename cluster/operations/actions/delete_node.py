@@ -149,8 +149,7 @@ class Retirement:
         return self.cluster.state.stack.api_answered
 
     def _undrained(self) -> Iterator[Problem]:
-        """Yield a problem for each silent node that still runs pods, since none would be
-        drained."""
+        """Yield a problem for each silent node that still runs pods, as it gets no drain."""
         for each in self.to_delete:
             if each.evidence and each.evidence.sign is Sign.READY:
                 yield Problem(
