@@ -1,64 +1,44 @@
-"""Runs the real commands against the model. Only this and `sabotage.py` touch the product.
+"""Runs the real commands against the model.
 
 It cuts in where the product leaves its process: at subprocesses, HTTP, threads, the clock and the
-process table. Beyond that it caches pure functions, and leaves out the checks that ask no site.
+process table. Only this file, `shortcuts.py` and `sabotage.py` import the product.
 """
 
 import contextlib
-import copy
 import datetime
 import functools
 import importlib
 import json
-import marshal
 import os
 import pkgutil
 import secrets
 import signal
 import subprocess
 import sys
-import tempfile
-import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from ipaddress import IPv4Address
 from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pulumi
 import pytest
-import typer
-import yaml
 
 import cluster
 from cluster import program
 from cluster.cli import main as cli
-from cluster.clients import backend, factory, probe, talosctl_releases, tls, toolbox, waiting
-from cluster.clients.kubernetes import Kubernetes, KubernetesError, with_server
-from cluster.clients.private import private_file, private_folder, sweep
+from cluster.clients import probe, toolbox, waiting
+from cluster.clients.kubernetes import Kubernetes, KubernetesError
+from cluster.clients.private import private_file
 from cluster.clients.proxmox import Proxmox, ProxmoxError
-from cluster.clients.stack import PulumiStack, ask_pulumi
 from cluster.components import node_config
 from cluster.components.cluster import declare
 from cluster.components.dynamic import base
-from cluster.operations.actions import store_state
-from cluster.operations.reports.expiry import Expiry, expiries
-from cluster.plan.hardware import properties
 from cluster.plan.images import Schematic
-from cluster.plan.observed import Guest
-from cluster.preflight.machine_configs import MachineConfigs
 from cluster.preflight.merging import Merger
-from cluster.preflight.privileges import check_privileges
-from cluster.preflight.vm_arguments import known_arguments
-from cluster.render import machine_config
 from cluster.render.certificates import Authorities, Authority
-from cluster.spec.load import read_spec
-from cluster.spec.problems import Failed
-from cluster.spec.versions import Version
-from cluster.state.export import visible_resources
-from cluster.state.read import read_stack
+from tests.model import shortcuts
 from tests.model.sdk import Sdk
 from tests.model.site import engine, kubernetes, plugins, proxmox, stack, talos, talosctl
 
@@ -83,7 +63,7 @@ class Adapter:
         try:
             self.sdk.install(self.patch)
             self._cut_in()
-            self._take_shortcuts()
+            shortcuts.install(self)
             yield self
         finally:
             self.patch.undo()
@@ -128,10 +108,7 @@ class Adapter:
         patch.setattr(threading.Thread, "join", lambda *_: None)
         patch.setattr(threading.Event, "wait", lambda event, _=None: self._wait(event))
         patch.setattr(threading, "Timer", lambda *_: _IDLE_TIMER)
-        patch.setattr(textwrap, "fill", lambda text, *_, **__: text)
-        patch.setattr(copy, "deepcopy", _deep_copy)
-        patch.setattr(yaml, "safe_load", _yaml_load)
-        patch.setattr(yaml, "safe_dump", lambda value, **_: json.dumps(value))
+        shortcuts.enter_process(patch)
 
     def _cut_in(self):
         adapter, patch = self, self.patch
@@ -181,34 +158,8 @@ class Adapter:
         self.rebind(datetime.datetime, Now)
         self.rebind(ThreadPoolExecutor, _InTurn)
         self.rebind(private_file, in_memory)
-        self.rebind(private_folder, _plain_folder)
-        self.rebind(sweep, lambda: None)
         self.rebind(probe.answers, lambda at, *_: bool(talos.node_at(self.run.world, at)))
         self.rebind(toolbox.find_tool, str)
-
-    def _take_shortcuts(self):
-        patch, read = self.patch, functools.lru_cache(4096)(lambda files, _: read_spec(*files))
-        client = talosctl_releases.Talosctl("talosctl", Version.parse("v1.13.9"))
-        patch.setattr(cli, "app", typer.main.get_command(cli.app))
-        patch.setattr(MachineConfigs, "check", lambda _: ())
-        patch.setattr(machine_config, "parse_source", _documents)
-        patch.setattr(talosctl_releases, "_installed", lambda _: [client])
-        self.rebind(read_spec, lambda *files: read(files, tuple(map(Path.read_bytes, files))))
-        self.rebind(expiries, lambda _: [Expiry("the CA", _EPOCH.replace(year=2040), None)])
-        self.rebind(check_privileges, lambda *_: ())
-        for unasked in (factory.register_schematic, factory.await_image, tls.trusting):
-            self.rebind(unasked, lambda *_: None)
-        for pure in (known_arguments, with_server, properties):
-            self.rebind(pure, functools.cache(pure))
-        for pure in (visible_resources, read_stack):
-            self.rebind(pure, _cached_by_identity(pure))
-        patch.setattr(Version, "parse", functools.cache(Version.parse))
-        patch.setattr(IPv4Address, "_ip_int_from_string", staticmethod(_parsed_address))
-        patch.setattr(Guest, "identity", identity := functools.cached_property(Guest.identity.fget))
-        identity.__set_name__(Guest, "identity")
-        patch.setattr(backend.Backend, "_aside", _without_a_folder)
-        patch.setattr(PulumiStack, "export", _export)
-        patch.setattr(store_state, "json", SimpleNamespace(dumps=lambda it, **_: json.dumps(it)))
 
     def _as_write(self, function):
         def call(*paths, **options):
@@ -253,7 +204,7 @@ class Adapter:
         if status != 200:
             message = f"{server} answered {method} {path} with {status}"
             raise KubernetesError(message, status, answer["message"])
-        return SimpleNamespace(json=functools.partial(_deep_copy, answer))
+        return SimpleNamespace(json=functools.partial(shortcuts.deep_copy, answer))
 
     def _subprocess(self, command, input=None, env=None, timeout=None, **_):
         self.run.check_alive()
@@ -368,65 +319,4 @@ class _Done:
         return self.error
 
 
-@contextlib.contextmanager
-def _plain_folder():
-    with tempfile.TemporaryDirectory() as name:
-        yield Path(name)
-
-
-def _without_a_folder(_, name, *arguments, given=""):
-    """The real one first copies the project, so that pulumi writes no file into it."""
-    try:
-        ask_pulumi(*arguments, stack=name, given=given)
-    except Failed as failure:
-        if "no stack named" in str(failure):
-            raise backend.NoSuchStack(str(failure)) from None
-        raise
-
-
-_parsed_address = functools.cache(IPv4Address._ip_int_from_string)
 _IDLE_TIMER = SimpleNamespace(start=bool, cancel=bool, finished=threading.Event())
-
-
-def _deep_copy(value, memo=None, usual=copy.deepcopy):
-    try:
-        return marshal.loads(marshal.dumps(value, 2))
-    except ValueError:
-        return usual(value, memo)
-
-
-_shared_json = functools.lru_cache(256)(json.loads)
-
-
-def _export(client, secrets=False):
-    """The same state gives the same object, so that what is read from it can be cached."""
-    return _shared_json(client._query("stack", "export", *["--show-secrets"] * secrets))
-
-
-def _cached_by_identity(function):
-    @functools.lru_cache(256)
-    def cached(same):
-        return function(same.value)
-
-    return lambda value: cached(_Same(value))
-
-
-class _Same:
-    def __init__(self, value):
-        self.value = value
-
-    def __hash__(self):
-        return id(self.value)
-
-    def __eq__(self, other):
-        return self.value is other.value
-
-
-def _yaml_load(text):
-    """All YAML that is read this way is written as JSON here."""
-    return json.loads(text or "null")
-
-
-@functools.lru_cache(4096)
-def _documents(text, name):
-    return SimpleNamespace(documents=[json.loads(each) for each in text.split("---\n")])

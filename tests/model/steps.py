@@ -3,6 +3,8 @@
 from tests.model.project import NAMES
 from tests.model.site.world import HOSTS
 
+_WRITES = (10, 25, 25, 70, 200)
+"""About how many writes a short, a usual and the longest runs make."""
 _VMIDS = (201, 202, 204, 206, 207, 250)
 
 
@@ -51,7 +53,7 @@ def next_lines(scene, random):
     def twisted(command):
         match random.randrange(10):
             case 5 | 6 | 7:
-                return f"just {command} --yes | kill {random.randrange(pick((8, 25, 70)))}"
+                return f"just {command} --yes | kill {random.randrange(pick(_WRITES))}"
             case 8:
                 return f"just {command} | meanwhile {pick((fault, by_hand))()[0]}"
             case 9:
