@@ -37,7 +37,9 @@ def up(
     arguments = [*(["--yes"] if yes else []), *(more or [])]
     token, remaining = tokens[PROXMOX_TOKEN], list[Problem]()
     try:
-        runner(dry_run, yes).run(lambda: plan_up(spec, token, target, arguments, remaining.extend))
+        runner(dry_run, yes, stack).run(
+            lambda: plan_up(spec, token, target, arguments, remaining.extend)
+        )
     except NotApplied as failure:
         raise typer.Exit(failure.status) from None
     if remaining:

@@ -56,7 +56,7 @@ def heed_signals() -> None:
             signal.signal(ending, signal.default_int_handler)
 
 
-def runner(dry_run: bool, yes: bool) -> Runner:
+def runner(dry_run: bool, yes: bool, stack: str | None = None) -> Runner:
     """Return the runner that talks to the user's terminal."""
 
     def ask(question: Question) -> None:
@@ -65,7 +65,7 @@ def runner(dry_run: bool, yes: bool) -> Runner:
         else:
             confirm(yes, question.text)
 
-    return Runner(ask, say, warn, lambda text: print(text, flush=True), dry_run)
+    return Runner(ask, say, warn, lambda text: print(text, flush=True), dry_run, stack)
 
 
 def confirm(yes: bool, question: str = "Go on?") -> None:

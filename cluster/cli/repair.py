@@ -58,7 +58,7 @@ def remove(
     """Delete nodes that were taken out of the config."""
     options = DeletionOptions(not no_drain, drop_last_replica, not skip_longhorn, force)
     with opened(stack) as cluster:
-        runner(dry_run, yes).run(lambda: plan_removal(cluster, nodes, options))
+        runner(dry_run, yes, stack).run(lambda: plan_removal(cluster, nodes, options))
 
 
 def replace(
@@ -81,7 +81,9 @@ def replace(
             restore(file, force=True, stack=stack, dry_run=dry_run, yes=yes)
             return
         _, tokens = project.load_live(cluster.stack)
-        runner(dry_run, yes).run(lambda: plan_replacement(cluster, tokens, nodes, options, again))
+        runner(dry_run, yes, stack).run(
+            lambda: plan_replacement(cluster, tokens, nodes, options, again)
+        )
 
 
 def backup(
@@ -99,7 +101,7 @@ def backup(
     """Save etcd, the stack's encrypted state and the config's files in one file."""
     check_folder(to)
     with opened(stack) as cluster:
-        runner(dry_run, yes).run(lambda: plan_backup(cluster, to, keep))
+        runner(dry_run, yes, stack).run(lambda: plan_backup(cluster, to, keep))
 
 
 def restore(
@@ -131,7 +133,7 @@ def restore(
     heed_signals()
     with read_backup(file) as saved, contextlib.ExitStack() as connections:
         if files_only:
-            runner(dry_run, yes).run(lambda: plan_files(saved))
+            runner(dry_run, yes, stack).run(lambda: plan_files(saved))
             return
         target = restore_state.stack_for(saved, stack)
         project.unlock(target)
@@ -143,7 +145,7 @@ def restore(
             with naming_missing_files(saved):
                 return plan_restoration(connections, saved, destination, force, state_only, say)
 
-        runner(dry_run, yes).run(plan)
+        runner(dry_run, yes, stack).run(plan)
 
 
 def destroy(
@@ -157,4 +159,6 @@ def destroy(
     spec, tokens = project.load_live(target)
     heed_signals()
     with contextlib.ExitStack() as connections:
-        runner(dry_run, yes).run(lambda: plan_destruction(connections, spec, tokens, target, force))
+        runner(dry_run, yes, stack).run(
+            lambda: plan_destruction(connections, spec, tokens, target, force)
+        )

@@ -40,7 +40,9 @@ def talos_upgrade(
     """
     pace = Pace(parallel, not skip_longhorn)
     with opened(stack) as cluster:
-        runner(dry_run, yes).run(lambda: plan_upgrade(cluster, nodes or (), pool or (), pace))
+        runner(dry_run, yes, stack).run(
+            lambda: plan_upgrade(cluster, nodes or (), pool or (), pace)
+        )
 
 
 def talos_upgrade_k8s(
@@ -53,7 +55,7 @@ def talos_upgrade_k8s(
     """Bring Kubernetes to the pinned version. Nodes with a staged config restart first."""
     pace = Pace(parallel, not skip_longhorn)
     with opened(stack) as cluster:
-        runner(dry_run, yes).run(lambda: plan_kubernetes_upgrade(cluster, pace))
+        runner(dry_run, yes, stack).run(lambda: plan_kubernetes_upgrade(cluster, pace))
 
 
 def restart(
@@ -68,7 +70,9 @@ def restart(
     """Power-cycle nodes one by one; by default those with pending hardware or a staged config."""
     pace = Pace(parallel, not skip_longhorn)
     with opened(stack) as cluster:
-        runner(dry_run, yes).run(lambda: plan_restart(cluster, nodes or (), pool or (), pace))
+        runner(dry_run, yes, stack).run(
+            lambda: plan_restart(cluster, nodes or (), pool or (), pace)
+        )
 
 
 def evacuate(
@@ -84,4 +88,4 @@ def evacuate(
     pace = Pace(parallel, not skip_longhorn)
     plan = plan_return if undo else plan_evacuation
     with opened(stack) as cluster:
-        runner(dry_run, yes).run(lambda: plan(cluster, host, pace))
+        runner(dry_run, yes, stack).run(lambda: plan(cluster, host, pace))

@@ -97,9 +97,6 @@ class PulumiStack:
     def set_plain(self, key: str, value: str) -> None:
         self._query("config", "set", "--plaintext", key, given=value)
 
-    def outputs(self) -> dict[str, Any]:
-        return dict(json.loads(self._query("stack", "output", "--json", "--show-secrets")))
-
     def unprotect_all(self) -> None:
         self._query("state", "unprotect", "--all", "--yes")
 

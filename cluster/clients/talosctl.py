@@ -180,9 +180,6 @@ class TalosNode:
         """Return the active config, and the one that the next boot will use if that is another."""
         return configs_in(self.resources("machineconfig"))
 
-    def schematic_id(self) -> str | None:
-        return schematic_in(self.resources("extensions"))
-
     def service(self, name: str) -> Service:
         rows = dict(re.findall(r"^([A-Z]+) +(.*)$", self.query("service", name), re.MULTILINE))
         return Service(

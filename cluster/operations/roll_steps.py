@@ -64,6 +64,8 @@ class Roll:
     """This runs once the user has agreed, before any node is touched."""
     afterwards: Callable[[], None] | None = None
     """This runs once nothing is left to do."""
+    arguments: Sequence[str] = ()
+    """What follows the recipe's name in the command that goes on with the same nodes."""
 
     @property
     def is_empty(self) -> bool:

@@ -57,6 +57,7 @@ def rolling(cluster: LiveCluster, roll: Roll, pace: Pace, idle: str, after: str)
         [*checked.warnings, *([outage] if checked.outage else [])],
         left_out=roll.left_out,
         question=Question("Take the cluster down for that?") if checked.outage else Question(),
+        arguments=roll.arguments,
         closing=f"Done. {after}",
     )
 

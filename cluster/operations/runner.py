@@ -20,6 +20,8 @@ class Runner:
     quote: Callable[[str], None] = print
     """This prints commands that the user may copy, so it must not wrap them."""
     dry_run: bool = False
+    stack: str | None = None
+    """The stack that the user has named. A command that we suggest must name it too."""
 
     def run(self, plan: Callable[[], Procedure]) -> None:
         """Carry out what `plan` returns. A caller that holds the lock can run several in a row."""
@@ -68,7 +70,8 @@ class Runner:
         return fresh
 
     def _perform(self, procedure: Procedure) -> None:
-        again = f"`{shlex.join(['just', procedure.name, *procedure.arguments])}` again"
+        stack = [f"--stack={self.stack}"] if self.stack else []
+        again = f"`{shlex.join(['just', procedure.name, *procedure.arguments, *stack])}` again"
         try:
             run_stages(procedure.stages)
         except Stopped as stop:

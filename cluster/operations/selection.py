@@ -42,3 +42,8 @@ def select_nodes(
             raise Refused(Problem(f"the pool {pool} has no built node.", "Run `just up` first."))
         chosen |= names
     return [node for name, node in cluster.nodes.items() if name in chosen]
+
+
+def as_arguments(words: Sequence[str], pools: Sequence[str]) -> list[str]:
+    """Return what selects the same nodes on a command line."""
+    return [*words, *(f"--pool={pool}" for pool in pools)]

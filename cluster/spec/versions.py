@@ -21,7 +21,7 @@ NEWEST_CONTRACT = (1, 13)
 """The newest config format that the Talos provider can generate."""
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Version:
     major: int
     minor: int
@@ -42,6 +42,19 @@ class Version:
     @property
     def series(self) -> tuple[int, int]:
         return self.major, self.minor
+
+    def __lt__(self, other: Self) -> bool:
+        return self._precedence < other._precedence
+
+    def __le__(self, other: Self) -> bool:
+        return self._precedence <= other._precedence
+
+    @property
+    def _precedence(self) -> tuple[int, int, int, bool, list[tuple[int, str]]]:
+        """A release comes after its pre-releases, and `rc.10` after `rc.9`."""
+        parts = self.suffix.split(".")
+        labels = [(len(part), part) if part.isdigit() else (_LARGEST_PART, part) for part in parts]
+        return self.major, self.minor, self.patch, not self.suffix, labels
 
     def __str__(self) -> str:
         return f"v{self.major}.{self.minor}.{self.patch}{self.suffix}"

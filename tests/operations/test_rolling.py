@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cluster.cli.operating import runner
 from cluster.observe.locks import LIFETIME
 from cluster.operations.actions.drain import cordon
 from cluster.operations.procedure import Stopped
@@ -283,3 +284,11 @@ def test_a_volume_that_never_heals_blocks_the_roll_unless_skipped(world, upgrade
     assert world.events("reboot") == []
     upgrade(world, skip_longhorn=True)
     assert world.events("reboot") == ALL
+
+
+def test_the_command_that_goes_on_names_the_same_nodes_and_stack(world, capsys):
+    world.triggers["cordon", "cp-2"] = interrupt
+    cluster = world.cluster()
+    with pytest.raises(Stopped):
+        runner(False, True, "lab").run(lambda: plan_upgrade(cluster, ["cp-2"], ["general"]))
+    assert "`just talos-upgrade cp-2 --pool=general --stack=lab`" in flat(capsys.readouterr().out)

@@ -1,5 +1,6 @@
 import pytest
 
+from cluster.spec.versions import Version
 from tests.support import GONE
 
 
@@ -35,3 +36,9 @@ def test_the_v_is_optional(project):
 def test_an_image_without_the_guest_agent_warns(project):
     (warning,) = project.pin({"images/base/extensions": []}).plan().warnings
     assert "qemu-guest-agent" in warning.remedy
+
+
+def test_versions_are_ordered_as_semver_orders_them():
+    ordered = ["v1.9.0", "v1.35.0-beta.1", "v1.35.0-rc.9", "v1.35.0-rc.10", "v1.35.0", "v1.35.1"]
+    assert list(map(str, sorted(map(Version.parse, reversed(ordered))))) == ordered
+    assert Version.parse("v1.35.0") >= Version.parse("v1.35.0-rc.1")

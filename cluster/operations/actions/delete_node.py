@@ -23,13 +23,12 @@ from cluster.operations.actions.delete_vm import (
 from cluster.operations.actions.drain import cordon, drain
 from cluster.operations.actions.drain_rehearsal import rehearse_drains
 from cluster.operations.actions.etcd_exit import leave_etcd, members_of
-from cluster.operations.actions.gates import weak_volumes
+from cluster.operations.actions.gates import SKIP_FLAG, weak_volumes
 from cluster.operations.actions.longhorn_records import forget_node
 from cluster.operations.actions.rescue import FORCE_FLAG, rescue
 from cluster.operations.actions.volume_loss import (
     ATTACHMENTS,
     DROP_FLAG,
-    SKIP_FLAG,
     VolumeLoss,
     foresee_loss,
     stuck_attachments,

@@ -1,7 +1,7 @@
 """What must hold before a roll goes on to the next node."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 from cluster.clients.kubernetes import Kubernetes
 from cluster.clients.kubernetes_objects import NODES, condition, controller_of, readiness
@@ -10,6 +10,8 @@ from cluster.observe import conditions
 from cluster.operations.actions.drain import pods_on
 from cluster.operations.live import LiveCluster, Node
 from cluster.plan.model import api_url
+
+SKIP_FLAG = "--skip-longhorn"
 
 _LONGHORN_VOLUMES = "/apis/longhorn.io/v1beta2/volumes"
 
@@ -78,24 +80,31 @@ def ready_daemons(api: Kubernetes, name: str) -> set[str]:
     }
 
 
-def await_volumes(cluster: LiveCluster) -> None:
-    def check() -> None:
-        if weak := weak_volumes(cluster.kubernetes):
-            raise NotYet(f"{', '.join(weak[:3])}; --skip-longhorn goes on regardless")
+@dataclass(frozen=True)
+class WeakVolume:
+    """A Longhorn volume that lacks a replica."""
 
-    cluster.wait("Longhorn's volumes to be healthy", check, cluster.timeouts.upgrade)
+    name: str
+    robustness: str
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.robustness}"
 
 
-def weak_volumes(api: Kubernetes) -> list[str]:
-    """Describe each Longhorn volume that lacks a replica. There are none without Longhorn."""
-    volumes = (api.find(_LONGHORN_VOLUMES) or {}).get("items", [])
+def weak_volumes(api: Kubernetes) -> list[WeakVolume]:
+    """There are none without Longhorn."""
     return [
-        f"{volume['metadata']['name']} is {_robustness(volume)}"
-        for volume in volumes
-        if _robustness(volume) in ("degraded", "faulted")
+        WeakVolume(volume["metadata"]["name"], robustness)
+        for volume in (api.find(_LONGHORN_VOLUMES) or {}).get("items", [])
+        if (robustness := volume.get("status", {}).get("robustness")) in ("degraded", "faulted")
     ]
 
 
-def _robustness(volume: Any) -> str | None:
-    status: dict[str, str] = volume.get("status", {})
-    return status.get("robustness")
+def await_volumes(
+    cluster: LiveCluster, awaited: Callable[[Kubernetes], list[WeakVolume]] = weak_volumes
+) -> None:
+    def check() -> None:
+        if weak := awaited(cluster.kubernetes):
+            raise NotYet(f"{', '.join(map(str, weak[:3]))}; {SKIP_FLAG} goes on regardless")
+
+    cluster.wait("Longhorn's volumes to be healthy", check, cluster.timeouts.upgrade)

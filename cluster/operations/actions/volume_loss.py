@@ -7,10 +7,9 @@ from typing import Any
 
 from cluster.clients.kubernetes import Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import readiness
-from cluster.clients.waiting import NotYet
+from cluster.operations.actions import gates
 from cluster.operations.actions.drain import cordoned_by
 from cluster.operations.actions.drain_rehearsal import local_volumes
-from cluster.operations.actions.gates import weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.live import LiveCluster
 from cluster.operations.procedure import Stage, listing
@@ -20,7 +19,6 @@ from cluster.spec.problems import Failed, Problem, Refused
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 DROP_FLAG = "--drop-last-replica"
-SKIP_FLAG = "--skip-longhorn"
 
 _REMEDY = (
     "Give each volume a healthy replica on a node that stays, or bring back the node that has "
@@ -68,26 +66,21 @@ class VolumeLoss:
 
     def await_spare(self, cluster: LiveCluster, name: str) -> None:
         """Wait until Longhorn can spare this node."""
+        gates.await_volumes(cluster, lambda api: self.awaited(api, name))
 
-        def check() -> None:
-            if weak := self.awaited(cluster.kubernetes, name):
-                raise NotYet(f"{', '.join(weak[:3])}; {SKIP_FLAG} goes on regardless")
-
-        cluster.wait("Longhorn's volumes to be healthy", check, cluster.timeouts.upgrade)
-
-    def awaited(self, api: Kubernetes, name: str) -> list[str]:
+    def awaited(self, api: Kubernetes, name: str) -> list[gates.WeakVolume]:
         """Return the weak volumes that should heal before this node goes.
 
         There are none if the node is out of service or has a broken disk, since its going is then
         the cure. A volume that was given up never heals, and is not awaited either."""
-        if not (weak := weak_volumes(api)):
+        if not (weak := gates.weak_volumes(api)):
             return []
         longhorn = look_at_longhorn(api)
         manifest = longhorn.nodes.get(name)
         if readiness(manifest) != "True" or cordoned_by(manifest) or longhorn.is_broken(name):
             return []
         excused = self.last_replicas.keys() | longhorn.volumes_failed_on(name)
-        return [each for each in weak if each.split()[0] not in excused]
+        return [each for each in weak if each.name not in excused]
 
 
 def foresee_loss(cluster: LiveCluster, names: Sequence[str], together: bool) -> VolumeLoss:

@@ -32,7 +32,7 @@ def plan_evacuation(cluster: LiveCluster, host: str, pace: Pace = ONE_BY_ONE) ->
         roll_checks.let_reboots_end(cluster, roll_checks.begin(cluster), running)
     return rolling(
         cluster,
-        Roll(EVACUATE, [_stop_step(cluster, node) for node in running]),
+        Roll(EVACUATE, [_stop_step(cluster, node) for node in running], arguments=[host]),
         pace,
         idle=f"No node runs on {host}.",
         after=f"After the maintenance, run `just evacuate {host} --undo`.",
@@ -88,7 +88,7 @@ def _plan_uncordoning(cluster: LiveCluster, host: str, pace: Pace) -> Procedure:
             steps.append(_return_step(cluster, node, stopped))
     return rolling(
         cluster,
-        Roll(EVACUATE, steps),
+        Roll(EVACUATE, steps, arguments=[host, "--undo"]),
         pace,
         idle=f"No node of {host} is out of service.",
         after="Edits that waited for these nodes apply with the next `just up`.",

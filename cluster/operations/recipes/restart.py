@@ -13,7 +13,7 @@ from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.procedure import Action, Procedure, note
 from cluster.operations.roll_steps import EVACUATE, RESTART, Effect, Roll, Step, finishing
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
-from cluster.operations.selection import select_nodes
+from cluster.operations.selection import as_arguments, select_nodes
 from cluster.plan.observed import Guest
 from cluster.spec.problems import Failed, Problem, refuse_errors
 
@@ -69,7 +69,13 @@ def plan_restart(
     steps = [step for step in at_once(plan, chosen) if step]
     return rolling(
         cluster,
-        Roll(RESTART, steps, left_out=left_out, afterwards=forget_progress if marked else None),
+        Roll(
+            RESTART,
+            steps,
+            left_out=left_out,
+            afterwards=forget_progress if marked else None,
+            arguments=as_arguments(words, pools),
+        ),
         pace,
         idle="No node waits for a restart.",
         after="If an address has changed, run `just up` and `just credentials`.",
@@ -121,7 +127,13 @@ def _before_kubernetes(cluster: LiveCluster, nodes: Sequence[Node]) -> Procedure
         ),
         *(Action(partial(_restart_plainly, cluster, node)) for node in nodes),
     ]
-    return Procedure(RESTART, cluster, stages, closing="Done. Run `just up`.")
+    return Procedure(
+        RESTART,
+        cluster,
+        stages,
+        arguments=[node.name for node in nodes],
+        closing="Done. Run `just up`.",
+    )
 
 
 def _waiting_nodes(cluster: LiveCluster) -> list[Node]:

@@ -12,7 +12,7 @@ from cluster.operations.live import LiveCluster, Node
 from cluster.operations.procedure import Procedure
 from cluster.operations.roll_steps import UPGRADE, Declined, Effect, Roll, Step, finishing
 from cluster.operations.roller import ONE_BY_ONE, Pace, rolling
-from cluster.operations.selection import node_called, select_nodes
+from cluster.operations.selection import as_arguments, node_called, select_nodes
 from cluster.plan.change import Change
 from cluster.plan.changes import TALOS_KEYS, changes
 from cluster.plan.observed import Observed, Software
@@ -36,12 +36,8 @@ def _summary(change: Change) -> str:
     old, new = str(change.running), str(change.wanted)
     if change.key == "image":
         return f"schematic {old[:SHORT_ID]} -> {new[:SHORT_ID]}"
-    back = " (a downgrade)" if _precedes(Version.parse(new), Version.parse(old)) else ""
+    back = " (a downgrade)" if Version.parse(new) < Version.parse(old) else ""
     return f"Talos {old} -> {new}{back}"
-
-
-def _precedes(version: Version, other: Version) -> bool:
-    return (version.series, version.patch) < (other.series, other.patch)
 
 
 def plan_upgrade(
@@ -85,7 +81,14 @@ def plan_upgrade(
     refuse_errors(guard.obstacles(cluster, [step.node for step in steps if step.disrupts]))
     return rolling(
         cluster,
-        Roll(UPGRADE, steps, needs_all_of_etcd=True, left_out=left_out, beforehand=register),
+        Roll(
+            UPGRADE,
+            steps,
+            needs_all_of_etcd=True,
+            left_out=left_out,
+            beforehand=register,
+            arguments=as_arguments(words, pools),
+        ),
         pace,
         idle="The nodes run the pinned Talos and their image's extensions.",
         after="Run `just up`, so that the machine configs name the new installer.",

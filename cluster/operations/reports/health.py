@@ -15,7 +15,7 @@ from cluster.observe.etcd import Etcd
 from cluster.observe.locks import Holder
 from cluster.observe.nodes import Ask
 from cluster.observe.proxmox import list_site
-from cluster.operations.actions.gates import weak_volumes
+from cluster.operations.actions.gates import WeakVolume, weak_volumes
 from cluster.operations.actions.longhorn import Longhorn, look_at_longhorn
 from cluster.operations.live import LiveCluster, Node, at_once
 from cluster.operations.reports.expiry import Expiry, expiries
@@ -37,7 +37,7 @@ class KubernetesSight:
     manifests: dict[str, Any]
     addons: dict[str, Failed | None] = field(default_factory=dict)
     """What is wrong with each add-on, if anything."""
-    weak_volumes: list[str] = field(default_factory=list)
+    weak_volumes: list[WeakVolume] = field(default_factory=list)
     longhorn: Longhorn = field(default_factory=Longhorn)
     hubble_authority_expiry: datetime | None = None
 
