@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import shutil
 import subprocess
 import tarfile
 
@@ -28,19 +27,19 @@ def as_released(site):
     if archive.returncode:
         pytest.skip(f"this clone lacks the commit {RELEASE}")
     box, environment = site.box, site.box.environment
-    package = box.project / "cluster"
-    current = package.rename(box.project.parent / "current-package")
+    folder = box.project.parent / "released"
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    if "talos real" in box.banner:
+        for name, (call, keys) in _MISSING_TIMEOUTS.items():
+            file = folder / "cluster/components" / name
+            file.write_text(file.read_text().replace(call, call + keys))
+    # Pulumi's program would find the project's copy first. Without it, the environment decides.
+    current = (box.project / "cluster").rename(box.project.parent / "current-package")
+    # This also drops the warm interpreter, which has today's modules loaded.
+    box.environment = environment | {"PYTHONPATH": str(folder)}
     try:
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(box.project, filter="data")
-        if "talos real" in box.banner:
-            for name, (call, keys) in _MISSING_TIMEOUTS.items():
-                file = package / "components" / name
-                file.write_text(file.read_text().replace(call, call + keys))
-        # This also drops the warm interpreter, which has today's modules loaded.
-        box.environment = environment | {"PYTHONPATH": str(box.project)}
         yield
     finally:
         box.environment = environment
-        shutil.rmtree(package, ignore_errors=True)
-        current.rename(package)
+        current.rename(box.project / "cluster")
