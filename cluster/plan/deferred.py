@@ -145,7 +145,10 @@ def check_secure_boot(observed: Observed) -> Iterator[Problem]:
 
 def check_bootstrap(observed: Observed, deferred: DeferredEdits) -> Iterator[Problem]:
     if observed.stack.bootstrap is Bootstrap.NOT_TRIED and may_bootstrap(observed):
-        for name in sorted(deferred.dormant & deferred.control_planes):
+        # A recipe may have rebuilt the others, so even a node that the state knows may have it.
+        others_answer = any(name in observed.nodes for name in deferred.control_planes)
+        in_doubt = deferred.silent if others_answer else deferred.dormant
+        for name in sorted(in_doubt & deferred.control_planes):
             yield Problem(
                 "does not answer, and may have started etcd since this state was written.",
                 "Bring it back and run again: a second bootstrap would split the cluster.",

@@ -15,6 +15,19 @@ SEQUENCES = {
         "qm-set w1 tags web",
         "roll-back w1-record",
     ),
+    "a state from before Kubernetes meets a dead member": (
+        "three",
+        *("hang cp2", "roll-back bootstrap-etcd", "just restart cp3 --yes"),
+    ),
+    "a state from before Kubernetes meets a local volume": (
+        "three",
+        *("roll-back bootstrap-etcd", "edit drop w1", "just remove w1 --yes"),
+    ),
+    "only a silent control plane has etcd": (
+        "three",
+        *("roll-back bootstrap-etcd-can-start", "erase cp1", "erase cp2", "hang cp3"),
+        *("just replace cp1 cp2 --yes", "just up --yes"),
+    ),
 }
 
 
@@ -22,4 +35,16 @@ SEQUENCES = {
 def test_the_promises_hold_when(stage, name):
     site, *lines = SEQUENCES[name]
     scene, broken = sequences.play(stage, site, lines)
+    assert not broken, scene.transcript()
+
+
+def test_a_forced_restore_of_a_healthy_cluster_ends_well(stage):
+    scene = stage.scene("three")
+    assert scene.play("just restore FILE --force --yes").status == 0, scene.transcript()
+
+
+@pytest.mark.xfail(strict=True, reason="nothing tells it from a VM that was made and never started")
+def test_up_leaves_a_stopped_node_off_if_the_state_is_older_than_its_vm(stage):
+    lines = ["qm-stop cp1", "roll-back cp1-vm", "just up --yes"]
+    scene, broken = sequences.play(stage, "lone", lines, settles=False)
     assert not broken, scene.transcript()

@@ -181,9 +181,14 @@ class Retirement:
 
     def rehearse(self, together: bool) -> list[str]:
         """Find the volumes that would be lost, and return warnings of what else is in the way."""
-        if not self.has_kubernetes:
-            return []
         api, names = self.cluster.kubernetes, [each.node.name for each in self.to_delete]
+        if not self.has_kubernetes:
+            # The state may be older than Kubernetes, and than its volumes.
+            with contextlib.suppress(KubernetesError):
+                self.loss = foresee_loss(self.cluster, names, together)
+            if not self.options.drops_last_replicas:
+                self.loss.refuse_last_replicas()
+            return []
         drained = [each.node.name for each in self.to_delete if self._drains(each)]
         try:
             self.loss = foresee_loss(self.cluster, names, together)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from cluster.clients.talosctl import TalosctlError
+from cluster.clients.waiting import NotYet
 from cluster.operations import guard, roll_checks
 from cluster.operations.actions import gates, power
 from cluster.operations.actions.annotations import RESTARTED_FROM, mark_on, set_mark
@@ -120,6 +121,7 @@ def _before_kubernetes(cluster: LiveCluster, nodes: Sequence[Node]) -> Procedure
         idle = note("Nothing to do. No node that answers waits for a restart.")
         return Procedure(RESTART, cluster, [idle], question=None, locks=False)
     refuse_errors(guard.obstacles(cluster, nodes))
+    refuse_errors(filter(None, (_quorum_loss(cluster, node) for node in nodes)))
     names = ", ".join(node.name for node in nodes)
     stages = [
         note(
@@ -149,7 +151,22 @@ def _waiting_nodes(cluster: LiveCluster) -> list[Node]:
     return [node for node, waiting in zip(nodes, at_once(waits, nodes), strict=True) if waiting]
 
 
+def _quorum_loss(cluster: LiveCluster, node: Node) -> Problem | None:
+    """etcd may run although the state does not say so, as an old state does not."""
+    if not node.is_control_plane:
+        return None
+    etcd = cluster.etcd()
+    if etcd.voters < 2 or not etcd.has_quorum or etcd.survives([node.name]):
+        return None
+    return Problem(f"etcd would lose quorum without {node.name}: {etcd}.", roll_checks.MEND)
+
+
 def _restart_plainly(cluster: LiveCluster, node: Node) -> None:
+    def check() -> None:
+        if problem := _quorum_loss(cluster, node):
+            raise NotYet(problem.message)
+
+    cluster.wait(f"etcd to be able to spare {node.name}", check, cluster.timeouts.health)
     cluster.say(f"{node.name}: restarting")
     try:
         boot = cluster.talos(node).boot_id()

@@ -93,6 +93,8 @@ class Node:
     """The workstation cannot reach it. The other nodes can."""
     misses: int = 0
     """How many of the next questions miss their deadline."""
+    pulls_until: float | None = None
+    """After a wipe, etcd's image has to be pulled again."""
     # A boot resets the rest.
     active: Config | None = None
     up_at: float | None = None
@@ -130,7 +132,9 @@ class Node:
         return self.etcd_ended or ("Waiting" if self.member else "Preparing")
 
     def deadlines(self):
-        return filter(None, (self.up_at, self.trial and self.trial[0], self.joins_until))
+        return filter(
+            None, (self.up_at, self.trial and self.trial[0], self.joins_until, self.pulls_until)
+        )
 
     def halt(self):
         self.is_up, self.up_at, self.trial, self.joins_until = False, None, None, None
@@ -158,7 +162,7 @@ def reconcile(world):
     planes = [node for node in configured if node.active.is_control_plane]
     _elect(world, planes)
     for node in planes:
-        if not (node.member or node.etcd_ended):
+        if not (node.member or node.etcd_ended or (node.pulls_until or 0) > world.now):
             _start_etcd(world, node)
             _elect(world, planes)
     signers = {node.active.ca for node in planes}

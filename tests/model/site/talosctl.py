@@ -198,7 +198,7 @@ def _bootstrap(world, node, flags):
 def _reset(world, node, flags):
     with world.write(f"wipe {node.vm.name}"):
         world.witness.wipes(node.vm)
-        node.member, node.local_volumes = None, []
+        node.member, node.local_volumes, node.pulls_until = None, [], world.now + 120
         _reboot(world, node)
 
 
