@@ -79,6 +79,7 @@ class _Settings(Mapping[str, str | None]):
 
 
 def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]:
+    from cluster.observe.locks import MARKER_VARIABLE
     from cluster.observe.proxmox import check_plugin_trust
     from cluster.plan.deferred import HOLDS
     from cluster.preflight import addon_charts, one_writer, prepare
@@ -95,7 +96,8 @@ def _prepare(export: Future[Export]) -> tuple["ClusterPlan", dict[str, "Token"]]
     # This comes before the look at the site, which a recipe might still change.
     if not pulumi.runtime.is_dry_run():
         one_writer.refuse_other_writers(PulumiStack(_stack_name()), state)
-    plan = prepare.live_plan(spec, tokens, state, rebuilding=REBUILD_VARIABLE in os.environ)
+    rebuilding, caught_up = REBUILD_VARIABLE in os.environ, MARKER_VARIABLE in os.environ
+    plan = prepare.live_plan(spec, tokens, state, rebuilding=rebuilding, caught_up=caught_up)
     check_plugin_trust(spec, tokens[PROXMOX_TOKEN], plan.proxmox_url)
     addon_charts.fetch_copies(plan, tokens)
     if report := os.environ.get(HOLDS_VARIABLE):

@@ -13,7 +13,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from cluster.clients import factory
-from cluster.clients.kubernetes import Kubernetes
+from cluster.clients.kubernetes import Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import NODES, readiness
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
@@ -118,6 +118,15 @@ class LiveCluster:
         """A client that fails over between the control planes. The VIP would go down with one."""
         addresses = (address for node in self.control_planes for address in node.addresses)
         return self.dial_kubernetes(*map(api_url, addresses))
+
+    def has_kubernetes(self) -> bool:
+        """Return whether the cluster has ever worked. The state may be older than that."""
+        if self.state.stack.api_answered or not self.control_planes:
+            return self.state.stack.api_answered
+        try:
+            return any(readiness(each) == "True" for each in self.kubernetes.get(NODES)["items"])
+        except KubernetesError:
+            return False
 
     @functools.cached_property
     def lock(self) -> ClusterLock:

@@ -18,6 +18,7 @@ from cluster.plan.software import running_software
 from cluster.plan.wanted import wanted_node
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
+from cluster.spec.problems import Problem
 
 _UNCONFIGURED = (Cause.FOREIGN_CERTIFICATE, Cause.NO_CONFIG)
 _SHOWN_BY_TALOS = ("role", "encryption", "secure_boot")
@@ -102,6 +103,23 @@ def catch_up(spec: Spec, observed: Observed) -> CatchUp:
     )
     is_needed = any(would_bootstrap or set(each.news) - harmless for each in corrections)
     return CatchUp(tuple(corrections), is_needed)
+
+
+def check_stopped_vms(observed: Observed) -> Iterator[Problem]:
+    """Refuse a stopped VM that the plugin would take in and start, if it may have been a node."""
+    if observed.members is not None:
+        # One that has joined is marked as installed by now.
+        return
+    for name, node in observed.stack.nodes.items():
+        vm, vmid = observed.own_vm(name), node.record.vmid
+        if not (vm and vm.status == "stopped") or node.vm_host or node.installed:
+            continue
+        if not vms.was_never_started(vm):
+            yield Problem(
+                f"{name} may only be switched off: the state does not say whether VM {vmid} has "
+                "ever run, and `up` never starts a node that was stopped.",
+                f"Run `qm start {vmid}` on {vm.host}, and then `just up`.",
+            )
 
 
 def nodes_to_ask(spec: Spec, observed: Observed) -> list[NodeRecord]:

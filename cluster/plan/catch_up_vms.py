@@ -3,9 +3,11 @@
 import re
 from ipaddress import IPv4Address
 
-from cluster.plan.hardware import CLOUD_INIT_DRIVE, properties
+from cluster.plan.disks import size_gib
+from cluster.plan.hardware import BOOT_DISK, CLOUD_INIT_DRIVE, properties
 from cluster.plan.observed import Guest, LiveNode, Observed
 from cluster.plan.placement import SIDE_STEP, wanted_vmid
+from cluster.spec.fields import SMALLEST_DISK_GIB
 from cluster.spec.load import Spec
 from cluster.spec.members import Member
 
@@ -85,6 +87,11 @@ def attachment(guest: Guest) -> dict[str, object]:
     nic = properties(guest.options.get("net0"))
     vlan = int(nic["tag"]) if "tag" in nic else None
     return {"bridge": nic["bridge"], "vlan": vlan} if "bridge" in nic else {}
+
+
+def was_never_started(guest: Guest) -> bool:
+    """The plugin grows the image's small disk before it starts a new VM."""
+    return size_gib(guest.options.get(BOOT_DISK, "")) < SMALLEST_DISK_GIB and bool(guest.options)
 
 
 def cloud_init_addresses(guest: Guest) -> list[IPv4Address]:

@@ -19,7 +19,7 @@ from cluster.observe.proxmox import check_token, connect, explain, list_site
 from cluster.observe.proxmox_details import with_details
 from cluster.plan.addon_edits import departing_drivers
 from cluster.plan.addresses import addresses_to_take
-from cluster.plan.catch_up import catch_up
+from cluster.plan.catch_up import catch_up, check_stopped_vms
 from cluster.plan.model import TALOS_PORT, ClusterPlan
 from cluster.plan.observed import LiveNode, Observed, Silence
 from cluster.plan.planner import draft_plan, make_plan
@@ -135,8 +135,12 @@ def live_plan(
     state: StackState,
     assuming: Callable[[Observed], Observed] = lambda seen: seen,
     rebuilding: bool = False,
+    caught_up: bool = False,
 ) -> ClusterPlan:
-    """Plan against the live site. One refusal names all that speaks against it."""
+    """Plan against the live site. One refusal names all that speaks against it.
+
+    `caught_up` says that `just up` has just checked the stopped VMs, and dropped those that the
+    plugin had failed to finish from the state."""
     with ThreadPoolExecutor(_QUESTIONS_AT_ONCE) as pool:
         others = [key for key in TOKEN_KEYS if key in tokens and key != PROXMOX_TOKEN]
         verdicts = {key: pool.submit(check_token, spec, key, tokens[key]) for key in others}
@@ -148,12 +152,14 @@ def live_plan(
         try:
             seen = assuming(observe(spec, token, state))
             closer = look_closer(spec, seen, state.authorities, lambda: connect(spec, token))
+            stopped = [] if caught_up else list(check_stopped_vms(closer))
             if rebuilding:
                 # The recipe has yet to delete the Nodes whose VMs it leaves on a dead host.
                 closer = replace(closer, members=None)
             # On an old state, every other refusal could give the wrong advice.
             if (behind := catch_up(spec, closer)).must_come_first:
                 raise Refused(is_behind(behind.steps()))
+            refuse_errors(stopped)
             plan, problems = _drafted(spec, seen, rebuilding)
         except Refused as refusal:
             raise Refused(*refusal.problems, *rejections()) from None

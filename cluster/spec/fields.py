@@ -86,7 +86,10 @@ def _memory(text: str) -> int:
     return mebibytes
 
 
-def _disk(text: str, least_gib: int = 10) -> int:
+SMALLEST_DISK_GIB = 10
+
+
+def _disk(text: str, least_gib: int = SMALLEST_DISK_GIB) -> int:
     gibibytes, rest = divmod(_mebibytes(text), 1024)
     if gibibytes < least_gib:
         raise invalid(f"{text} is too small a disk for Talos.", f"Give at least `{least_gib}GiB`.")

@@ -38,13 +38,25 @@ def test_the_promises_hold_when(stage, name):
     assert not broken, scene.transcript()
 
 
+@pytest.mark.parametrize(
+    ("site", "lines", "planned"),
+    [
+        ("three", ["just restart w1 --dry-run"], "drained first"),
+        ("three", ["edit drop w1", "just remove w1 --dry-run"], "drain it"),
+        ("lone", ["just replace cp1 --dry-run"], "begins with a backup"),
+    ],
+)
+def test_a_state_from_before_kubernetes_skips_no_care(stage, site, lines, planned):
+    scene, _ = sequences.play(stage, site, ["roll-back bootstrap-etcd", *lines], settles=False)
+    assert planned in " ".join(scene.transcript().split())
+
+
 def test_a_forced_restore_of_a_healthy_cluster_ends_well(stage):
     scene = stage.scene("three")
     assert scene.play("just restore FILE --force --yes").status == 0, scene.transcript()
 
 
-@pytest.mark.xfail(strict=True, reason="nothing tells it from a VM that was made and never started")
 def test_up_leaves_a_stopped_node_off_if_the_state_is_older_than_its_vm(stage):
     lines = ["qm-stop cp1", "roll-back cp1-vm", "just up --yes"]
-    scene, broken = sequences.play(stage, "lone", lines, settles=False)
+    scene, broken = sequences.play(stage, "lone", lines)
     assert not broken, scene.transcript()

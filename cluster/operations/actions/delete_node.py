@@ -1,6 +1,7 @@
 """Taking a node out of service and deleting its VM, for `remove` and `replace` alike."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -143,9 +144,9 @@ class Retirement:
             key=lambda d: (self.serves(d), d.node.is_control_plane, d.node.name == leader)
         )
 
-    @property
+    @functools.cached_property
     def has_kubernetes(self) -> bool:
-        return self.cluster.state.stack.api_answered
+        return self.cluster.has_kubernetes()
 
     def _undrained(self) -> Iterator[Problem]:
         """Yield a problem for each silent node that still runs pods, as it gets no drain."""
@@ -163,8 +164,8 @@ class Retirement:
 
         The nodes are asked, since a recorded bootstrap proves nothing and no members are listed."""
         stack = self.cluster.state.stack
-        if stack.api_answered or stack.bootstrap is Bootstrap.NOT_TRIED:
-            return stack.api_answered
+        if self.has_kubernetes or stack.bootstrap is Bootstrap.NOT_TRIED:
+            return self.has_kubernetes
         # A VM that is left on a dead host may come back, with its data.
         lost = {
             each.node.name
@@ -183,7 +184,7 @@ class Retirement:
         """Find the volumes that would be lost, and return warnings of what else is in the way."""
         api, names = self.cluster.kubernetes, [each.node.name for each in self.to_delete]
         if not self.has_kubernetes:
-            # The state may be older than Kubernetes, and than its volumes.
+            # No node is Ready, but the API may still know of volumes.
             with contextlib.suppress(KubernetesError):
                 self.loss = foresee_loss(self.cluster, names, together)
             if not self.options.drops_last_replicas:

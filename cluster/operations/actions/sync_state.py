@@ -17,7 +17,7 @@ from cluster.preflight.helm_releases import compare_releases
 from cluster.preflight.old_state import look_closer
 from cluster.spec.addons.rules import CALICO_CRDS
 from cluster.spec.load import Spec
-from cluster.spec.problems import Failed, Refused
+from cluster.spec.problems import Failed, Refused, refuse_errors
 from cluster.spec.tokens import TOKEN_KEYS, Token
 from cluster.state.names import NodePart
 from cluster.state.stack_state import StackState
@@ -63,6 +63,7 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
         return []
     state = update.applied(before)
     observed = replace(seen, stack=state.stack)
+    refuse_errors(deciding.check_stopped_vms(observed))
     unfinished, failed = _unfinished(observed), _failed(observed)
     _mend_releases(state, spec.config.timeouts.query)
     releases = _releases(spec, token, state)

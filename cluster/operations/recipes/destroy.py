@@ -123,7 +123,7 @@ def _precautions(
     alive = [node for node in cluster.control_planes if node.name in running]
     etcd = cluster.etcd(skip=cluster.nodes.keys() - running)
     saving = rescue(cluster, "destroy", etcd, alive, forced)
-    if not (alive and cluster.state.stack.api_answered):
+    if not (alive and cluster.has_kubernetes()):
         return [saving], []
     loss, doubts = ask_for_loss(cluster, list(cluster.nodes))
     return [*loss.notes(), saving], doubts

@@ -23,7 +23,7 @@ def plan_restart(
     cluster: LiveCluster, words: Sequence[str], pools: Sequence[str], pace: Pace = ONE_BY_ONE
 ) -> Procedure:
     named = select_nodes(cluster, words, pools)
-    if not cluster.state.stack.api_answered:
+    if not cluster.has_kubernetes():
         return _before_kubernetes(cluster, named or _waiting_nodes(cluster))
     chosen = named or list(cluster.nodes.values())
     start = roll_checks.begin(cluster)

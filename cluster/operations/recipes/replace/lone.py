@@ -22,7 +22,7 @@ def lone_control_plane(cluster: LiveCluster, words: Sequence[str]) -> Node | Non
     """Return the only control plane, if the words name it and nothing else."""
     planes = cluster.control_planes
     names_it = all([node_called(cluster, word)] == planes for word in words)
-    return planes[0] if names_it and cluster.state.stack.api_answered else None
+    return planes[0] if names_it and cluster.has_kubernetes() else None
 
 
 def interrupted_lone_replacement(cluster: LiveCluster, words: Sequence[str]) -> Path | None:
