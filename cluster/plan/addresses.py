@@ -47,7 +47,8 @@ def check_addresses(spec: Spec, nodes: Sequence[NodePlan], observed: Observed) -
             yield source.problem(
                 path,
                 f"{address}, for {user}, still belongs to {holders[address]}.",
-                f"Free it first, with `just up` and `just restart {holders[address]}`.",
+                f"Free it first, with `just up` and `just restart {holders[address]}`. "
+                f"Or give {user} another address.",
             )
         elif address in observed.taken_addresses:
             yield source.problem(

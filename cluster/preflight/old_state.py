@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from ipaddress import IPv4Address
 
 from cluster.clients.kubernetes import Kubernetes, KubernetesError
 from cluster.clients.kubernetes_objects import NODES
@@ -16,6 +17,7 @@ from cluster.observe.proxmox_details import with_options
 from cluster.plan.catch_up import catch_up, needs_members, nodes_to_ask
 from cluster.plan.model import api_url
 from cluster.plan.observed import Cause, Observed, Silence
+from cluster.plan.records import NodeRecord
 from cluster.render.certificates import Authorities
 from cluster.spec.load import Spec
 from cluster.spec.members import Role
@@ -76,21 +78,59 @@ def with_answers(
             silent[each.name] = Silence(Cause.UNREACHABLE, each.known_addresses[0])
     answered = {name: each for name, each in seen.nodes.items() if name not in silent} | live
     seen = replace(seen, nodes=answered, silent=seen.silent | silent)
+    if lost := [each for each in running if each.name in silent]:
+        seen = _asked_elsewhere(spec, seen, lost, dial, dial_kubernetes)
     if not needs_members(spec, seen):
         return seen
     return replace(seen, members=_members(spec, seen, dial, dial_kubernetes))
 
 
-def _members(
-    spec: Spec, seen: Observed, dial: Dial, dial_kubernetes: Callable[..., Kubernetes]
-) -> frozenset[str] | None:
+def _asked_elsewhere(
+    spec: Spec,
+    seen: Observed,
+    lost: Sequence[NodeRecord],
+    dial: Dial,
+    dial_kubernetes: Callable[..., Kubernetes],
+) -> Observed:
+    """Ask silent nodes at the addresses that their Nodes give.
+
+    A node that waits for a new address still has one that neither its VM nor the config names."""
+    planes = _control_planes(spec, seen)
+    urls = [api_url(address) for name, address in planes.items() if name in seen.nodes]
+    if not (urls and any(live.runs_etcd for live in seen.nodes.values())):
+        return seen
+    try:
+        nodes = dial_kubernetes(*urls).get(NODES)["items"]
+    except KubernetesError:
+        return seen
+    listed = {each["metadata"]["name"]: each["status"].get("addresses", []) for each in nodes}
+    probes = [
+        record.model_copy(update={"former_addresses": (IPv4Address(each["address"]),)})
+        for record in lost
+        for each in listed.get(record.name, [])
+        if each["type"] == "InternalIP" and "." in each["address"]
+        if each["address"] not in record.known_addresses
+    ]
+    live, _ = read_nodes(probes, dial, Ask.ALL)
+    silent = {name: each for name, each in seen.silent.items() if name not in live}
+    return replace(seen, nodes=seen.nodes | live, silent=silent)
+
+
+def _control_planes(spec: Spec, seen: Observed) -> dict[str, str]:
+    """Return the address of each control plane whose VM runs, once the state has caught up."""
     now = replace(seen, stack=catch_up(spec, seen).applied_to(seen.stack))
-    addresses = {
+    return {
         name: (now.nodes[name].address if name in now.nodes else node.record.known_addresses[0])
         for name, node in now.built.items()
         if node.record.role is Role.CONTROL_PLANE
         if (vm := now.own_vm(name)) and vm.status == "running"
     }
+
+
+def _members(
+    spec: Spec, seen: Observed, dial: Dial, dial_kubernetes: Callable[..., Kubernetes]
+) -> frozenset[str] | None:
+    addresses = _control_planes(spec, seen)
     etcd = look_at_etcd({name: partial(dial, address) for name, address in addresses.items()})
     if not etcd.members:
         return None

@@ -28,6 +28,7 @@ _BY_HAND = {
     r"kubeapi_vip: is missing": "edit vip 10",
     r"VM (\d+) on \w+ has this cluster's id tag, but is not in the state": "see-to {}",
     r"deleted the old (\w+).*--again would start over": "just replace {} --again",
+    r"Or give (cp\d|w\d) another address": "edit ip {} 77",
     r"Pin v1\.35\.(\d)": "pin-kubernetes {}",
     r"(?s)VMID \d+, for (\w+), .*(?:free|another) `vmid`": "free-vmid {}",
     r"(?s)^(\w+): .*(?:pick a new|another) `vmid`": "free-vmid {}",
@@ -69,6 +70,10 @@ def settle(scene):
         # Advice that has not helped makes way for the next.
         line = min(found, key=tried.__getitem__)
         tried[line] += 1
+        if not line.startswith("just"):
+            # What was refused may pass once something has been mended by hand.
+            for forced in [each for each in tried if each.endswith("--force")]:
+                del tried[forced]
         if line.startswith("just restore") and _is_past_saving(scene):
             scene.stage.counts["(lost, and never backed up)"] += 1
             return

@@ -23,6 +23,20 @@ SEQUENCES = {
         "three",
         *("roll-back bootstrap-etcd", "edit drop w1", "just remove w1 --yes"),
     ),
+    "a node that waits for a new address is taken in": (
+        "three",
+        *("edit ip w1 31", "just up --yes", "roll-back cp3-vm"),
+    ),
+    "the state has images that the site has lost": ("three", "just destroy --yes", "roll-back 85"),
+    "a dead worker without an install mark meets a restore": (
+        "lone",
+        *("cut-off w1", "roll-back w1-vm", "just up --yes", "break-disk w1", "qm-destroy cp1"),
+    ),
+    "a removed node's address is promised to another": ("three", "edit ip cp3 11", "edit drop cp1"),
+    "a locked VM holds up a forced restore": (
+        "lone",
+        *("qm-set cp1 lock backup", "erase cp1", "erase w1"),
+    ),
     "only a silent control plane has etcd": (
         "three",
         *("roll-back bootstrap-etcd-can-start", "erase cp1", "erase cp2", "hang cp3"),

@@ -23,7 +23,8 @@ from cluster.operations.procedure import (
 )
 from cluster.plan.model import ClusterPlan
 from cluster.plan.observed import Site
-from cluster.spec.problems import Problem, refuse_errors
+from cluster.spec.members import Member, Role
+from cluster.spec.problems import Failed, Problem, refuse_errors
 from cluster.spec.tokens import Token
 from cluster.state.names import NodePart
 from cluster.state.stack_state import StackState
@@ -115,9 +116,14 @@ class Recovery:
     def _start(self) -> None:
         cluster = self.cluster
         assert self.backup
-        installed = {name for name, node in cluster.state.stack.nodes.items() if node.installed}
-        if any(member.name not in installed for member in cluster.spec.members):
-            pulumi.run_up(cluster, self.tokens, machines_only=True)
+        if _uninstalled(cluster):
+            try:
+                pulumi.run_up(cluster, self.tokens, machines_only=True)
+            except Failed:
+                # etcd must not wait for a worker. The last `up` says again what ails that.
+                cluster.reload()
+                if any(each.role is Role.CONTROL_PLANE for each in _uninstalled(cluster)):
+                    raise
         etcd_recovery.await_empty(cluster)
         self.journal.all_wiped = True
         self.journal.write(cluster.record)
@@ -187,3 +193,8 @@ def plan_recovery(
         warnings=up_rehearsal.other_work(plan, [*names, *journal.rebuilt]),
         leftovers=[*filter(None, (d.vm.clean_up() for d in deleted)), *image_clean_up(stranded)],
     )
+
+
+def _uninstalled(cluster: LiveCluster) -> list[Member]:
+    installed = {name for name, node in cluster.state.stack.nodes.items() if node.installed}
+    return [member for member in cluster.spec.members if member.name not in installed]

@@ -37,10 +37,13 @@ class NodeUpdate:
     @classmethod
     def of(cls, spec: Spec, seen: Observed, proxmox: Proxmox) -> "NodeUpdate":
         nodes = deciding.catch_up(spec, seen)
-        if not (seen.site and any(it.has_new_vm or not it.node for it in nodes.corrections)):
-            return cls(nodes)
         stack = nodes.applied_to(seen.stack)
-        stranded = stranded_images(seen.site, stack, leaving=())
+        has_turnover = any(it.has_new_vm or not it.node for it in nodes.corrections)
+        # A new VM is made from an image, which the state may have and the site not.
+        builds = any(not seen.own_vm(member.name) for member in spec.members)
+        if not (seen.site and stack.record and (has_turnover or builds)):
+            return cls(nodes)
+        stranded = stranded_images(seen.site, stack, leaving=()) if has_turnover else set()
         return cls(nodes, stranded, missing_images(proxmox, seen.site, stack))
 
     def applied(self, state: StackState) -> StackState:
@@ -69,7 +72,7 @@ def catch_up(stack: PulumiStack, spec: Spec, token: Token) -> list[str]:
     releases = _releases(spec, token, state)
     # Calico's CRDs have left their release. The program alone needs two runs to let go of it.
     outgrown = state.without_release(CALICO_CRDS) != state
-    is_untidy = outgrown or state.has_lone_uninstalls or state.was_interrupted
+    is_untidy = outgrown or update.missing or state.has_lone_uninstalls or state.was_interrupted
     steps = [*update.nodes.steps(), *map(str, releases)]
     if not (steps or unfinished or failed or is_untidy):
         return []
