@@ -1,6 +1,6 @@
 """Looking for what has happened to the nodes since the state was written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -140,6 +140,19 @@ def _members(
         return None
     names = (each["metadata"]["name"] for each in nodes)
     return frozenset((*names, *(member.name for member in etcd.members)))
+
+
+def check_keys(seen: Observed, has_keys: bool) -> Iterator[Problem]:
+    """Refuse a state that is too old to catch up. No VM is made before the cluster's keys are."""
+    record = seen.stack.record
+    if has_keys or not (record and seen.site):
+        return
+    guests = sorted(seen.site.guests.items())
+    if ours := [f"{vm.name} ({vmid})" for vmid, vm in guests if record.id_tag in vm.tags]:
+        yield Problem(
+            f"the state lacks the cluster's keys, and Proxmox has its VMs: {', '.join(ours)}.",
+            "Bring a newer state back with `just restore FILE` or `pulumi stack import`.",
+        )
 
 
 def is_behind(steps: Sequence[str]) -> Problem:

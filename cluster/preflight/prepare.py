@@ -28,7 +28,7 @@ from cluster.preflight.air_gap import leaks
 from cluster.preflight.boot_media import check_boot_media
 from cluster.preflight.helm_releases import compare_releases
 from cluster.preflight.machine_configs import MachineConfigs
-from cluster.preflight.old_state import is_behind, look_closer
+from cluster.preflight.old_state import check_keys, is_behind, look_closer
 from cluster.preflight.privileges import check_privileges
 from cluster.preflight.vm_arguments import check_vm_arguments
 from cluster.spec.load import Spec, read_spec
@@ -151,6 +151,7 @@ def live_plan(
         token = tokens[PROXMOX_TOKEN]
         try:
             seen = assuming(observe(spec, token, state))
+            refuse_errors(check_keys(seen, state.has_keys))
             closer = look_closer(spec, seen, state.authorities, lambda: connect(spec, token))
             stopped = [] if caught_up else list(check_stopped_vms(closer))
             if rebuilding:

@@ -71,6 +71,11 @@ class StackState:
         return read.read_authorities(record.name, self._resources) if record else None
 
     @property
+    def has_keys(self) -> bool:
+        """Whether the cluster's keys are in it, readable or not."""
+        return bool(ours(self._resources, Plugin.SECRETS))
+
+    @property
     def root_urn(self) -> str | None:
         """The URN of the stack's own resource, which an empty state lacks."""
         return next(iter(urns_of(resources_in(self.export))), None)

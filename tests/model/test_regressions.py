@@ -37,6 +37,7 @@ SEQUENCES = {
         "lone",
         *("qm-set cp1 lock backup", "erase cp1", "erase w1"),
     ),
+    "the state is from before the keys": ("lone", "just evacuate pve2 --yes", "roll-back 54"),
     "only a silent control plane has etcd": (
         "three",
         *("roll-back bootstrap-etcd-can-start", "erase cp1", "erase cp2", "hang cp3"),
