@@ -22,6 +22,11 @@ def kubelet_version(manifest: Any) -> Version | None:
     return Version.parse(version) if Version.is_valid(version) else None
 
 
+def internal_addresses(node: Any) -> list[str]:
+    listed = node["status"].get("addresses", []) if node else []
+    return [each["address"] for each in listed if each["type"] == "InternalIP"]
+
+
 def is_cordoned(node: Any) -> bool:
     return bool(node and node["spec"].get("unschedulable"))
 

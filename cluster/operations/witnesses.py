@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Any
 from urllib.parse import urlsplit
 
-from cluster.clients.kubernetes_objects import NODES, readiness
+from cluster.clients.kubernetes_objects import NODES, internal_addresses, readiness
 from cluster.observe.etcd import Etcd
 from cluster.observe.nodes import read_at
 from cluster.observe.proxmox import list_site
@@ -131,10 +131,9 @@ def _configured(cluster: LiveCluster, node: Node) -> list[str]:
 
 
 def _found_elsewhere(cluster: LiveCluster, node: Node, etcd: Etcd, manifest: Any) -> str | None:
-    listed = manifest["status"].get("addresses", []) if manifest else []
     member = etcd.member_named(node.name)
     candidates = [
-        *(each["address"] for each in listed if each["type"] == "InternalIP"),
+        *internal_addresses(manifest),
         *(urlsplit(url).hostname for url in (member.peer_urls.split(",") if member else ())),
         *_configured(cluster, node),
     ]

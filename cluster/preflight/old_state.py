@@ -7,7 +7,7 @@ from functools import partial
 from ipaddress import IPv4Address
 
 from cluster.clients.kubernetes import Kubernetes, KubernetesError
-from cluster.clients.kubernetes_objects import NODES
+from cluster.clients.kubernetes_objects import NODES, internal_addresses
 from cluster.clients.machine import Machine
 from cluster.clients.private import private_file
 from cluster.clients.proxmox import Proxmox
@@ -103,13 +103,12 @@ def _asked_elsewhere(
         nodes = dial_kubernetes(*urls).get(NODES)["items"]
     except KubernetesError:
         return seen
-    listed = {each["metadata"]["name"]: each["status"].get("addresses", []) for each in nodes}
+    listed = {each["metadata"]["name"]: internal_addresses(each) for each in nodes}
     probes = [
-        record.model_copy(update={"former_addresses": (IPv4Address(each["address"]),)})
+        record.model_copy(update={"former_addresses": (IPv4Address(address),)})
         for record in lost
-        for each in listed.get(record.name, [])
-        if each["type"] == "InternalIP" and "." in each["address"]
-        if each["address"] not in record.known_addresses
+        for address in listed.get(record.name, [])
+        if "." in address and address not in record.known_addresses
     ]
     live, _ = read_nodes(probes, dial, Ask.ALL)
     silent = {name: each for name, each in seen.silent.items() if name not in live}
